@@ -1,0 +1,18 @@
+# The development environment that ./dev creates in .env/.
+channels:
+  - conda-forge
+dependencies:
+  - libtorch=2.13.*=cpu*
+  - gxx=14
+  - meson
+  - ninja
+  - pkg-config
+  - ccache
+  - catch2>=3
+  - libboost-headers
+  - simdjson
+  - cli11
+  - clang-tools
+  - shellcheck
+  - ruff
+  - mypy

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstddef>
+#include <metafx/analysis/liveness.hpp>
+#include <metafx/ir/annotations.hpp>
+#include <metafx/support/count.hpp>
+#include <string>
+#include <vector>
+
+namespace metafx {
+
+/// A count for each direction of a step. The loss belongs to forward.
+struct ForwardBackward {
+  Count forward{};
+  Count backward{};
+
+  [[nodiscard]] constexpr Count total() const { return forward + backward; }
+
+  constexpr ForwardBackward& operator+=(const ForwardBackward& other) {
+    forward += other.forward;
+    backward += other.backward;
+    return *this;
+  }
+
+  friend constexpr bool operator==(const ForwardBackward&, const ForwardBackward&) = default;
+};
+
+/// What a part of a model costs in one step.
+struct Totals {
+  /// The elements of the parameters that are read, each once.
+  Count parameters{};
+  /// Two per multiply-add of matrix products, convolutions and attention, without bias.
+  ForwardBackward flops{};
+  /// One per element of pointwise and reduction kernels.
+  ForwardBackward elementwise{};
+  /// The bytes of each kernel's operands and results.
+  ForwardBackward bytes_moved{};
+  /// The storages that autograd keeps for backward, each charged to the first node that keeps it.
+  Count saved_bytes{};
+  /// The kernels whose cost is unknown, and so is missing from the figures above.
+  std::size_t uncounted_kernels = 0;
+
+  constexpr Totals& operator+=(const Totals& other) {
+    parameters += other.parameters;
+    flops += other.flops;
+    elementwise += other.elementwise;
+    bytes_moved += other.bytes_moved;
+    saved_bytes += other.saved_bytes;
+    uncounted_kernels += other.uncounted_kernels;
+    return *this;
+  }
+
+  friend constexpr bool operator==(const Totals&, const Totals&) = default;
+};
+
+/// One call of the forward graph, with the kernels that it causes in both directions.
+struct NodeProfile : Totals {
+  std::string name{};
+  std::string op{};
+  std::string module{};
+  std::vector<MetaTensor> outputs{};
+};
+
+/// All calls of one op in the forward graph.
+struct OpProfile : Totals {
+  std::string op{};
+  std::size_t calls = 0;
+};
+
+/// A module with all that is inside it.
+struct ModuleProfile : Totals {
+  /// The root's is empty.
+  std::string path{};
+  /// The name of its class, where that is known.
+  std::string type{};
+  /// The positions in `Profile::modules` of its children, in the order in which they first run.
+  std::vector<std::size_t> children{};
+};
+
+/// The memory of a step.
+struct MemoryProfile {
+  /// The distinct storages that autograd keeps for backward, without parameters, buffers and inputs.
+  Int saved_bytes = 0;
+  /// The most storage alive between two kernels. A kernel's own scratch space comes on top.
+  Int peak_bytes = 0;
+  MemoryBreakdown at_peak{};
+  /// The kernel at which the peak is reached: its name in the joint graph, its op, module and phase.
+  std::string peak_node{};
+  std::string peak_op{};
+  std::string peak_module{};
+  Phase peak_phase = Phase::Forward;
+};
+
+/// The shapes, FLOPs and memory of one step. Print it with `<<`, `print_profile` or `write_json`.
+struct Profile : Totals {
+  /// What the report calls the model.
+  std::string name{};
+  bool inference = false;
+  std::vector<NamedTensor> inputs{};
+  std::vector<MetaTensor> outputs{};
+  /// Parameters that the program never reads. They count nowhere.
+  std::vector<NamedTensor> unread_parameters{};
+  std::size_t kernels = 0;
+  MemoryProfile memory{};
+  /// Some size depends on data, so the figures are the largest possible.
+  bool upper_bound = false;
+  /// The names of the kernels whose cost is unknown.
+  std::vector<std::string> uncounted_ops{};
+
+  /// The root first, and every module before its children.
+  std::vector<ModuleProfile> modules{};
+  /// The costliest first.
+  std::vector<OpProfile> ops{};
+  /// In the order in which they run.
+  std::vector<NodeProfile> nodes{};
+};
+
+}  // namespace metafx

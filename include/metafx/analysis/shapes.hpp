@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <metafx/interpret/interpreter.hpp>
+#include <metafx/ir/fallback_rule.hpp>
+#include <metafx/ir/node_table.hpp>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+
+/// The interpreter's domain of meta tensors: each call runs its op's shape rule.
+template <FallbackRule Fallback = NoFallback>
+class MetaDomain {
+ public:
+  using Tensor = MetaTensor;
+
+  constexpr explicit MetaDomain(Fallback fallback = {}) : fallback_(std::move(fallback)) {}
+
+  static constexpr MetaTensor number(Scalar value) { return wrapped_number(value); }
+
+  /// Each input has a storage of its own, unless the graph knows that it shares one.
+  constexpr MetaTensor placeholder(AnyNode node, MetaTensor input) {
+    require<Error>(input.defined(), "the input for ", node.name(), " is undefined");
+    input.check_geometry();
+    input.storage = node.has_metadata() ? renamed(node.output().storage) : new_storage();
+    return input;
+  }
+
+  constexpr MetaTensor get_attr(AnyNode node) {
+    MetaTensor attribute = node.output();
+    attribute.storage = renamed(attribute.storage);
+    return attribute;
+  }
+
+  constexpr void call(AnyNode node, MetaTensors operands, std::vector<MetaTensor>& results) {
+    detail::infer_call(node.op(), node.mode(), operands, results, fallback_);
+    for (MetaTensor& result : results) {
+      if (result.defined() && result.storage == StorageId::New) result.storage = new_storage();
+    }
+  }
+
+ private:
+  constexpr StorageId new_storage() { return static_cast<StorageId>(++storages_); }
+
+  constexpr StorageId renamed(StorageId old) {
+    const auto index = static_cast<std::size_t>(old);
+    if (index >= renamed_.size()) renamed_.resize(std::max(index + 1, 2 * renamed_.size()));
+    if (renamed_[index] == StorageId::New) renamed_[index] = new_storage();
+    return renamed_[index];
+  }
+
+  Fallback fallback_;
+  std::vector<StorageId> renamed_;
+  std::uint32_t storages_ = 0;
+};
+
+/// The results of every node of a graph, for some inputs. It is an observer that records them.
+class Shapes {
+ public:
+  constexpr explicit Shapes(const AnyGraph& graph) : ranges_(graph) { tensors_.reserve(graph.size()); }
+
+  constexpr MetaTensors operator[](const AnyNode& node) const {
+    return MetaTensors(tensors_).subspan(ranges_[node].first, ranges_[node].count);
+  }
+
+  constexpr void before(AnyNode /*node*/) {}
+  constexpr void after(AnyNode node, MetaTensors results) {
+    ranges_[node] = {tensors_.size(), results.size()};
+    for (const MetaTensor& result : results) tensors_.push_back(result);
+  }
+
+ private:
+  struct Range {
+    std::size_t first = 0;
+    std::size_t count = 0;
+  };
+
+  NodeTable<Range> ranges_;
+  std::vector<MetaTensor> tensors_;
+};
+
+/// What each node of `graph` would give for `inputs`, one per placeholder. An error names its node.
+template <FallbackRule Fallback = NoFallback>
+constexpr Shapes infer_shapes(const AnyGraph& graph, const std::vector<MetaTensor>& inputs, Fallback fallback = {}) {
+  Interpreter interpreter{MetaDomain(std::move(fallback)), Shapes(graph)};
+  interpreter.run(graph, inputs);
+  return std::move(interpreter.template observer<Shapes>());
+}
+
+/// Gives every node its metadata for `inputs`. If that fails, the graph is unchanged.
+template <FallbackRule Fallback = NoFallback>
+constexpr void propagate_shapes(AnyGraph& graph, const std::vector<MetaTensor>& inputs, Fallback fallback = {}) {
+  const Shapes shapes = infer_shapes(graph, inputs, std::move(fallback));
+  graph.set_metadata([&](AnyNode node) { return shapes[node]; });
+}
+
+/// Renews every node's metadata after edits, for the inputs that the placeholders have.
+template <FallbackRule Fallback = NoFallback>
+constexpr void propagate_shapes(AnyGraph& graph, Fallback fallback = {}) {
+  std::vector<MetaTensor> inputs;
+  for (const AnyNode node : graph.nodes()) {
+    if (node.is<Placeholder>()) inputs.push_back(node.output());
+  }
+  propagate_shapes(graph, inputs, std::move(fallback));
+}
+
+}  // namespace metafx

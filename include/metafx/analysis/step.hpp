@@ -1,0 +1,24 @@
+#pragma once
+
+#include <metafx/ir/graph.hpp>
+
+namespace metafx {
+
+/// What one step does.
+struct StepOptions {
+  /// Run only forward, without gradients. Otherwise a step is forward, the sum of the outputs, and backward.
+  bool inference = false;
+};
+
+/// One step of a model at two levels.
+template <class Ops = DefaultOps>
+struct Step {
+  /// The calls that the model makes, such as `conv2d`.
+  Graph<Ops> forward;
+  /// The kernels that run, forward and backward. It returns the loss and then the gradients or, if there is no
+  /// backward, the model's outputs.
+  Graph<Ops> joint;
+  StepOptions options{};
+};
+
+}  // namespace metafx

@@ -1,0 +1,204 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <metafx/analysis/cost.hpp>
+#include <metafx/analysis/liveness.hpp>
+#include <metafx/analysis/profile.hpp>
+#include <metafx/analysis/step.hpp>
+#include <set>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+namespace detail {
+
+// Counts each element of the parameters once, however many names or views lead to it.
+class ParameterCounter {
+ public:
+  Int count(const MetaTensor& parameter) {
+    if (!seen_.emplace(parameter.storage, parameter.storage_offset, parameter.numel()).second) return 0;
+    Int& counted = counted_[parameter.storage];
+    const Int added = std::min(parameter.numel(), (parameter.storage_bytes / itemsize(parameter.dtype)) - counted);
+    counted += added;
+    return std::max<Int>(added, 0);
+  }
+
+ private:
+  std::set<std::tuple<StorageId, Int, Int>> seen_;
+  std::map<StorageId, Int> counted_;
+};
+
+class ModuleTree {
+ public:
+  explicit ModuleTree(const std::vector<ModuleType>& types) {
+    for (const auto& [path, type] : types) types_.emplace(path, type);
+    add_module("");
+  }
+
+  // Adds `totals` to the module at `path` and to all that hold it.
+  void charge(std::string_view path, const Totals& totals) {
+    std::size_t parent = 0;
+    modules_[parent] += totals;
+    for (std::size_t end = 0; end < path.size();) {
+      end = std::min(path.find('.', end + 1), path.size());
+      const auto found = positions_.find(path.substr(0, end));
+      if (found == positions_.end()) modules_[parent].children.push_back(modules_.size());
+      parent = found != positions_.end() ? found->second : add_module(path.substr(0, end));
+      modules_[parent] += totals;
+    }
+  }
+
+  std::vector<ModuleProfile> take() { return std::move(modules_); }
+
+ private:
+  std::size_t add_module(std::string_view path) {
+    ModuleProfile& module = modules_.emplace_back();
+    module.path = path;
+    if (const auto type = types_.find(path); type != types_.end()) module.type = type->second;
+    return positions_[module.path] = modules_.size() - 1;
+  }
+
+  std::map<std::string_view, std::string_view> types_;
+  std::map<std::string, std::size_t, std::less<>> positions_;
+  std::vector<ModuleProfile> modules_;
+};
+
+inline std::vector<OpProfile> by_op(const std::vector<NodeProfile>& nodes) {
+  std::map<std::string_view, OpProfile> groups;
+  for (const NodeProfile& node : nodes) {
+    OpProfile& group = groups[node.op];
+    group += node;
+    if (group.calls++ == 0) group.op = node.op;
+  }
+  std::vector<OpProfile> ops;
+  ops.reserve(groups.size());
+  for (auto& group : groups) ops.push_back(std::move(group.second));
+  std::ranges::stable_sort(ops, std::greater(),
+                           [](const OpProfile& op) { return std::pair(op.flops.total(), op.bytes_moved.total()); });
+  return ops;
+}
+
+class Summarizer {
+ public:
+  Summarizer(const AnyGraph& forward, const AnyGraph& joint) : forward_(&forward), joint_(&joint), by_node_(forward) {}
+
+  Profile run() && {
+    const Liveness liveness(*joint_);
+    add_costs();
+    add_saves(liveness);
+    add_memory(liveness);
+    add_forward_nodes();
+    return std::move(profile_);
+  }
+
+ private:
+  // The loss and the seed of backward come from no node, and count only in the root.
+  Totals& totals_of(NodeId origin) {
+    return forward_->contains(origin) ? by_node_[forward_->node(origin)] : unattributed_;
+  }
+
+  void add_costs() {
+    std::set<std::string> uncounted;
+    std::vector<MetaTensor> operands;
+    for (const AnyNode kernel : joint_->nodes()) {
+      if (!kernel.is_call()) continue;
+      ++profile_.kernels;
+      joint_->gather_metadata(kernel.operands(), operands);
+      profile_.upper_bound = profile_.upper_bound || kernel.op().is_upper_bound(operands);
+      Totals& totals = totals_of(kernel.origin());
+      if (const auto cost = cost_of(kernel.op(), operands, kernel.outputs())) {
+        const auto direction =
+            kernel.phase() == Phase::Backward ? &ForwardBackward::backward : &ForwardBackward::forward;
+        totals.flops.*direction += cost->flops;
+        totals.elementwise.*direction += cost->elementwise;
+        totals.bytes_moved.*direction += cost->bytes_moved;
+      } else {
+        ++totals.uncounted_kernels;
+        uncounted.insert(kernel.op().name());
+      }
+    }
+    profile_.uncounted_ops.assign(uncounted.begin(), uncounted.end());
+  }
+
+  void add_saves(const Liveness& liveness) {
+    std::vector<bool> charged(joint_->storage_limit());
+    for (const Save& save : joint_->annotations().saves) {
+      if (!joint_->contains(save.value.node)) continue;
+      const auto storage = static_cast<std::size_t>(joint_->metadata(save.value).storage);
+      const Lifetime& life = liveness.lifetimes()[storage];
+      if (life.kind == MemoryKind::Saved && !charged[storage]) totals_of(save.by).saved_bytes += life.bytes;
+      charged[storage] = true;
+    }
+  }
+
+  void add_memory(const Liveness& liveness) {
+    const AnyNode peak = joint_->node(liveness.peak_node());
+    profile_.memory = {.saved_bytes = liveness.total_bytes(MemoryKind::Saved),
+                       .peak_bytes = liveness.peak_bytes(),
+                       .at_peak = liveness.breakdown(peak),
+                       .peak_node = std::string(peak.name()),
+                       .peak_op = peak.target(),
+                       .peak_module = std::string(peak.module()),
+                       .peak_phase = peak.phase()};
+  }
+
+  void add_forward_nodes() {
+    ModuleTree tree(forward_->annotations().module_types);
+    tree.charge("", unattributed_);
+    profile_.unread_parameters = forward_->annotations().unread_parameters;
+    for (const AnyNode node : forward_->nodes()) {
+      if (node.role() == Role::Input) profile_.inputs.push_back({node.target(), node.output()});
+      if (node.role() == Role::Parameter) add_parameter(node, tree);
+      if (node.is_call()) add_call(node, tree);
+    }
+    for (const Operand& result : forward_->results()) {
+      if (result.value()) profile_.outputs.push_back(forward_->metadata(result));
+    }
+    profile_.modules = tree.take();
+    profile_.ops = by_op(profile_.nodes);
+    profile_.name = profile_.modules.front().type;
+    static_cast<Totals&>(profile_) = static_cast<const Totals&>(profile_.modules.front());
+  }
+
+  // A parameter counts in the module that owns it, and in the first call that reads it.
+  void add_parameter(AnyNode node, ModuleTree& tree) {
+    const std::string path = node.target();
+    if (node.uses().empty()) return profile_.unread_parameters.push_back({path, node.output()});
+    const Int elements = parameters_.count(node.output());
+    by_node_[forward_->node(node.uses().front().user)].parameters += elements;
+    tree.charge(before_last(path, "."), {.parameters = elements});
+  }
+
+  void add_call(AnyNode node, ModuleTree& tree) {
+    Totals totals = by_node_[node];
+    profile_.nodes.push_back({totals, std::string(node.name()), node.op().name(), std::string(node.module()),
+                              std::vector(node.outputs().begin(), node.outputs().end())});
+    totals.parameters = 0;
+    tree.charge(node.module(), totals);
+  }
+
+  const AnyGraph* forward_;
+  const AnyGraph* joint_;
+  NodeTable<Totals> by_node_;
+  Totals unattributed_;
+  ParameterCounter parameters_;
+  Profile profile_;
+};
+
+}  // namespace detail
+
+/// Adds up a step's kernels by node, op and module, and finds its peak of memory.
+template <class Ops>
+Profile summarize(const Step<Ops>& step) {
+  Profile profile = detail::Summarizer(step.forward, step.joint).run();
+  profile.inference = step.options.inference;
+  return profile;
+}
+
+}  // namespace metafx

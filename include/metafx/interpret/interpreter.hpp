@@ -1,0 +1,181 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <metafx/ir/any_graph.hpp>
+#include <span>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+
+/// What an interpreter computes with. A default `Tensor` is an absent operand.
+template <class D>
+concept Domain =
+    std::semiregular<typename D::Tensor> &&
+    requires(D domain, AnyNode node, typename D::Tensor tensor, std::span<const typename D::Tensor> operands,
+             std::vector<typename D::Tensor>& results, Scalar number) {
+      { domain.placeholder(node, tensor) } -> std::same_as<typename D::Tensor>;
+      { domain.get_attr(node) } -> std::same_as<typename D::Tensor>;
+      { domain.number(number) } -> std::same_as<typename D::Tensor>;
+      domain.call(node, operands, results);
+    };
+
+/// Watches an interpreter: it is called before each node, and after it with the node's results.
+template <class O, class Tensor>
+concept Observer = requires(O observer, AnyNode node, std::span<const Tensor> results) {
+  observer.before(node);
+  observer.after(node, results);
+};
+
+namespace detail {
+
+// The values of one run. Each is dropped after its last use, which is what frees a real tensor.
+template <class Tensor>
+class Environment {
+ public:
+  constexpr explicit Environment(const AnyGraph& graph) : graph_(&graph), places_(graph.id_limit()) {
+    slots_.reserve(graph.size());
+  }
+
+  constexpr void define(AnyNode node, std::vector<Tensor>& results) {
+    const Place place{.first = slots_.size(), .count = results.size()};
+    places_[to_index(node.id())] = place;
+    for (Tensor& result : results) slots_.push_back({std::move(result), 0});
+    results.clear();
+    if constexpr (owns_resources) {
+      for (const Use use : node.uses()) {
+        if (const auto value = graph_->node(use.user).operands()[use.position].value()) ++slot(*value).reads_left;
+      }
+      for (Slot& defined : std::span(slots_).last(place.count)) drop_if_dead(defined);
+    }
+  }
+
+  constexpr const Tensor& read(Value value) { return slot(value).tensor; }
+
+  constexpr void finish_reading(Value value) {
+    if constexpr (owns_resources) {
+      --slot(value).reads_left;
+      drop_if_dead(slot(value));
+    }
+  }
+
+ private:
+  static constexpr bool owns_resources = !std::is_trivially_destructible_v<Tensor>;
+
+  struct Slot {
+    Tensor tensor;
+    std::size_t reads_left = 0;
+  };
+  struct Place {
+    std::size_t first = 0;
+    std::size_t count = 0;
+  };
+
+  constexpr Slot& slot(Value value) {
+    const Place& place = places_[to_index(value.node)];
+    if (value.index >= place.count) {
+      fail<GraphError>("result ", value.index, " of node ", graph_->node(value.node).name(),
+                       " is read but does not exist");
+    }
+    return slots_[place.first + value.index];
+  }
+
+  static constexpr void drop_if_dead(Slot& slot) {
+    if (slot.reads_left == 0) slot.tensor = Tensor();
+  }
+
+  const AnyGraph* graph_;
+  std::vector<Place> places_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace detail
+
+/// Runs a graph in one domain of values, watched by any number of observers. They nest like scopes: the first
+/// is called first before a node, and last after it.
+template <Domain D, Observer<typename D::Tensor>... Observers>
+class Interpreter {
+ public:
+  using Tensor = typename D::Tensor;
+
+  constexpr explicit Interpreter(D domain, Observers... observers)
+      : domain_(std::move(domain)), observers_(std::move(observers)...) {}
+
+  /// Runs `graph` with a tensor for each placeholder, and returns its results. An error names its node.
+  constexpr std::vector<Tensor> run(const AnyGraph& graph, std::span<const Tensor> inputs) {
+    check_inputs(graph, inputs.size());
+    detail::Environment<Tensor> environment(graph);
+    std::vector<Tensor> operands;
+    std::vector<Tensor> results;
+    std::size_t next_input = 0;
+    for (const AnyNode node : graph.nodes()) {
+      operands.clear();
+      for (const Operand& operand : node.operands()) operands.push_back(read(environment, operand));
+
+      std::apply([&](Observers&... each) { (each.before(node), ...); }, observers_);
+      if (node.is<Placeholder>()) results.push_back(domain_.placeholder(node, inputs[next_input++]));
+      if (node.is<GetAttr>()) results.push_back(domain_.get_attr(node));
+      if (node.is_call()) call(node, operands, results);
+      notify_after(node, results, std::index_sequence_for<Observers...>());
+      if (node.is<Output>()) break;
+
+      operands.clear();
+      environment.define(node, results);
+      for (const Operand& operand : node.operands()) {
+        if (const auto value = operand.value()) environment.finish_reading(*value);
+      }
+    }
+    return operands;
+  }
+
+  constexpr D& domain() { return domain_; }
+
+  /// The observer of type `O`, with what it has recorded.
+  template <class O>
+  constexpr O& observer() {
+    return std::get<O>(observers_);
+  }
+
+ private:
+  static constexpr void check_inputs(const AnyGraph& graph, std::size_t given) {
+    static_cast<void>(graph.results());
+    std::size_t expected = 0;
+    for (const AnyNode node : graph.nodes()) {
+      if (!node.is<Placeholder>()) break;
+      ++expected;
+    }
+    require<Error>(given == expected, "the graph takes ", expected, " inputs, but was given ", given);
+  }
+
+  constexpr Tensor read(detail::Environment<Tensor>& environment, const Operand& operand) {
+    if (const auto value = operand.value()) return environment.read(*value);
+    const auto number = operand.number();
+    return number ? domain_.number(*number) : Tensor();
+  }
+
+  constexpr void call(AnyNode node, std::span<const Tensor> operands, std::vector<Tensor>& results) {
+    try {
+      domain_.call(node, operands, results);
+    } catch (const ShapeError& error) {
+      detail::fail<ShapeError>(node.place(), ": ", error.what());
+    } catch (const Error& error) {
+      detail::fail(node.place(), ": ", error.what());
+    }
+  }
+
+  template <std::size_t... Position>
+  constexpr void notify_after([[maybe_unused]] AnyNode node, [[maybe_unused]] std::span<const Tensor> results,
+                              std::index_sequence<Position...> /*positions*/) {
+    (std::get<sizeof...(Observers) - 1 - Position>(observers_).after(node, results), ...);
+  }
+
+  D domain_;
+  std::tuple<Observers...> observers_;
+};
+
+}  // namespace metafx

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <metafx/io/pt2_program.hpp>
+#include <metafx/ir/graph.hpp>
+#include <metafx/ops/default_ops.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+
+/// The records of a .pt2 file, by their paths below its top folder, such as `"models/model.json"`.
+template <class A>
+concept Archive = requires(A& archive, const std::string& record) {
+  { archive.size_of(record) } -> std::same_as<std::optional<Int>>;
+  { archive.read(record) } -> std::convertible_to<std::string>;
+};
+
+/// A program that `torch.export.save` wrote, parsed once and good for any sizes in its ranges.
+/// It reads no weights, and runs nothing from the file.
+class ExportedProgram {
+ public:
+  template <Archive A>
+  explicit ExportedProgram(A&& archive) {
+    const std::string model = "models/model.json";
+    require<Error>(archive.size_of(model).has_value(), "it has no exported program (", model,
+                   "): save one with torch.export.save");
+    program_ = parse(*parser_, archive.read(model), model);
+    check_version();
+    read_payloads(archive, "data/weights/", "model_weights_config.json");
+    read_payloads(archive, "data/constants/", "model_constants_config.json");
+  }
+
+  /// The forward graph for `sizes`. Every result comes from its op's rule or from `fallback`, never from the
+  /// shapes that the file records.
+  template <class Ops = DefaultOps, FallbackRule Fallback = NoFallback>
+  [[nodiscard]] Graph<Ops> graph(const InputSizes& sizes = {}, Fallback fallback = {}) const {
+    return Graph<Ops>(
+        detail::pt2::ProgramReader(program_, payloads_).read(sizes, OpTable::of<Ops>(), std::move(fallback)));
+  }
+
+  /// The conditions on sizes that export recorded as Python code. `graph` checks ranges, but not these.
+  [[nodiscard]] std::vector<std::string> guards() const {
+    std::vector<std::string> conditions;
+    if (const auto recorded = detail::pt2::optional_member(program_, "guards_code")) {
+      for (const Json guard : detail::pt2::items(*recorded)) conditions.emplace_back(detail::pt2::text(guard));
+    }
+    return conditions;
+  }
+
+ private:
+  using Json = detail::pt2::Json;
+
+  static Json parse(simdjson::dom::parser& parser, const std::string& json, std::string_view record) {
+    Json root;
+    const simdjson::error_code error = parser.parse(json).get(root);
+    require<Error>(error == simdjson::SUCCESS, record, " is not valid JSON: ", simdjson::error_message(error));
+    return root;
+  }
+
+  void check_version() const {
+    namespace pt2 = detail::pt2;
+    const Int major = pt2::integer(pt2::member(pt2::member(program_, "schema_version"), "major"));
+    require<Error>(major == pt2::schema_major, "it has version ", major,
+                   " of the export schema, and metafx reads version ", pt2::schema_major,
+                   major > pt2::schema_major ? ": update metafx" : ": export it again with a newer PyTorch");
+  }
+
+  // Without weights the records are empty, and unrelated tensors name the same one.
+  template <class A>
+  void read_payloads(A& archive, const std::string& folder, const std::string& config) {
+    namespace pt2 = detail::pt2;
+    if (!archive.size_of(folder + config)) return;
+    simdjson::dom::parser parser;
+    for (const auto [path, entry] :
+         pt2::members(pt2::member(parse(parser, archive.read(folder + config), config), "config"))) {
+      if (pt2::boolean(pt2::member(entry, "use_pickle"))) continue;
+      std::string record = folder + std::string(pt2::text(pt2::member(entry, "path_name")));
+      const Int bytes = archive.size_of(record).value_or(0);
+      if (bytes == 0 || pt2::device_type(pt2::member(entry, "tensor_meta")) == "meta") continue;
+      payloads_.emplace(path, pt2::Payload{std::move(record), bytes});
+    }
+  }
+
+  std::shared_ptr<simdjson::dom::parser> parser_ = std::make_shared<simdjson::dom::parser>();
+  Json program_;
+  detail::pt2::Payloads payloads_;
+};
+
+}  // namespace metafx

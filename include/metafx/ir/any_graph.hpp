@@ -1,0 +1,370 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <metafx/ir/annotations.hpp>
+#include <metafx/ir/node.hpp>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+
+/// What can be said of a new node besides what it computes.
+struct NodeOptions {
+  /// Made unique and a valid identifier. By default it comes from the target.
+  std::string_view name{};
+  std::string_view module{};
+  Mode mode{};
+  Phase phase = Phase::Forward;
+  NodeId origin = NodeId::None;
+};
+
+/// A graph over any op set. Passes that need no op types take this; `Graph<Ops>` adds the typed view.
+class AnyGraph {
+ public:
+  class InsertionScope;
+
+  /// The nodes in the order in which they run.
+  [[nodiscard]] constexpr NodeRange<AnyNode> nodes() const { return {data_, first_}; }
+  [[nodiscard]] constexpr AnyNode node(NodeId id) const { return {data_, checked(id)}; }
+  /// The number of nodes.
+  [[nodiscard]] constexpr std::size_t size() const { return size_; }
+  /// Whether `id` names a node that has not been erased.
+  [[nodiscard]] constexpr bool contains(NodeId id) const { return detail::to_index(id) < id_limit() && !at(id).erased; }
+
+  /// Every node id is below this, so it is the size of a table by node.
+  [[nodiscard]] constexpr std::size_t id_limit() const { return data_.nodes.size(); }
+  /// Every storage id is below this.
+  [[nodiscard]] constexpr std::size_t storage_limit() const { return storage_limit_; }
+  /// An id that no tensor of the graph has yet, for tensors that are to share a storage.
+  constexpr StorageId new_storage() { return static_cast<StorageId>(storage_limit_++); }
+  /// Changes with every edit.
+  [[nodiscard]] constexpr std::uint64_t revision() const { return data_.revision; }
+
+  /// The operands of the `Output` node.
+  [[nodiscard]] constexpr std::span<const Operand> results() const {
+    require<GraphError>(has_output(), "the graph has no output node");
+    return at(last_).operands;
+  }
+
+  /// The metadata of `operand`: undefined if it is absent, and a wrapped number if it is one.
+  [[nodiscard]] constexpr MetaTensor metadata(const Operand& operand) const {
+    if (const auto value = operand.value()) return node(value->node).output(value->index);
+    const auto number = operand.number();
+    return number ? wrapped_number(*number) : MetaTensor{};
+  }
+
+  /// Replaces `tensors` by the metadata of `operands`.
+  constexpr void gather_metadata(std::span<const Operand> operands, std::vector<MetaTensor>& tensors) const {
+    tensors.clear();
+    for (const Operand& operand : operands) tensors.push_back(metadata(operand));
+  }
+
+  /// Whether every node has metadata, and no edit since could have outdated it.
+  [[nodiscard]] constexpr bool has_metadata() const { return has_metadata_; }
+
+  [[nodiscard]] constexpr const Annotations& annotations() const { return annotations_; }
+  constexpr Annotations& annotations() { return annotations_; }
+
+  /// Adds an argument after the last one. Without `tensor`, shapes stay unknown until they are propagated.
+  constexpr Value placeholder(std::string_view name, const MetaTensor& tensor = {}, Role role = Role::Input) {
+    return add_source(Placeholder{name, role}, tensor);
+  }
+
+  /// Adds a read of the model's tensor at `path`.
+  constexpr Value get_attr(std::string_view path, const MetaTensor& tensor, Role role = Role::Parameter) {
+    return add_source(GetAttr{path, role}, tensor);
+  }
+
+  /// Adds a call of any kind, and runs its shape rule if the operands have shapes. Optional operands may be
+  /// left off the end. Returns the first result.
+  constexpr Value call(const NodeKind& kind, AnyOp op, std::vector<Operand> operands, const NodeOptions& options = {}) {
+    operands.resize(op.padded_count(operands.size()));
+    std::optional<std::vector<MetaTensor>> outputs;
+    if (op.is_typed() && !options.mode.autocast && have_metadata(operands)) outputs = run_rule(op, operands, options);
+    return {add(kind, std::move(op), std::move(operands), std::move(outputs), options)};
+  }
+
+  /// Ends the graph. Nodes that are added later go before this one.
+  constexpr NodeId output(std::vector<Operand> operands) {
+    return add(Output{}, {}, std::move(operands), std::vector<MetaTensor>(), {.name = "output"});
+  }
+
+  /// Adds a node whose results are known, or unknown, without running a rule. A result whose storage is
+  /// `StorageId::New` is given one.
+  constexpr NodeId add(NodeKind kind, AnyOp op, std::vector<Operand> operands,
+                       std::optional<std::vector<MetaTensor>> outputs, const NodeOptions& options = {}) {
+    check_new(kind, op, operands);
+    std::string_view no_target;
+    const std::string_view target = std::exchange(detail::target_of(kind, no_target), {});
+    const NameId name = claim_name(options.name.empty() ? target : options.name, op);
+    const auto id = static_cast<NodeId>(id_limit());
+    detail::NodeData& added = data_.nodes.emplace_back();
+    added.kind = kind;
+    added.target = data_.names.intern(target);
+    added.name = name;
+    added.module = data_.names.intern(options.module);
+    added.op = std::move(op);
+    added.operands = std::move(operands);
+    added.origin = options.origin;
+    added.mode = options.mode;
+    added.phase = options.phase;
+    added.has_metadata = outputs.has_value();
+    if (outputs) added.outputs = std::move(*outputs);
+
+    has_metadata_ = has_metadata_ && added.has_metadata;
+    place_storages(added.outputs);
+    for (std::uint32_t position = 0; position < added.operands.size(); ++position) note_use({id, position});
+    link(id);
+    touch(detail::hash_text(data_.names[name], added.op.hash()));
+    return id;
+  }
+
+  /// Until the returned scope ends, new nodes go before `id`.
+  [[nodiscard]] constexpr InsertionScope inserting_before(NodeId id);
+  /// Until the returned scope ends, new nodes go after `id`, in the order in which they are added.
+  [[nodiscard]] constexpr InsertionScope inserting_after(NodeId id);
+
+  /// Gives one use another operand.
+  constexpr void set_operand(Use use, const Operand& operand) {
+    require<GraphError>(use.position < node(use.user).operands().size(), "node ", node(use.user).name(),
+                        " has no operand ", use.position);
+    check_operand(operand);
+    drop_use(use);
+    at(use.user).operands[use.position] = operand;
+    note_use(use);
+    has_metadata_ = false;
+    touch(detail::to_index(use.user));
+  }
+
+  /// Makes every reader of `from` read `to`, except the node of `to` itself.
+  constexpr void replace_all_uses(Value from, Value to) {
+    check_operand(to);
+    const std::vector<Use> uses = at(checked(from.node)).uses;
+    for (std::size_t i = uses.size(); i-- > 0;) {
+      const Use use = uses[i];
+      if (use.user != to.node && at(use.user).operands[use.position] == Operand(from)) set_operand(use, to);
+    }
+  }
+
+  /// Removes a node that nothing reads.
+  constexpr void erase(NodeId id) {
+    detail::NodeData& erased = at(checked(id));
+    if (!erased.uses.empty()) {
+      detail::fail<GraphError>("cannot erase node ", node(id).name(), ": ", node(erased.uses[0].user).name(),
+                               " reads it");
+    }
+    for (std::uint32_t position = 0; position < erased.operands.size(); ++position) drop_use({id, position});
+    unlink(id);
+    touch(detail::to_index(id));
+  }
+
+  /// Moves a node to the module at `path`.
+  constexpr void set_module(NodeId id, std::string_view path) {
+    at(checked(id)).module = data_.names.intern(path);
+    touch(detail::to_index(id));
+  }
+
+  /// Replaces the metadata of every node by `outputs_of(node)`, whose storage ids must agree with each other.
+  template <class OutputsOf>
+  constexpr void set_metadata(const OutputsOf& outputs_of) {
+    storage_limit_ = 1;
+    std::uint64_t mixed = 0;
+    for (const AnyNode node : nodes()) {
+      const MetaTensors outputs = outputs_of(node);
+      at(node.id()).outputs.assign(outputs.begin(), outputs.end());
+      at(node.id()).has_metadata = true;
+      for (const MetaTensor& output : outputs) mixed = reserve_storage(output, mixed);
+    }
+    has_metadata_ = true;
+    touch(mixed);
+  }
+
+  /// `id` if it has not been erased, and otherwise the nearest node that came before it, or `NodeId::None`.
+  [[nodiscard]] constexpr NodeId surviving(NodeId id) const {
+    while (id != NodeId::None && at(id).erased) id = at(id).previous;
+    return id;
+  }
+
+ protected:
+  [[nodiscard]] constexpr const detail::GraphData& data() const { return data_; }
+  [[nodiscard]] constexpr NodeId first() const { return first_; }
+
+ private:
+  using NameId = detail::NameId;
+
+  [[nodiscard]] constexpr const detail::NodeData& at(NodeId id) const { return data_.nodes[detail::to_index(id)]; }
+  constexpr detail::NodeData& at(NodeId id) { return data_.nodes[detail::to_index(id)]; }
+
+  [[nodiscard]] constexpr NodeId checked(NodeId id) const {
+    require<GraphError>(contains(id), "node ", detail::to_index(id), " was erased, or belongs to another graph");
+    return id;
+  }
+
+  [[nodiscard]] constexpr bool has_output() const { return last_ != NodeId::None && node(last_).is<Output>(); }
+
+  constexpr void touch(std::uint64_t edit) { data_.revision = detail::hash_mix(data_.revision, edit + 1); }
+
+  constexpr void check_operand(const Operand& operand) const {
+    const auto value = operand.value();
+    if (value && node(value->node).has_metadata()) static_cast<void>(metadata(operand));
+  }
+
+  constexpr void check_new(const NodeKind& kind, const AnyOp& op, std::span<const Operand> operands) const {
+    const bool is_output = std::holds_alternative<Output>(kind);
+    const bool is_source = std::holds_alternative<Placeholder>(kind) || std::holds_alternative<GetAttr>(kind);
+    require<GraphError>(!is_output || !has_output(), "the graph has an output node already");
+    require<GraphError>((is_output || is_source) != (op.is_typed() || op.is<Opaque>()),
+                        "only calls have an op, and all do");
+    require<GraphError>(!is_source || operands.empty(), "a ", opcode_of(kind), " node has no operands");
+    if (!op.accepts(operands.size()))
+      detail::fail<GraphError>(op.name(), " cannot have ", operands.size(), " operands");
+    for (const Operand& operand : operands) check_operand(operand);
+  }
+
+  [[nodiscard]] constexpr bool have_metadata(std::span<const Operand> operands) const {
+    return std::ranges::all_of(operands, [&](const Operand& operand) {
+      const auto value = operand.value();
+      return !value || node(value->node).has_metadata();
+    });
+  }
+
+  [[nodiscard]] constexpr std::vector<MetaTensor> run_rule(const AnyOp& op, std::span<const Operand> operands,
+                                                           const NodeOptions& options) const {
+    std::vector<MetaTensor> inputs;
+    std::vector<MetaTensor> outputs;
+    gather_metadata(operands, inputs);
+    try {
+      op.infer(inputs, outputs, options.mode.grad_enabled);
+    } catch (const ShapeError& error) {
+      const std::string name = op.name();
+      detail::fail<ShapeError>(detail::place_of(options.module, options.name.empty() ? name : options.name, name), ": ",
+                               error.what());
+    }
+    return outputs;
+  }
+
+  constexpr Value add_source(const NodeKind& kind, const MetaTensor& tensor) {
+    if (!tensor.defined()) return {add(kind, {}, {}, std::nullopt)};
+    tensor.check_geometry();
+    return {add(kind, {}, {}, std::vector{tensor})};
+  }
+
+  constexpr NameId claim_name(std::string_view wanted, const AnyOp& op) {
+    if (!wanted.empty()) return claim_identifier(wanted);
+    if (op.is<Opaque>()) return claim_opaque_name(op);
+    return claim_identifier(op.is_typed() ? detail::after_last(detail::info_of(op).name, "::") : "node");
+  }
+
+  NameId claim_opaque_name(const AnyOp& op) { return claim_identifier(detail::after_last(op.name(), "::")); }
+
+  constexpr NameId claim_identifier(std::string_view wanted) {
+    const bool starts_well = !wanted.empty() && !detail::is_digit(wanted[0]);
+    if (starts_well && std::ranges::all_of(wanted, detail::is_word_character)) return data_.names.claim_unique(wanted);
+    std::vector<char> name(starts_well ? 0 : 1, '_');
+    for (const char c : wanted) name.push_back(detail::is_word_character(c) ? c : '_');
+    return data_.names.claim_unique({name.data(), name.size()});
+  }
+
+  constexpr void place_storages(std::vector<MetaTensor>& outputs) {
+    for (MetaTensor& output : outputs) {
+      if (output.defined() && output.storage == StorageId::New) output.storage = new_storage();
+      data_.revision = reserve_storage(output, data_.revision);
+    }
+  }
+
+  // Returns `mixed` with the tensor's size mixed in, which tells apart graphs that differ only in shapes.
+  constexpr std::uint64_t reserve_storage(const MetaTensor& tensor, std::uint64_t mixed) {
+    storage_limit_ = std::max(storage_limit_, static_cast<std::size_t>(tensor.storage) + 1);
+    return detail::hash_mix(mixed, static_cast<std::uint64_t>(tensor.storage_bytes));
+  }
+
+  constexpr void note_use(Use use) {
+    if (const auto value = at(use.user).operands[use.position].value()) at(value->node).uses.push_back(use);
+  }
+
+  constexpr void drop_use(Use use) {
+    const auto value = at(use.user).operands[use.position].value();
+    if (!value) return;
+    std::vector<Use>& uses = at(value->node).uses;
+    uses.erase(std::find(uses.rbegin(), uses.rend(), use).base() - 1);
+  }
+
+  [[nodiscard]] constexpr NodeId after_placeholders() const {
+    return last_placeholder_ == NodeId::None ? first_ : at(last_placeholder_).next;
+  }
+
+  // Placeholders stay first and the output last, whatever the insertion point.
+  [[nodiscard]] constexpr NodeId successor_for(AnyNode added) const {
+    if (added.is<Output>()) return NodeId::None;
+    if (added.is<Placeholder>()) return after_placeholders();
+    NodeId before = insert_before_;
+    while (before != NodeId::None && at(before).erased) before = at(before).next;
+    if (before == NodeId::None) return has_output() ? last_ : NodeId::None;
+    return node(before).is<Placeholder>() ? after_placeholders() : before;
+  }
+
+  constexpr NodeId& link_to_next(NodeId id) { return id == NodeId::None ? first_ : at(id).next; }
+  constexpr NodeId& link_to_previous(NodeId id) { return id == NodeId::None ? last_ : at(id).previous; }
+
+  constexpr void link(NodeId id) {
+    const NodeId next = successor_for(node(id));
+    at(id).next = next;
+    at(id).previous = std::exchange(link_to_previous(next), id);
+    link_to_next(at(id).previous) = id;
+    if (node(id).is<Placeholder>()) last_placeholder_ = id;
+    ++size_;
+  }
+
+  constexpr void unlink(NodeId id) {
+    detail::NodeData& erased = at(id);
+    link_to_next(erased.previous) = erased.next;
+    link_to_previous(erased.next) = erased.previous;
+    if (last_placeholder_ == id) last_placeholder_ = erased.previous;
+    erased.erased = true;
+    --size_;
+  }
+
+  detail::GraphData data_;
+  Annotations annotations_;
+  NodeId first_ = NodeId::None;
+  NodeId last_ = NodeId::None;
+  NodeId last_placeholder_ = NodeId::None;
+  NodeId insert_before_ = NodeId::None;
+  std::size_t size_ = 0;
+  std::size_t storage_limit_ = 1;
+  bool has_metadata_ = true;
+};
+
+/// Sets where a graph puts new nodes, for one scope.
+class AnyGraph::InsertionScope {
+ public:
+  constexpr InsertionScope(AnyGraph& graph, NodeId before)
+      : graph_(&graph), outer_(std::exchange(graph.insert_before_, before)) {}
+  constexpr ~InsertionScope() { graph_->insert_before_ = outer_; }
+
+  InsertionScope(const InsertionScope&) = delete;
+  InsertionScope& operator=(const InsertionScope&) = delete;
+
+ private:
+  AnyGraph* graph_;
+  NodeId outer_;
+};
+
+constexpr AnyGraph::InsertionScope AnyGraph::inserting_before(NodeId id) { return {*this, checked(id)}; }
+
+constexpr AnyGraph::InsertionScope AnyGraph::inserting_after(NodeId id) { return {*this, node(id).next()}; }
+
+namespace detail {
+
+constexpr void require_metadata(const AnyGraph& graph) {
+  require<GraphError>(graph.has_metadata(),
+                      "the graph's shapes are missing, or older than an edit: call propagate_shapes");
+}
+
+}  // namespace detail
+}  // namespace metafx

@@ -1,0 +1,228 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <metafx/ir/node_kind.hpp>
+#include <metafx/ir/value.hpp>
+#include <metafx/op/any_op.hpp>
+#include <metafx/op/visit.hpp>
+#include <metafx/support/name_table.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace metafx {
+namespace detail {
+
+struct NodeData {
+  // Its target is held apart, as an id, so that a graph can be copied.
+  NodeKind kind{};
+  NameId target{};
+  NameId name{};
+  NameId module{};
+  AnyOp op{};
+  std::vector<Operand> operands{};
+  std::vector<Use> uses{};
+  std::vector<MetaTensor> outputs{};
+  NodeId previous = NodeId::None;
+  NodeId next = NodeId::None;
+  NodeId origin = NodeId::None;
+  Mode mode{};
+  Phase phase = Phase::Forward;
+  bool has_metadata = false;
+  bool erased = false;
+};
+
+struct GraphData {
+  std::vector<NodeData> nodes;
+  NameTable names;
+  // A hash of every edit so far: equal for copies, and almost surely different otherwise.
+  std::uint64_t revision = hash_seed;
+};
+
+// The target of a kind that has one, and otherwise `fallback`.
+constexpr std::string_view& target_of(NodeKind& kind, std::string_view& fallback) {
+  if (auto* placeholder = std::get_if<Placeholder>(&kind)) return placeholder->target;
+  if (auto* attribute = std::get_if<GetAttr>(&kind)) return attribute->target;
+  if (auto* layer = std::get_if<CallModule>(&kind)) return layer->target;
+  return fallback;
+}
+
+// "layer3.0.conv1 (conv2d)": how errors name a node.
+inline std::string place_of(std::string_view module, std::string_view name, std::string_view op) {
+  if (module.empty()) return name == op || op.empty() ? std::string(name) : concat(name, " (", op, ")");
+  return concat(module, " (", op.empty() ? name : op, ")");
+}
+
+}  // namespace detail
+
+/// A node of a graph over any op set. It is a handle, valid while its graph is not moved or destroyed.
+class AnyNode {
+ public:
+  constexpr AnyNode(const detail::GraphData& graph, NodeId id) : graph_(&graph), id_(id) {}
+
+  [[nodiscard]] constexpr NodeId id() const { return id_; }
+  /// Unique in the graph, and a valid identifier.
+  [[nodiscard]] constexpr std::string_view name() const { return graph_->names[data().name]; }
+
+  [[nodiscard]] constexpr NodeKind kind() const {
+    NodeKind kind = data().kind;
+    std::string_view unused;
+    detail::target_of(kind, unused) = graph_->names[data().target];
+    return kind;
+  }
+
+  /// Whether the node is of the kind `T`, or calls an op of the type `T`.
+  template <class T>
+  [[nodiscard]] constexpr bool is() const {
+    if constexpr (Op<T> || std::is_same_v<T, Opaque>) {
+      return op().is<T>();
+    } else {
+      return std::holds_alternative<T>(data().kind);
+    }
+  }
+
+  /// Whether the node is a `CallFunction`, `CallMethod` or `CallModule`.
+  [[nodiscard]] constexpr bool is_call() const { return is<CallFunction>() || is<CallMethod>() || is<CallModule>(); }
+
+  /// The op of any kind of call. Other nodes have an empty one.
+  [[nodiscard]] constexpr const AnyOp& op() const { return data().op; }
+
+  /// The argument's name, the attribute's or layer's path, or the op's name.
+  [[nodiscard]] std::string target() const {
+    if (is<CallFunction>() || is<CallMethod>()) return op().name();
+    return is<Output>() ? "output" : std::string(graph_->names[data().target]);
+  }
+
+  /// The role of a `Placeholder` or `GetAttr`.
+  [[nodiscard]] constexpr std::optional<Role> role() const {
+    if (const auto* placeholder = std::get_if<Placeholder>(&data().kind)) return placeholder->role;
+    if (const auto* attribute = std::get_if<GetAttr>(&data().kind)) return attribute->role;
+    return std::nullopt;
+  }
+
+  /// The operands. The span lasts until the node is edited.
+  [[nodiscard]] constexpr std::span<const Operand> operands() const { return data().operands; }
+  /// Every place that reads a result. The span lasts until the graph is edited.
+  [[nodiscard]] constexpr std::span<const Use> uses() const { return data().uses; }
+
+  /// Result `index`, as an operand for other nodes.
+  [[nodiscard]] constexpr Value value(std::uint32_t index = 0) const { return {id_, index}; }
+
+  /// Whether the shapes of the results are known.
+  [[nodiscard]] constexpr bool has_metadata() const { return data().has_metadata; }
+
+  /// The results' metadata.
+  [[nodiscard]] constexpr MetaTensors outputs() const {
+    require<GraphError>(has_metadata(), "node ", name(), " has no shapes yet: call propagate_shapes with inputs");
+    return data().outputs;
+  }
+
+  /// The metadata of result `index`.
+  [[nodiscard]] constexpr const MetaTensor& output(std::size_t index = 0) const {
+    require<GraphError>(index < outputs().size(), "node ", name(), " has no result ", index);
+    return outputs()[index];
+  }
+
+  /// The path of the innermost module that made the call, such as `"layer1.0.conv1"`. The root's is empty.
+  [[nodiscard]] constexpr std::string_view module() const { return graph_->names[data().module]; }
+  [[nodiscard]] constexpr Mode mode() const { return data().mode; }
+  [[nodiscard]] constexpr Phase phase() const { return data().phase; }
+  /// In a joint graph, the node of the forward graph that caused this kernel, or `NodeId::None`.
+  [[nodiscard]] constexpr NodeId origin() const { return data().origin; }
+
+  /// The node after this one, or `NodeId::None`.
+  [[nodiscard]] constexpr NodeId next() const { return data().next; }
+  /// The node before this one, or `NodeId::None`.
+  [[nodiscard]] constexpr NodeId previous() const { return data().previous; }
+
+  /// The revision of the node's graph.
+  [[nodiscard]] constexpr std::uint64_t revision() const { return graph_->revision; }
+
+  /// The node as error messages name it: `"layer3.0.conv1 (conv2d)"`.
+  [[nodiscard]] std::string place() const { return detail::place_of(module(), name(), op().name()); }
+
+  friend constexpr bool operator==(const AnyNode&, const AnyNode&) = default;
+
+ private:
+  [[nodiscard]] constexpr const detail::NodeData& data() const { return graph_->nodes[detail::to_index(id_)]; }
+
+  const detail::GraphData* graph_;
+  NodeId id_;
+};
+
+/// A node of a `Graph<Ops>`, which `visit` can dispatch on.
+template <class Ops = DefaultOps>
+class Node : public AnyNode {
+ public:
+  using AnyNode::AnyNode;
+};
+
+/// Calls the handler that matches the node's op or, for a `Placeholder`, `GetAttr` or `Output`, its kind.
+/// Handlers that miss one of these do not compile, unless they end with `otherwise`.
+template <class Ops, class... Handlers>
+constexpr decltype(auto) visit(const Node<Ops>& node, Handlers... handlers) {
+  auto visitor = detail::make_visitor(std::move(handlers)...);
+  using Result = detail::VisitResult<decltype(visitor)>;
+  return [&]() -> Result {
+    if (node.is_call()) return detail::dispatch(typename Ops::Set(), node.op(), visitor);
+    const NodeKind kind = node.kind();
+    if (const auto* placeholder = std::get_if<Placeholder>(&kind)) return detail::handle(visitor, *placeholder);
+    if (const auto* attribute = std::get_if<GetAttr>(&kind)) return detail::handle(visitor, *attribute);
+    return detail::handle(visitor, Output{});
+  }();
+}
+
+/// The nodes of a graph in order. Nodes may be inserted or erased while it is walked, the current one too.
+template <class Handle>
+class NodeRange {
+ public:
+  class Iterator {
+   public:
+    using value_type = Handle;
+    using difference_type = std::ptrdiff_t;
+
+    constexpr Iterator() = default;
+    constexpr Iterator(const detail::GraphData& graph, NodeId id) : graph_(&graph), id_(id) {}
+
+    constexpr Handle operator*() const { return {*graph_, id_}; }
+
+    constexpr Iterator& operator++() {
+      // An erased node keeps its link, which leads back into the list.
+      id_ = data(id_).next;
+      while (id_ != NodeId::None && data(id_).erased) id_ = data(id_).next;
+      return *this;
+    }
+    constexpr Iterator operator++(int) {
+      const Iterator before = *this;
+      ++*this;
+      return before;
+    }
+
+    friend constexpr bool operator==(const Iterator& a, const Iterator& b) { return a.id_ == b.id_; }
+
+   private:
+    [[nodiscard]] constexpr const detail::NodeData& data(NodeId id) const {
+      return graph_->nodes[detail::to_index(id)];
+    }
+
+    const detail::GraphData* graph_ = nullptr;
+    NodeId id_ = NodeId::None;
+  };
+
+  constexpr NodeRange(const detail::GraphData& graph, NodeId first) : first_(graph, first) {}
+
+  [[nodiscard]] constexpr Iterator begin() const { return first_; }
+  [[nodiscard]] constexpr Iterator end() const { return {}; }
+
+ private:
+  Iterator first_;
+};
+
+}  // namespace metafx

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <metafx/meta/dtype.hpp>
+#include <optional>
+#include <string_view>
+#include <variant>
+
+namespace metafx {
+
+/// What a tensor that enters a graph is to the model.
+enum class Role : std::uint8_t { Input, Parameter, Buffer, Constant };
+
+/// An argument of the graph.
+struct Placeholder {
+  std::string_view target;
+  Role role = Role::Input;
+};
+
+/// A parameter, buffer or constant of the model, by its path.
+struct GetAttr {
+  std::string_view target;
+  Role role = Role::Parameter;
+};
+
+/// A call of an op as a function.
+struct CallFunction {};
+
+/// A call of an op as a method of its first operand.
+struct CallMethod {};
+
+/// A call of the layer at `target`. The node's op is what the layer computes.
+struct CallModule {
+  std::string_view target;
+};
+
+/// The last node: its operands are the graph's results.
+struct Output {};
+
+/// The six kinds of node of torch.fx.
+using NodeKind = std::variant<Placeholder, GetAttr, CallFunction, CallMethod, CallModule, Output>;
+
+/// The kind as torch.fx spells it, such as `"call_function"`.
+constexpr std::string_view opcode_of(const NodeKind& kind) {
+  constexpr std::array names{"placeholder", "get_attr", "call_function", "call_method", "call_module", "output"};
+  return names[kind.index()];
+}
+
+/// The part of a training step that a node belongs to.
+enum class Phase : std::uint8_t { Forward, Loss, Backward };
+
+/// `"forward"`, `"loss"` or `"backward"`.
+constexpr std::string_view name_of(Phase phase) {
+  constexpr std::array names{"forward", "loss", "backward"};
+  return names[static_cast<std::size_t>(phase)];
+}
+
+/// The thread's settings under which a node runs.
+struct Mode {
+  /// False inside a `no_grad` block.
+  bool grad_enabled = true;
+  /// The lower precision, inside an autocast block.
+  std::optional<DType> autocast{};
+
+  friend constexpr bool operator==(const Mode&, const Mode&) = default;
+};
+
+}  // namespace metafx

@@ -1,0 +1,157 @@
+#pragma once
+
+// Calls one of our ops through LibTorch's dispatcher.
+
+#include <ATen/ScalarOps.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <metafx/libtorch/spelling.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace metafx::detail {
+
+// Builds the boxed arguments of one overload. Each operand is a tensor, a number or None.
+class ArgumentBuilder {
+ public:
+  ArgumentBuilder(const AnyOp& op, std::span<const c10::IValue> operands)
+      : op_(&op), call_(op.spelled(operands.size())), operands_(operands) {}
+
+  // Nothing, if the overload cannot take these arguments.
+  [[nodiscard]] std::optional<Stack> build(const c10::FunctionSchema& schema) const {
+    Stack stack;
+    stack.reserve(schema.arguments().size());
+    for (const c10::Argument& formal : schema.arguments()) {
+      std::optional<c10::IValue> value = argument(formal);
+      if (!value) return std::nullopt;
+      stack.push_back(std::move(*value));
+    }
+    return stack;
+  }
+
+  // Whether the overload has a place for every attribute that differs from its default.
+  [[nodiscard]] bool conveys_attributes(const c10::FunctionSchema& schema) const {
+    const OpInfo& info = info_of(*op_);
+    Words unset;
+    for (std::size_t i = 0; i < info.attribute_names.size(); ++i) WordWriter(unset).write_default();
+    const Words defaults = info.normalize(unset);
+    WordReader reader(defaults);
+    return std::ranges::all_of(info.attribute_names, [&](std::string_view name) {
+      return reader.read_attribute() == *call_.find(name) || schema.argumentIndexWithName(name).has_value();
+    });
+  }
+
+ private:
+  [[nodiscard]] const Attribute* find(std::string_view name) const {
+    if (op_->is_typed()) {
+      for (const OperandSpec& spec : *info_of(*op_).signature) {
+        if (spec.answers_to(name)) return call_.find(spec.name());
+      }
+    }
+    return call_.find(name);
+  }
+
+  [[nodiscard]] std::optional<c10::IValue> argument(const c10::Argument& formal) const {
+    const c10::Type& type = *formal.type();
+    const Attribute* value = find(formal.name());
+    if (value == nullptr && formal.default_value()) return formal.default_value();
+    if (value == nullptr || std::holds_alternative<std::monostate>(*value)) {
+      if (type.kind() == c10::TypeKind::OptionalType) return c10::IValue();
+      return formal.default_value();
+    }
+    return std::visit([&](const auto& alternative) { return this->convert(alternative, without_optional(type)); },
+                      *value);
+  }
+
+  using Converted = std::optional<c10::IValue>;
+
+  static Converted convert(std::monostate /*none*/, const c10::Type& /*type*/) { return c10::IValue(); }
+  static Converted convert(const std::string& text, const c10::Type& /*type*/) { return c10::IValue(text); }
+  static Converted convert(DType dtype, const c10::Type& /*type*/) { return c10::IValue(to_scalar_type(dtype)); }
+  static Converted convert(MemoryFormat format, const c10::Type& /*type*/) {
+    return c10::IValue(static_cast<at::MemoryFormat>(format));
+  }
+  static Converted convert(Device device, const c10::Type& /*type*/) {
+    return c10::IValue(at::Device(device == Device::CPU ? at::kCPU : at::kCUDA));
+  }
+
+  static Converted convert(Scalar number, const c10::Type& type) {
+    switch (type.kind()) {
+      case c10::TypeKind::TensorType: return c10::IValue(at::native::wrapped_scalar_tensor(to_aten(number)));
+      case c10::TypeKind::ListType: return convert(std::vector{number}, type);
+      case c10::TypeKind::FloatType: return c10::IValue(number.to_double());
+      case c10::TypeKind::BoolType: return c10::IValue(number.to_double() != 0);
+      case c10::TypeKind::NumberType: return c10::IValue(to_aten(number));
+      default: return c10::IValue(number.to_int());
+    }
+  }
+
+  static Converted convert(const std::vector<Scalar>& numbers, const c10::Type& type) {
+    const auto* list_type = type.castRaw<c10::ListType>();
+    if (list_type == nullptr) return numbers.size() == 1 ? convert(numbers[0], type) : std::nullopt;
+    const c10::impl::GenericList list(list_type->getElementType());
+    list.reserve(numbers.size());
+    for (const Scalar number : numbers) {
+      const Converted item = convert(number, without_optional(*list_type->getElementType()));
+      if (!item) return std::nullopt;
+      list.push_back(*item);
+    }
+    return c10::IValue(list);
+  }
+
+  [[nodiscard]] Converted convert(OperandRange range, const c10::Type& type) const {
+    require<Error>(range.first + range.count <= operands_.size(), "an argument names an operand that is not there");
+    if (!range.is_list) return operand(operands_[range.first], type);
+    if (!is_tensor_list_type(type)) return std::nullopt;
+    const c10::impl::GenericList list(type.containedType(0));
+    list.reserve(range.count);
+    for (const c10::IValue& item : operands_.subspan(range.first, range.count)) list.push_back(item);
+    return c10::IValue(list);
+  }
+
+  static Converted operand(const c10::IValue& given, const c10::Type& type) {
+    if (given.isScalar()) return convert(scalar_of(given.toScalar()), type);
+    if (given.isTensor() && given.toTensor().defined() && !is_tensor_type(type)) return std::nullopt;
+    return given;
+  }
+
+  const AnyOp* op_;
+  Opaque call_;
+  std::span<const c10::IValue> operands_;
+};
+
+inline c10::OperatorHandle find_operator(const std::string& name, std::string_view overload) {
+  const c10::OperatorName qualified(name.find("::") == std::string::npos ? "aten::" + name : name,
+                                    overload == "default" ? "" : std::string(overload));
+  const auto found = c10::Dispatcher::singleton().findSchema(qualified);
+  if (!found) fail("LibTorch ", TORCH_VERSION, " has no operator ", qualified, ": a custom one must be loaded first");
+  return *found;
+}
+
+// Runs the first overload of `op` that can take its attributes and operands, and returns the boxed results.
+inline Stack call_aten(const AnyOp& op, std::span<const c10::IValue> operands) {
+  const ArgumentBuilder builder(op, operands);
+  const std::string name = op.name();
+  const std::string overloads = op.overloads();
+  const bool is_choice = overloads.find(' ') != std::string::npos;
+  for (std::string_view rest = overloads; !rest.empty();) {
+    const c10::OperatorHandle handle = find_operator(name, take_until(rest, " "));
+    std::optional<Stack> stack = builder.build(handle.schema());
+    if (!stack || (is_choice && !builder.conveys_attributes(handle.schema()))) continue;
+    try {
+      handle.callBoxed(*stack);
+    } catch (const c10::Error& error) {
+      fail(first_line_of(error));
+    }
+    return std::move(*stack);
+  }
+  fail("the arguments fit no overload of ", name, " (", overloads, ")");
+}
+
+}  // namespace metafx::detail

@@ -1,0 +1,121 @@
+#pragma once
+
+// Tensors that LibTorch takes for ordinary CPU tensors, but that have no data.
+
+#include <ATen/core/Tensor.h>
+
+#include <cstddef>
+#include <memory>
+#include <metafx/ir/value.hpp>
+#include <metafx/libtorch/convert.hpp>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+namespace detail {
+
+// Carried by data-less tensors. It is below autograd, so it sees the kernels that would run.
+inline constexpr c10::DispatchKey kernel_key = c10::DispatchKey::PrivateUse3;
+// Set on the tracing thread. It is above autocast and autograd, so it sees every call whole.
+inline constexpr c10::DispatchKey call_key = c10::DispatchKey::DeferredInit;
+
+// When each data-less storage of one trace would have been freed.
+class Ledger {
+ public:
+  struct Entry {
+    bool alive = true;
+    NodeId freed_after = NodeId::None;
+  };
+
+  StorageId open() {
+    entries_.emplace_back();
+    return static_cast<StorageId>(entries_.size() - 1);
+  }
+  void close(StorageId id) { entries_[static_cast<std::size_t>(id)] = {.alive = false, .freed_after = latest_kernel_}; }
+  void advance_to(NodeId kernel) { latest_kernel_ = kernel; }
+
+  [[nodiscard]] const Entry& operator[](std::size_t id) const { return entries_[id]; }
+  [[nodiscard]] std::size_t size() const { return entries_.size(); }
+
+ private:
+  std::vector<Entry> entries_{{.alive = false}};  // the first id is StorageId::New
+  NodeId latest_kernel_ = NodeId::None;
+};
+
+class DatalessStorage final : public c10::StorageImpl {
+ public:
+  DatalessStorage(Int bytes, const std::shared_ptr<Ledger>& ledger)
+      : c10::StorageImpl(use_byte_size_t(), bytes, c10::DataPtr(nullptr, at::kCPU), nullptr, false),
+        ledger_(ledger),
+        id_(ledger->open()) {
+    release_data_and_set_meta_custom_data_ptr_error_msg_("the data of a tensor is read, but a trace has none");
+  }
+  ~DatalessStorage() override { close(); }
+
+  DatalessStorage(const DatalessStorage&) = delete;
+  DatalessStorage& operator=(const DatalessStorage&) = delete;
+
+  // Called in the place of the destructor while weak references remain.
+  void release_resources() override {
+    close();
+    c10::StorageImpl::release_resources();
+  }
+
+  [[nodiscard]] StorageId id() const { return id_; }
+
+  [[nodiscard]] bool belongs_to(const std::shared_ptr<Ledger>& ledger) const {
+    return !ledger_.owner_before(ledger) && !ledger.owner_before(ledger_);
+  }
+
+  // Growing a storage frees one block and allocates another.
+  void reallocate(Int bytes, const std::shared_ptr<Ledger>& ledger) {
+    close();
+    ledger_ = ledger;
+    id_ = ledger->open();
+    set_nbytes(to_index(bytes));
+  }
+
+ private:
+  void close() {
+    if (const auto ledger = std::exchange(ledger_, {}).lock()) ledger->close(id_);
+  }
+
+  std::weak_ptr<Ledger> ledger_;
+  StorageId id_;
+};
+
+// Null for a tensor that has data.
+inline DatalessStorage* dataless_storage(const at::Tensor& tensor) {
+  if (!tensor.defined() || !tensor.key_set().has(kernel_key)) return nullptr;
+  return dynamic_cast<DatalessStorage*>(tensor.storage().unsafeGetStorageImpl());
+}
+
+inline c10::Storage make_storage(Int bytes, const std::shared_ptr<Ledger>& ledger) {
+  return {c10::make_intrusive<DatalessStorage>(bytes, ledger)};
+}
+
+inline void set_geometry(const at::Tensor& tensor, const MetaTensor& meta) {
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(to_aten(meta.sizes), to_aten(meta.strides), meta.storage_offset);
+}
+
+inline at::Tensor make_dataless(const MetaTensor& meta, c10::Storage storage) {
+  const c10::DispatchKeySet keys{c10::DispatchKey::CPU, c10::DispatchKey::AutocastCPU, kernel_key};
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys,
+                                                               c10::scalarTypeToTypeMeta(to_scalar_type(meta.dtype)));
+  set_geometry(tensor, meta);
+  return tensor;
+}
+
+// The metadata of a data-less tensor, with the id that its ledger gave its storage.
+inline MetaTensor traced_meta(const at::Tensor& tensor) {
+  MetaTensor meta = meta_of(tensor);
+  if (const DatalessStorage* storage = dataless_storage(tensor)) meta.storage = storage->id();
+  return meta;
+}
+
+}  // namespace detail
+
+/// Whether `tensor` has only metadata, as those made under a `NoDataGuard` or in a trace have.
+inline bool is_dataless(const at::Tensor& tensor) { return detail::dataless_storage(tensor) != nullptr; }
+
+}  // namespace metafx

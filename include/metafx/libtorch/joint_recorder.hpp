@@ -1,0 +1,197 @@
+#pragma once
+
+// Records the kernels of one step, with what autograd saves and when each storage is freed.
+
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <metafx/analysis/step.hpp>
+#include <metafx/libtorch/graph_builder.hpp>
+#include <metafx/libtorch/save_probe.hpp>
+#include <metafx/libtorch/session.hpp>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+class JointRecorder : public SessionListener {
+ public:
+  JointRecorder(const OpTable& table, const StepOptions& options)
+      : inference_(options.inference), grad_mode_(!options.inference), session_(table, this) {}
+
+  // Makes a tensor that is there before the step, on `storage` if one is given.
+  at::Tensor make_source(std::string_view name, const MetaTensor& meta, Role role, c10::Storage storage = {}) {
+    meta.check_geometry();
+    if (!storage) storage = make_storage(std::max(meta.storage_bytes, meta.extent_bytes()), session_.ledger());
+    at::Tensor tensor = make_dataless(meta, std::move(storage));
+    if (meta.requires_grad && is_inexact(meta.dtype)) tensor.set_requires_grad(true);
+    add_source(name, tensor, role);
+    return tensor;
+  }
+
+  // The kernels from now until `end_origin` come from this node of the forward graph.
+  void begin_origin(NodeId origin) { origin_ = origin; }
+  void end_origin() { sequence_ends_.push_back({at::sequence_number::peek(), origin_}); }
+
+  // Runs the rest of the step, and returns its graph. Nothing else may hold `outputs`, or they would live on.
+  AnyGraph finish(std::vector<at::Tensor> outputs, const AnyGraph& forward) {
+    phase_ = Phase::Loss;
+    origin_ = NodeId::None;
+    std::vector<at::Tensor> results = inference_ ? std::move(outputs) : train(std::move(outputs));
+    std::vector<Operand> operands;
+    operands.reserve(results.size());
+    for (const at::Tensor& result : results) operands.push_back(builder_.operand_for(result, node_options()));
+    AnyGraph& joint = builder_.graph();
+    note_holds(joint.output(std::move(operands)));
+    for (const AnyNode kernel : joint.nodes()) {
+      if (kernel.origin() != NodeId::None) joint.set_module(kernel.id(), forward.node(kernel.origin()).module());
+    }
+    return std::move(joint);
+  }
+
+  void on_twin(const at::Tensor& /*original*/, const at::Tensor& twin) override {
+    add_source("constant", twin, Role::Constant);
+  }
+
+  void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
+    if (phase_ != Phase::Forward || inference_) return proceed();
+    const std::size_t first_new = ledger().size();
+    if (SaveProbe::could_save(call)) {
+      const SaveProbe probe(call.arguments());
+      proceed();
+      probe.report_saved(call.results(),
+                         [&](const at::Tensor& tensor) { note_saved(traced_meta(tensor).storage, origin_); });
+    } else {
+      proceed();
+    }
+    if (call.is_outermost) note_survivors(first_new, call.results());
+  }
+
+  void on_kernel(BoundCall call, const std::vector<at::Tensor>& results) override {
+    if (phase_ == Phase::Backward) follow_autograd();
+    const NodeOptions options = node_options();
+    std::vector<Operand> operands = builder_.operands_for(call.operands, options);
+    session_.ledger()->advance_to(
+        builder_.add(CallFunction{}, std::move(call.op), std::move(operands), results, options));
+  }
+
+ protected:
+  Session& session() { return session_; }
+  [[nodiscard]] Phase phase() const { return phase_; }
+
+  void add_source(std::string_view name, const at::Tensor& tensor, Role role) {
+    builder_.add(Placeholder{name, role}, {}, {}, {&tensor, 1});
+    sources_.push_back(tensor);
+  }
+
+ private:
+  struct SequenceEnd {
+    std::uint64_t end;
+    NodeId origin;
+  };
+
+  [[nodiscard]] const Ledger& ledger() const { return *session_.ledger(); }
+
+  // Kernels are below autograd: running one again must not record it.
+  [[nodiscard]] NodeOptions node_options() const {
+    return {.mode = {.grad_enabled = false}, .phase = phase_, .origin = origin_};
+  }
+
+  // Returns the loss and the gradients, or the outputs if none needs a gradient.
+  std::vector<at::Tensor> train(std::vector<at::Tensor> outputs) {
+    at::Tensor loss;
+    for (const at::Tensor& output : outputs) {
+      if (output.requires_grad()) loss = loss.defined() ? loss + output.sum() : output.sum();
+    }
+    if (!loss.defined()) return outputs;
+    outputs.clear();
+
+    const std::vector<StorageId> kept = living_storages();
+    phase_ = Phase::Backward;
+    run_backward(loss);
+    // What backward frees, autograd held. This finds what custom functions save, which no probe sees.
+    for (const StorageId storage : kept) {
+      const auto index = static_cast<std::size_t>(storage);
+      const auto value = builder_.first_value_in(storage);
+      if (!ledger()[index].alive && !is_saved(index) && value)
+        note_saved(storage, builder_.graph().node(value->node).origin());
+    }
+
+    std::vector<at::Tensor> results{loss};
+    for (const at::Tensor& source : sources_) {
+      if (source.is_leaf() && source.grad().defined()) results.push_back(source.grad());
+    }
+    for (at::Tensor& gradient : session_.twins().stray_gradients()) results.push_back(std::move(gradient));
+    return results;
+  }
+
+  static void run_backward(const at::Tensor& loss) {
+    try {
+      loss.backward();
+    } catch (const c10::Error& error) {
+      fail("backward: ", first_line_of(error));
+    } catch (const Error& error) {
+      fail("backward: ", error.what());
+    }
+  }
+
+  // Autograd numbers its nodes as forward makes them, which ties each backward kernel to its cause.
+  void follow_autograd() {
+    const auto node = torch::autograd::get_current_node();
+    if (!node) return;
+    const auto found = std::ranges::upper_bound(sequence_ends_, node->sequence_nr(), {}, &SequenceEnd::end);
+    if (found != sequence_ends_.end()) origin_ = found->origin;
+  }
+
+  [[nodiscard]] std::vector<StorageId> living_storages(std::size_t first = 0) const {
+    std::vector<StorageId> storages;
+    for (std::size_t id = first; id < ledger().size(); ++id) {
+      if (ledger()[id].alive) storages.push_back(static_cast<StorageId>(id));
+    }
+    return storages;
+  }
+
+  // What a call made, and neither returned nor freed, autograd holds.
+  void note_survivors(std::size_t first_new, c10::ArrayRef<c10::IValue> results) {
+    std::vector<StorageId> survivors = living_storages(first_new);
+    for (const at::Tensor& result : tensors_among(results)) std::erase(survivors, traced_meta(result).storage);
+    for (const StorageId storage : survivors) note_saved(storage, origin_);
+  }
+
+  [[nodiscard]] bool is_saved(std::size_t storage) const {
+    return storage < last_saver_.size() && last_saver_[storage];
+  }
+
+  void note_saved(StorageId storage, NodeId by) {
+    const auto index = static_cast<std::size_t>(storage);
+    const auto value = builder_.first_value_in(storage);
+    if (index >= last_saver_.size()) last_saver_.resize(index + 1);
+    if (value && std::exchange(last_saver_[index], by) != by)
+      builder_.graph().annotations().saves.push_back({*value, by});
+  }
+
+  void note_holds(NodeId end) {
+    for (std::size_t id = 0; id < ledger().size(); ++id) {
+      const auto value = builder_.first_value_in(static_cast<StorageId>(id));
+      if (!value || builder_.graph().node(value->node).is<Placeholder>()) continue;
+      builder_.graph().annotations().holds.push_back({*value, ledger()[id].alive ? end : ledger()[id].freed_after});
+    }
+  }
+
+  bool inference_;
+  Phase phase_ = Phase::Forward;
+  NodeId origin_ = NodeId::None;
+  GraphBuilder builder_;
+  std::vector<at::Tensor> sources_;
+  std::vector<SequenceEnd> sequence_ends_;
+  std::vector<std::optional<NodeId>> last_saver_;
+  c10::InferenceMode ordinary_tensors_{false};
+  at::AutoGradMode grad_mode_;
+  Session session_;
+};
+
+}  // namespace metafx::detail

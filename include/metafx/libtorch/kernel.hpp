@@ -1,0 +1,119 @@
+#pragma once
+
+// Stands in for a CPU kernel: it makes the results that the kernel would, without data.
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <metafx/libtorch/dataless.hpp>
+#include <metafx/libtorch/spelling.hpp>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+// In these metadata a storage id is one more than the position of its operand.
+inline std::vector<MetaTensor> positional_metadata(std::span<const Given> operands) {
+  std::vector<MetaTensor> metas;
+  metas.reserve(operands.size());
+  for (const Given& operand : operands) {
+    MetaTensor& meta = metas.emplace_back(operand.number ? wrapped_number(*operand.number) : meta_of(operand.tensor));
+    if (operand.tensor.defined()) meta.storage = static_cast<StorageId>(metas.size());
+  }
+  return metas;
+}
+
+inline void resize_dataless(const at::Tensor& tensor, const MetaTensor& meta, const std::shared_ptr<Ledger>& ledger) {
+  const MetaTensor before = meta_of(tensor);
+  if (meta.extent_bytes() > before.storage_bytes) dataless_storage(tensor)->reallocate(meta.extent_bytes(), ledger);
+  if (meta.sizes != before.sizes || meta.strides != before.strides || meta.storage_offset != before.storage_offset) {
+    set_geometry(tensor, meta);
+  }
+}
+
+inline bool returns_written_argument(const c10::FunctionSchema& schema) {
+  if (schema.returns().empty()) return false;
+  const c10::AliasInfo* alias = schema.returns()[0].alias_info();
+  return alias != nullptr && alias->isWrite();
+}
+
+// The boxed results of a typed op, from its own rule.
+inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall& call,
+                             const std::shared_ptr<Ledger>& ledger) {
+  std::vector<MetaTensor> metas;
+  call.op.infer(positional_metadata(call.operands), metas);
+  const auto materialize = [&](const MetaTensor& meta) -> at::Tensor {
+    if (!meta.defined()) return {};
+    if (meta.storage == StorageId::New) {
+      return make_dataless(meta, make_storage(std::max(meta.storage_bytes, meta.extent_bytes()), ledger));
+    }
+    return make_dataless(meta, call.operands.at(static_cast<std::size_t>(meta.storage) - 1).tensor.storage());
+  };
+
+  if (schema.returns().size() == 1 && is_tensor_list_type(*schema.returns()[0].type())) {
+    const c10::List<at::Tensor> list;
+    for (const MetaTensor& meta : metas) list.push_back(materialize(meta));
+    return {list};
+  }
+  require<Error>(metas.size() == schema.returns().size(), "its rule gives ", metas.size(),
+                 " results, but its schema has ", schema.returns().size());
+  Stack results;
+  if (returns_written_argument(schema)) {
+    resize_dataless(call.operands.at(0).tensor, metas[0], ledger);
+    results.emplace_back(call.operands[0].tensor);
+  }
+  for (const MetaTensor& meta : std::span(metas).subspan(results.size())) results.emplace_back(materialize(meta));
+  return results;
+}
+
+// Runs LibTorch's own meta kernel, on a tensor of the meta device for each data-less one.
+class MetaKernelCall {
+ public:
+  explicit MetaKernelCall(std::shared_ptr<Ledger> ledger) : ledger_(std::move(ledger)) {}
+
+  Stack run(const c10::OperatorHandle& op, Stack stack) {
+    const c10::impl::ExcludeDispatchKeyGuard untraced(c10::autograd_dispatch_keyset_with_ADInplaceOrView.add(call_key));
+    for (std::size_t i = 0; i < stack.size(); ++i) {
+      replace_tensors(stack[i], [&](const at::Tensor& tensor) { return stand_in_for(tensor); });
+      const c10::Type& type = without_optional(*op.schema().arguments()[i].type());
+      if (type.kind() == c10::TypeKind::DeviceObjType) stack[i] = at::Device(at::kMeta);
+    }
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::Meta), &stack);
+    for (c10::IValue& result : stack)
+      replace_tensors(result, [&](const at::Tensor& tensor) { return result_for(tensor); });
+    return stack;
+  }
+
+ private:
+  struct Pair {
+    at::Tensor stand_in;
+    at::Tensor dataless;
+  };
+
+  at::Tensor stand_in_for(const at::Tensor& tensor) {
+    if (!is_dataless(tensor)) return tensor;
+    at::Tensor stand_in = at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type());
+    return pairs_.emplace_back(Pair{std::move(stand_in), tensor}).stand_in;
+  }
+
+  [[nodiscard]] at::Tensor result_for(const at::Tensor& result) const {
+    MetaTensor meta = meta_of(result);
+    for (const auto& [stand_in, dataless] : pairs_) {
+      if (!shares_storage(stand_in, result)) continue;
+      meta.storage_offset += dataless.storage_offset();
+      if (!stand_in.is_same(result)) return make_dataless(meta, dataless.storage());
+      resize_dataless(dataless, meta, ledger_);
+      return dataless;
+    }
+    return make_dataless(meta, make_storage(meta.storage_bytes, ledger_));
+  }
+
+  std::shared_ptr<Ledger> ledger_;
+  std::vector<Pair> pairs_;
+};
+
+}  // namespace metafx::detail

@@ -1,0 +1,142 @@
+#pragma once
+
+// Reads a boxed dispatcher call into our terms.
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/ivalue.h>
+
+#include <cstddef>
+#include <metafx/libtorch/convert.hpp>
+#include <metafx/op/op_table.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+using Stack = std::vector<c10::IValue>;
+
+// What a call was given in the place of a tensor: a tensor, a plain number, or nothing.
+struct Given {
+  at::Tensor tensor;
+  std::optional<Scalar> number;
+
+  Given() = default;
+  explicit Given(Scalar value) : number(value) {}
+  explicit Given(const c10::IValue& value) {
+    if (!value.isTensor() || !value.toTensor().defined()) return;
+    if (is_wrapped_number(value.toTensor())) {
+      number = unwrap_number(value.toTensor());
+    } else {
+      tensor = value.toTensor();
+    }
+  }
+};
+
+struct BoundCall {
+  AnyOp op;
+  std::vector<Given> operands;
+};
+
+inline const c10::Type& without_optional(const c10::Type& type) {
+  const auto* optional = type.castRaw<c10::OptionalType>();
+  return optional != nullptr ? *optional->getElementType() : type;
+}
+
+inline bool is_tensor_type(const c10::Type& type) { return without_optional(type).kind() == c10::TypeKind::TensorType; }
+
+inline bool is_tensor_list_type(const c10::Type& type) {
+  const auto* list = without_optional(type).castRaw<c10::ListType>();
+  return list != nullptr && is_tensor_type(*list->getElementType());
+}
+
+inline std::string_view short_name(const c10::FunctionSchema& schema) {
+  std::string_view name = schema.name();
+  if (name.starts_with("aten::")) name.remove_prefix(6);
+  return name;
+}
+
+template <class Action>
+void for_each_tensor(const c10::IValue& value, Action&& action) {
+  const auto visit_leaf = [&](const c10::IValue& leaf) {
+    if (leaf.isTensor() && leaf.toTensor().defined()) action(leaf.toTensor());
+  };
+  if (!value.isList()) return visit_leaf(value);
+  for (const c10::IValue& item : value.toListRef()) visit_leaf(item);
+}
+
+// A list is copied first, since the caller may still be using it.
+template <class Replacement>
+void replace_tensors(c10::IValue& value, Replacement&& replacement) {
+  const auto replaced = [&](const c10::IValue& leaf) {
+    return leaf.isTensor() && leaf.toTensor().defined() ? c10::IValue(replacement(leaf.toTensor())) : leaf;
+  };
+  if (value.isTensorList() || value.isOptionalTensorList()) {
+    const c10::List<c10::IValue> list = value.toList().copy();
+    for (std::size_t i = 0; i < list.size(); ++i) list.set(i, replaced(list.get(i)));
+    value = list;
+  } else {
+    value = replaced(value);
+  }
+}
+
+// The tensors among boxed results, with an undefined one for each that is None.
+inline std::vector<at::Tensor> tensors_among(c10::ArrayRef<c10::IValue> results) {
+  std::vector<at::Tensor> tensors;
+  for (const c10::IValue& result : results) {
+    if (result.isTensor()) tensors.push_back(result.toTensor());
+    if (result.isNone()) tensors.emplace_back();
+    if (result.isList()) for_each_tensor(result, [&](const at::Tensor& tensor) { tensors.push_back(tensor); });
+  }
+  return tensors;
+}
+
+inline Attribute attribute_of(const c10::Argument& formal, const c10::IValue& value) {
+  if (value.isNone()) return {};
+  switch (without_optional(*formal.real_type()).kind()) {
+    case c10::TypeKind::ScalarTypeType: return to_dtype(value.toScalarType());
+    case c10::TypeKind::MemoryFormatType: return static_cast<MemoryFormat>(value.toMemoryFormat());
+    // A trace runs on the CPU wherever the model is, and draws no random numbers.
+    case c10::TypeKind::DeviceObjType: return Device::CPU;
+    case c10::TypeKind::GeneratorType: return {};
+    case c10::TypeKind::LayoutType:
+      require<Error>(value.toLayout() == at::kStrided, "only dense tensors are supported, not layout ",
+                     value.toLayout());
+      return {};
+    default: break;
+  }
+  if (value.isScalar()) return scalar_of(value.toScalar());
+  if (value.isString()) return value.toStringRef();
+  require<Error>(value.isList(), "argument '", formal.name(), "' is a ", value.tagKind(), ", which is not supported");
+  std::vector<Scalar> numbers;
+  numbers.reserve(value.toListRef().size());
+  for (const c10::IValue& item : value.toListRef()) numbers.push_back(scalar_of(item.toScalar()));
+  return numbers;
+}
+
+inline BoundCall bind_call(const OpTable& table, const c10::FunctionSchema& schema,
+                           c10::ArrayRef<c10::IValue> arguments) {
+  Opaque call{.name = std::string(short_name(schema))};
+  if (!schema.overload_name().empty()) call.overload = schema.overload_name();
+  call.arguments.reserve(arguments.size());
+  std::vector<Given> operands;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const c10::Argument& formal = schema.arguments()[i];
+    const std::size_t first = operands.size();
+    if (is_tensor_type(*formal.type())) {
+      operands.emplace_back(arguments[i]);
+      call.arguments.push_back({formal.name(), OperandRange{first}});
+    } else if (is_tensor_list_type(*formal.type()) && arguments[i].isList()) {
+      for (const c10::IValue& item : arguments[i].toListRef()) operands.emplace_back(item);
+      call.arguments.push_back({formal.name(), OperandRange{first, operands.size() - first, true}});
+    } else {
+      call.arguments.push_back({formal.name(), attribute_of(formal, arguments[i])});
+    }
+  }
+  AnyOp op = table.bind(call, operands);
+  return {std::move(op), std::move(operands)};
+}
+
+}  // namespace metafx::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+// The core: it needs only C++20 and Boost.Hana.
+
+#include <metafx/analysis/cost.hpp>
+#include <metafx/analysis/liveness.hpp>
+#include <metafx/analysis/shapes.hpp>
+#include <metafx/analysis/summarize.hpp>
+#include <metafx/interpret/interpreter.hpp>
+#include <metafx/ir/graph.hpp>
+#include <metafx/op/visit.hpp>
+#include <metafx/ops/default_ops.hpp>
+#include <metafx/report/profile_json.hpp>
+#include <metafx/report/profile_text.hpp>
+#include <metafx/version.hpp>

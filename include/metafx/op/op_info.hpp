@@ -1,0 +1,214 @@
+#pragma once
+
+// Derives from an op's struct the constant descriptor through which untyped code uses it.
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <metafx/op/op.hpp>
+#include <metafx/op/packing.hpp>
+#include <metafx/op/signature.hpp>
+#include <metafx/support/hash.hpp>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+struct OpInfo {
+  // Unlike the descriptor's address, the id is the same in every shared library.
+  std::uint64_t id = 0;
+  std::string_view name{};
+  std::string_view overloads = "default";
+  const Signature* signature = nullptr;
+  std::span<const std::string_view> attribute_names{};
+  Work work = Work::Unknown;
+  GradientFlow gradient_flow{};
+
+  void (*infer)(WordSpan, MetaTensors, std::vector<MetaTensor>&) = nullptr;
+  Count (*flops)(WordSpan, MetaTensors) = nullptr;
+  bool (*is_upper_bound)(WordSpan, MetaTensors) = nullptr;
+  Effects (*effects)(WordSpan, MetaTensors) = nullptr;
+  // Checks the attributes' types and fills in their defaults.
+  Words (*normalize)(WordSpan) = nullptr;
+  // For an in-place form: turns the functional result into the first operand, or throws.
+  MetaTensor (*write_back)(const MetaTensor& self, const MetaTensor& result) = nullptr;
+};
+
+// An in-place form keeps its attributes in its member `functional`, and shares all of that op's code.
+template <class T>
+concept InPlaceForm = requires { &T::functional; };
+
+template <class T>
+concept HasAttributes = requires { T::attributes; };
+
+// What stands for an op without attributes, or whose rule reads none: one instantiation serves them all.
+struct Stateless {
+  static constexpr auto attributes = fields();
+};
+
+template <class T, class = FieldPositions<T::attributes>>
+struct Codec;
+
+template <class T, std::size_t... Position>
+struct Codec<T, std::index_sequence<Position...>> {
+  static constexpr std::array<std::string_view, sizeof...(Position)> names{field_at<T::attributes, Position>.name...};
+
+  static constexpr Words pack([[maybe_unused]] const T& op) {
+    Words words;
+    [[maybe_unused]] WordWriter writer(words);
+    (writer.write(op.*field_at<T::attributes, Position>.member), ...);
+    return words;
+  }
+
+  [[gnu::noinline]] static constexpr T unpack(WordSpan words) {
+    T op{};
+    [[maybe_unused]] WordReader reader(words);
+    (reader.read(names[Position], op.*field_at<T::attributes, Position>.member), ...);
+    return op;
+  }
+
+  static constexpr Words normalize(WordSpan words) { return pack(unpack(words)); }
+};
+
+template <class T>
+constexpr Words pack([[maybe_unused]] const T& op) {
+  if constexpr (InPlaceForm<T>) {
+    return pack(op.functional);
+  } else if constexpr (HasAttributes<T>) {
+    return Codec<T>::pack(op);
+  } else {
+    return {};
+  }
+}
+
+template <class T>
+constexpr T unpack([[maybe_unused]] WordSpan words) {
+  if constexpr (InPlaceForm<T>) {
+    return {unpack<decltype(T::functional)>(words)};
+  } else if constexpr (HasAttributes<T>) {
+    return Codec<T>::unpack(words);
+  } else {
+    return {};
+  }
+}
+
+template <class... Parameters>
+inline constexpr std::size_t list_position = [] {
+  std::size_t position = 0;
+  static_cast<void>(((std::is_same_v<Parameters, MetaTensors> || (++position, false)) || ...));
+  return position;
+}();
+
+// What parameter `Position` of `Count` takes from a call's flat operands, if the one at `List` is a list.
+template <std::size_t Position, std::size_t List, std::size_t Count>
+constexpr decltype(auto) pick(MetaTensors operands) {
+  if constexpr (Position == List) {
+    return operands.subspan(Position, operands.size() + 1 - Count);
+  } else {
+    return operands[Position < List ? Position : operands.size() + Position - Count];
+  }
+}
+
+template <class... Parameters>
+struct RuleShape {
+  static constexpr std::size_t list = list_position<Parameters...>;
+  static constexpr std::size_t count = sizeof...(Parameters);
+};
+
+template <class Result, class... Parameters>
+RuleShape<Parameters...> shape_of(Result (*)(Parameters...));
+template <class Result, class Owner, class... Parameters>
+RuleShape<Parameters...> shape_of(Result (Owner::*)(Parameters...) const);
+
+template <class Results>
+constexpr void append_results(std::vector<MetaTensor>& results, const Results& added) {
+  if constexpr (std::is_same_v<Results, MetaTensor>) {
+    results.push_back(added);
+  } else {
+    for (const MetaTensor& result : added) results.push_back(result);
+  }
+}
+
+// Calls the static or const member `Rule` of a `State` with packed attributes and flat operands.
+template <class State, auto Rule, class S = decltype(shape_of(Rule)), class = std::make_index_sequence<S::count>>
+struct Thunk;
+
+template <class State, auto Rule, class S, std::size_t... Position>
+struct Thunk<State, Rule, S, std::index_sequence<Position...>> {
+  static constexpr auto run([[maybe_unused]] WordSpan words, [[maybe_unused]] MetaTensors operands) {
+    if constexpr (std::is_member_function_pointer_v<decltype(Rule)>) {
+      return (unpack<State>(words).*Rule)(pick<Position, S::list, S::count>(operands)...);
+    } else {
+      return Rule(pick<Position, S::list, S::count>(operands)...);
+    }
+  }
+
+  static constexpr void infer(WordSpan words, MetaTensors operands, [[maybe_unused]] std::vector<MetaTensor>& results) {
+    if constexpr (std::is_void_v<decltype(run(words, operands))>) {
+      run(words, operands);
+    } else {
+      append_results(results, run(words, operands));
+    }
+  }
+};
+
+template <class T, auto Rule>
+using ThunkOf = Thunk<std::conditional_t<std::is_member_function_pointer_v<decltype(Rule)>, T, Stateless>, Rule>;
+
+template <class T>
+constexpr std::string_view overloads_of() {
+  if constexpr (requires { T::overloads; }) {
+    return T::overloads;
+  } else {
+    return "default";
+  }
+}
+
+template <class T>
+inline constexpr std::uint64_t op_id = hash_text(overloads_of<T>(), hash_text(".", hash_text(T::name)));
+
+template <auto& Operands>
+inline constexpr Signature signature_of{Operands};
+
+template <Op T>
+consteval OpInfo describe() {
+  using Attributes = Codec<std::conditional_t<HasAttributes<T>, T, Stateless>>;
+  OpInfo info{.id = op_id<T>,
+              .name = T::name,
+              .overloads = overloads_of<T>(),
+              .signature = &signature_of<T::operands>,
+              .attribute_names = Attributes::names,
+              .infer = &ThunkOf<T, &T::infer>::infer,
+              .normalize = &Attributes::normalize};
+  if constexpr (requires { &T::flops; }) {
+    info.work = Work::Contraction;
+    info.flops = &ThunkOf<T, &T::flops>::run;
+  } else if constexpr (requires { T::work; }) {
+    static_assert(T::work != Work::Contraction, "an op that contracts needs a flops rule");
+    info.work = T::work;
+  }
+  if constexpr (requires { &T::is_upper_bound; }) info.is_upper_bound = &ThunkOf<T, &T::is_upper_bound>::run;
+  if constexpr (requires { &T::effects; }) info.effects = &ThunkOf<T, &T::effects>::run;
+  if constexpr (requires { T::gradient_flow; }) info.gradient_flow = T::gradient_flow;
+  return info;
+}
+
+template <Op T>
+  requires InPlaceForm<T>
+consteval OpInfo describe() {
+  OpInfo info = describe<decltype(T::functional)>();
+  info.id = op_id<T>;
+  info.name = T::name;
+  info.overloads = T::overloads;
+  info.write_back = T::write_back;
+  return info;
+}
+
+template <Op T>
+inline constexpr OpInfo op_info = describe<T>();
+
+}  // namespace metafx::detail

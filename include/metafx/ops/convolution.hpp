@@ -1,0 +1,218 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <metafx/ops/matmul.hpp>
+#include <metafx/ops/view.hpp>
+#include <optional>
+
+namespace metafx::ops {
+
+/// The kernel of every convolution, plain or transposed, over a batch.
+struct Convolution : Contraction {
+  static constexpr auto name = "convolution";
+  static constexpr auto operands = "input weight bias?";
+
+  Dims stride = {1};
+  Dims padding = {0};
+  Dims dilation = {1};
+  bool transposed = false;
+  Dims output_padding = {0};
+  Int groups = 1;
+  static constexpr auto attributes =
+      fields(Field{"stride", &Convolution::stride}, Field{"padding", &Convolution::padding},
+             Field{"dilation", &Convolution::dilation}, Field{"transposed", &Convolution::transposed},
+             Field{"output_padding", &Convolution::output_padding}, Field{"groups", &Convolution::groups});
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& input, const MetaTensor& weight,
+                                           const MetaTensor& bias) const {
+    const Dims sizes = output_sizes(input, weight);
+    detail::require_same_dtype(input, weight);
+    detail::require_same_dtype(input, bias);
+    if (bias.defined()) detail::require_sizes(bias, {sizes[1]}, "bias");
+    return input.new_empty(sizes, memory_format(input, weight));
+  }
+
+  [[nodiscard]] constexpr Count flops(const MetaTensor& input, const MetaTensor& weight,
+                                      const MetaTensor& /*bias*/) const {
+    const Int positions = transposed ? input.numel() : numel(output_sizes(input, weight));
+    return Count(2) * positions * numel(weight.sizes.last(weight.dim() - 1));
+  }
+
+  /// The layout of the result, and of the gradients. A channels-last input or weight passes its layout on.
+  static constexpr MemoryFormat memory_format(const MetaTensor& input, const MetaTensor& weight) {
+    if (input.numel() == 0) return MemoryFormat::Contiguous;
+    // Only oneDNN has channels-last kernels in three dimensions, and it has none for float64.
+    if (input.dim() == 5 && input.dtype == DType::Float64) return MemoryFormat::Contiguous;
+    return std::max(input.suggest_memory_format(), weight.suggest_memory_format());
+  }
+
+ private:
+  [[nodiscard]] constexpr Dims output_sizes(const MetaTensor& input, const MetaTensor& weight) const {
+    const Int rank = weight.dim() - 2;
+    require(rank >= 1 && rank <= 3, "weight must have 3 to 5 dimensions, not ", weight.sizes);
+    detail::require_rank(input, weight.dim(), "input");
+    require(groups > 0 && weight.size(0) >= groups && weight.size(0) % groups == 0, "weight ", weight.sizes,
+            " does not divide into ", groups, " groups");
+    const Int grouped = detail::checked_mul(weight.size(1), groups);
+    const Int channels = transposed ? weight.size(0) : grouped;
+    require(input.size(1) == channels, "input has ", input.size(1), " channels, weight ", weight.sizes, " expects ",
+            channels);
+
+    const Dims strides = detail::per_dimension(stride, rank, "stride");
+    const Dims pads = detail::per_dimension(padding, rank, "padding");
+    const Dims dilations = detail::per_dimension(dilation, rank, "dilation");
+    const Dims extras = detail::per_dimension(output_padding, rank, "output_padding");
+    Dims sizes{input.size(0), transposed ? grouped : weight.size(0)};
+    for (Int i = 0; i < rank; ++i) {
+      require(strides[i] > 0 && dilations[i] > 0 && pads[i] >= 0 && extras[i] >= 0,
+              "stride and dilation must be positive, and padding not negative");
+      require(input.sizes[i + 2] > 0 || input.size(0) == 0, "only the batch of ", input, " may be empty");
+      const Int reach = detail::checked_add(detail::checked_mul(dilations[i], weight.sizes[i + 2] - 1), 1);
+      const Int slack = detail::checked_sub(reach, detail::checked_mul(2, pads[i]));
+      if (transposed) {
+        require(extras[i] < std::max(strides[i], dilations[i]), "output_padding must be less than stride or dilation");
+        sizes.push_back(detail::checked_add(detail::checked_mul(input.sizes[i + 2] - 1, strides[i]),
+                                            detail::checked_add(slack, extras[i])));
+      } else {
+        sizes.push_back(detail::floor_div(detail::checked_sub(input.sizes[i + 2], slack), strides[i]) + 1);
+      }
+      require(sizes.back() > 0, "input ", input.sizes, " is too small for weight ", weight.sizes, " with padding ",
+              padding);
+    }
+    return sizes;
+  }
+};
+
+/// The gradients of `convolution` for input, weight and bias. Each of the first two costs as much as forward.
+struct ConvolutionBackward : Contraction {
+  static constexpr auto name = "convolution_backward";
+  static constexpr auto operands = "grad_output input weight";
+
+  std::optional<Dims> bias_sizes{};
+  Dims stride = {1};
+  Dims padding = {0};
+  Dims dilation = {1};
+  bool transposed = false;
+  Dims output_padding = {0};
+  Int groups = 1;
+  OutputMask output_mask = {true, true, true};
+  static constexpr auto attributes =
+      fields(Field{"bias_sizes", &ConvolutionBackward::bias_sizes}, Field{"stride", &ConvolutionBackward::stride},
+             Field{"padding", &ConvolutionBackward::padding}, Field{"dilation", &ConvolutionBackward::dilation},
+             Field{"transposed", &ConvolutionBackward::transposed},
+             Field{"output_padding", &ConvolutionBackward::output_padding},
+             Field{"groups", &ConvolutionBackward::groups}, Field{"output_mask", &ConvolutionBackward::output_mask});
+
+  [[nodiscard]] constexpr std::array<MetaTensor, 3> infer(const MetaTensor& grad_output, const MetaTensor& input,
+                                                          const MetaTensor& weight) const {
+    detail::require_sizes(grad_output, forward().infer(input, weight, {}).sizes, "the gradient");
+    const MemoryFormat format = input.numel() == 0 ? MemoryFormat::Preserve : Convolution::memory_format(input, weight);
+    return detail::masked(
+        output_mask, {empty_like(input, format), empty_like(weight, format), weight.new_empty({grad_output.size(1)})});
+  }
+
+  [[nodiscard]] constexpr Count flops(const MetaTensor& /*grad_output*/, const MetaTensor& input,
+                                      const MetaTensor& weight) const {
+    const int products = int{detail::is_wanted(output_mask, 0)} + int{detail::is_wanted(output_mask, 1)};
+    return forward().flops(input, weight, {}) * products;
+  }
+
+ private:
+  [[nodiscard]] constexpr Convolution forward() const {
+    return {{}, stride, padding, dilation, transposed, output_padding, groups};
+  }
+};
+
+}  // namespace metafx::ops
+
+namespace metafx::detail {
+
+// The functions of torch.nn.functional also take one sample without a batch dimension.
+constexpr MetaTensor as_batch(const MetaTensor& input, Int rank) {
+  require(input.dim() == rank + 1 || input.dim() == rank + 2, "input must have ", rank + 1, " or ", rank + 2,
+          " dimensions, but is ", input);
+  return input.dim() == rank + 1 ? ops::Unsqueeze{}.infer(input) : input;
+}
+
+constexpr MetaTensor convolved(const ops::Convolution& kernel, Int rank, const MetaTensor& input,
+                               const MetaTensor& weight, const MetaTensor& bias) {
+  const MetaTensor output = kernel.infer(as_batch(input, rank), weight, bias);
+  return input.dim() == output.dim() ? output : ops::Squeeze{{}, Dims{0}}.infer(output);
+}
+
+}  // namespace metafx::detail
+
+namespace metafx::ops {
+
+/// `torch.nn.functional.conv1d` to `conv3d`.
+template <Int Rank>
+struct Conv : Contraction {
+  static constexpr auto name = detail::with_rank("conv", Rank);
+  static constexpr auto operands = "input weight bias?";
+
+  Dims stride = {1};
+  Dims padding = {0};
+  Dims dilation = {1};
+  Int groups = 1;
+  static constexpr auto attributes = fields(Field{"stride", &Conv::stride}, Field{"padding", &Conv::padding},
+                                            Field{"dilation", &Conv::dilation}, Field{"groups", &Conv::groups});
+
+  /// The kernel that the call runs.
+  [[nodiscard]] constexpr Convolution kernel() const { return {{}, stride, padding, dilation, false, {0}, groups}; }
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& input, const MetaTensor& weight,
+                                           const MetaTensor& bias) const {
+    return detail::convolved(kernel(), Rank, input, weight, bias);
+  }
+  [[nodiscard]] constexpr Count flops(const MetaTensor& input, const MetaTensor& weight, const MetaTensor& bias) const {
+    return kernel().flops(detail::as_batch(input, Rank), weight, bias);
+  }
+};
+
+/// `torch.nn.functional.conv_transpose1d` to `conv_transpose3d`.
+template <Int Rank>
+struct ConvTranspose : Contraction {
+  static constexpr auto name = detail::with_rank("conv_transpose", Rank);
+  static constexpr auto overloads = Rank == 1 ? "default" : "input";
+  static constexpr auto operands = "input weight bias?";
+
+  Dims stride = {1};
+  Dims padding = {0};
+  Dims output_padding = {0};
+  Int groups = 1;
+  Dims dilation = {1};
+  static constexpr auto attributes =
+      fields(Field{"stride", &ConvTranspose::stride}, Field{"padding", &ConvTranspose::padding},
+             Field{"output_padding", &ConvTranspose::output_padding}, Field{"groups", &ConvTranspose::groups},
+             Field{"dilation", &ConvTranspose::dilation});
+
+  /// The kernel that the call runs.
+  [[nodiscard]] constexpr Convolution kernel() const {
+    return {{}, stride, padding, dilation, true, output_padding, groups};
+  }
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& input, const MetaTensor& weight,
+                                           const MetaTensor& bias) const {
+    return detail::convolved(kernel(), Rank, input, weight, bias);
+  }
+  [[nodiscard]] constexpr Count flops(const MetaTensor& input, const MetaTensor& weight, const MetaTensor& bias) const {
+    return kernel().flops(detail::as_batch(input, Rank), weight, bias);
+  }
+};
+
+using Conv1d = Conv<1>;                    ///< `torch.nn.functional.conv1d`.
+using Conv2d = Conv<2>;                    ///< `torch.nn.functional.conv2d`.
+using Conv3d = Conv<3>;                    ///< `torch.nn.functional.conv3d`.
+using ConvTranspose1d = ConvTranspose<1>;  ///< `torch.nn.functional.conv_transpose1d`.
+using ConvTranspose2d = ConvTranspose<2>;  ///< `torch.nn.functional.conv_transpose2d`.
+using ConvTranspose3d = ConvTranspose<3>;  ///< `torch.nn.functional.conv_transpose3d`.
+
+}  // namespace metafx::ops
+
+namespace metafx::detail {
+
+using ConvolutionOps = OpSet<ops::Convolution, ops::ConvolutionBackward, ops::Conv1d, ops::Conv2d, ops::Conv3d,
+                             ops::ConvTranspose1d, ops::ConvTranspose2d, ops::ConvTranspose3d>;
+
+}  // namespace metafx::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <metafx/op/op_table.hpp>
+#include <metafx/ops/activation.hpp>
+#include <metafx/ops/attention.hpp>
+#include <metafx/ops/batch_norm.hpp>
+#include <metafx/ops/binary.hpp>
+#include <metafx/ops/convolution.hpp>
+#include <metafx/ops/copy.hpp>
+#include <metafx/ops/factory.hpp>
+#include <metafx/ops/gather.hpp>
+#include <metafx/ops/indexing.hpp>
+#include <metafx/ops/loss.hpp>
+#include <metafx/ops/matmul.hpp>
+#include <metafx/ops/normalization.hpp>
+#include <metafx/ops/padding.hpp>
+#include <metafx/ops/pooling.hpp>
+#include <metafx/ops/random.hpp>
+#include <metafx/ops/rearrange.hpp>
+#include <metafx/ops/reduction.hpp>
+#include <metafx/ops/reshape.hpp>
+#include <metafx/ops/selection.hpp>
+#include <metafx/ops/slice.hpp>
+#include <metafx/ops/softmax.hpp>
+#include <metafx/ops/unary.hpp>
+#include <metafx/ops/upsample.hpp>
+#include <metafx/ops/view.hpp>
+
+namespace metafx {
+
+/// Every op that metafx has rules for.
+struct DefaultOps
+    : JoinedOps<detail::ActivationOps, detail::AttentionOps, detail::BatchNormOps, detail::BinaryOps,
+                detail::ConvolutionOps, detail::CopyOps, detail::FactoryOps, detail::GatherOps, detail::IndexingOps,
+                detail::LossOps, detail::MatmulOps, detail::NormalizationOps, detail::PaddingOps, detail::PoolingOps,
+                detail::RandomOps, detail::RearrangeOps, detail::ReductionOps, detail::ReshapeOps, detail::SelectionOps,
+                detail::SliceOps, detail::SoftmaxOps, detail::UnaryOps, detail::UpsampleOps, detail::ViewOps> {};
+
+// The table compiles every rule. A project of many files can do that in one of them: see docs/building.md.
+#ifdef METAFX_EXTERN_OP_TABLE
+extern template const OpTable& OpTable::of<DefaultOps>();
+#endif
+
+}  // namespace metafx

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <metafx/support/count.hpp>
+#include <ostream>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace metafx::detail {
+
+// Streams JSON. Unlike the usual libraries it needs no dependency in the core, and writes 128-bit counts exactly.
+class JsonWriter {
+ public:
+  explicit JsonWriter(std::ostream& out) : out_(&out) {}
+
+  JsonWriter& key(std::string_view name) {
+    value(name);
+    *out_ << ": ";
+    place_ = Place::AfterKey;
+    return *this;
+  }
+
+  void value(std::string_view text) {
+    begin_value();
+    *out_ << '"';
+    for (const char c : text) write_character(c);
+    *out_ << '"';
+  }
+  void value(Count count) { write_bare(count.to_string()); }
+
+  template <std::integral T>
+  void value(T number) {
+    if constexpr (std::same_as<T, bool>) {
+      write_bare(number ? "true" : "false");
+    } else {
+      write_bare(std::to_string(number));
+    }
+  }
+
+  template <class Body>
+  void object(Body body) {
+    nested('{', '}', body);
+  }
+
+  template <class Range, class WriteItem>
+  void array(const Range& items, WriteItem write_item) {
+    nested('[', ']', [&] {
+      for (const auto& item : items) write_item(item);
+    });
+  }
+
+  template <class Range>
+  void array(const Range& items) {
+    array(items, [this](const auto& item) { this->value(item); });
+  }
+
+ private:
+  enum class Place : unsigned char { First, Later, AfterKey };
+
+  // The members of the top two levels get a line each.
+  static constexpr std::size_t broken_levels = 2;
+
+  void break_line() { *out_ << '\n' << std::string(2 * depth_, ' '); }
+
+  void begin_value() {
+    const Place place = std::exchange(place_, Place::Later);
+    if (place == Place::AfterKey || depth_ == 0) return;
+    if (place == Place::Later) *out_ << (depth_ <= broken_levels ? "," : ", ");
+    if (depth_ <= broken_levels) break_line();
+  }
+
+  void write_bare(std::string_view text) {
+    begin_value();
+    *out_ << text;
+  }
+
+  void write_character(char c) {
+    constexpr std::string_view hex = "0123456789abcdef";
+    const auto code = static_cast<unsigned char>(c);
+    if (code < ' ') {
+      *out_ << "\\u00" << hex[code / 16U] << hex[code % 16U];
+    } else {
+      *out_ << (c == '"' || c == '\\' ? "\\" : "") << c;
+    }
+  }
+
+  template <class Body>
+  void nested(char opening, char closing, Body body) {
+    begin_value();
+    *out_ << opening;
+    place_ = Place::First;
+    ++depth_;
+    body();
+    --depth_;
+    if (std::exchange(place_, Place::Later) == Place::Later && depth_ < broken_levels) break_line();
+    *out_ << closing;
+  }
+
+  std::ostream* out_;
+  std::size_t depth_ = 0;
+  Place place_ = Place::First;
+};
+
+}  // namespace metafx::detail

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <array>
+#include <metafx/analysis/profile.hpp>
+#include <metafx/report/json_writer.hpp>
+#include <ostream>
+#include <span>
+#include <string_view>
+
+namespace metafx {
+namespace detail {
+
+inline void write_tensor_members(JsonWriter& json, const MetaTensor& tensor) {
+  json.key("shape").array(tensor.sizes);
+  json.key("dtype").value(name_of(tensor.dtype));
+  json.key("strides").array(tensor.strides);
+}
+
+inline void write_tensors(JsonWriter& json, MetaTensors tensors) {
+  json.array(tensors, [&](const MetaTensor& tensor) { json.object([&] { write_tensor_members(json, tensor); }); });
+}
+
+inline void write_tensors(JsonWriter& json, std::span<const NamedTensor> tensors) {
+  json.array(tensors, [&](const NamedTensor& named) {
+    json.object([&] {
+      json.key("name").value(named.name);
+      write_tensor_members(json, named.tensor);
+    });
+  });
+}
+
+inline void write_directions(JsonWriter& json, const ForwardBackward& counts) {
+  json.object([&] {
+    json.key("forward").value(counts.forward);
+    json.key("backward").value(counts.backward);
+  });
+}
+
+inline void write_work_members(JsonWriter& json, const Totals& totals) {
+  json.key("parameters").value(totals.parameters);
+  write_directions(json.key("flops"), totals.flops);
+  write_directions(json.key("elementwise"), totals.elementwise);
+  write_directions(json.key("bytes_moved"), totals.bytes_moved);
+  json.key("uncounted_kernels").value(totals.uncounted_kernels);
+}
+
+template <class Rows, class WriteHead>
+void write_rows(JsonWriter& json, const Rows& rows, WriteHead write_head) {
+  json.array(rows, [&](const auto& row) {
+    json.object([&] {
+      write_head(row);
+      write_work_members(json, row);
+      json.key("saved_bytes").value(row.saved_bytes);
+    });
+  });
+}
+
+inline void write_memory(JsonWriter& json, const MemoryProfile& memory) {
+  json.object([&] {
+    json.key("saved_bytes").value(memory.saved_bytes);
+    json.key("peak_bytes").value(memory.peak_bytes);
+    json.key("at_peak").object([&] {
+      json.key("parameters").value(memory.at_peak.parameters);
+      json.key("buffers").value(memory.at_peak.buffers);
+      json.key("inputs").value(memory.at_peak.inputs);
+      json.key("gradients").value(memory.at_peak.gradients);
+      json.key("saved_activations").value(memory.at_peak.saved_activations);
+      json.key("temporaries").value(memory.at_peak.temporaries);
+    });
+    json.key("peak_node").object([&] {
+      json.key("name").value(memory.peak_node);
+      json.key("op").value(memory.peak_op);
+      json.key("module").value(memory.peak_module);
+      json.key("phase").value(name_of(memory.peak_phase));
+    });
+  });
+}
+
+}  // namespace detail
+
+/// Writes every figure of `profile` as JSON, exactly. The keys are listed in docs/command.md.
+inline void write_json(const Profile& profile, std::ostream& out) {
+  detail::JsonWriter json(out);
+  json.object([&] {
+    json.key("name").value(profile.name);
+    json.key("inference").value(profile.inference);
+    detail::write_tensors(json.key("inputs"), profile.inputs);
+    detail::write_tensors(json.key("outputs"), profile.outputs);
+    detail::write_work_members(json, profile);
+    json.key("kernels").value(profile.kernels);
+    detail::write_memory(json.key("memory"), profile.memory);
+    json.key("upper_bound").value(profile.upper_bound);
+    json.key("uncounted_ops").array(profile.uncounted_ops);
+    // An op that neither we nor LibTorch can give results for is refused, so no profile has one.
+    json.key("ops_without_rule").array(std::array<std::string_view, 0>());
+    detail::write_tensors(json.key("unread_parameters"), profile.unread_parameters);
+    detail::write_rows(json.key("modules"), profile.modules, [&](const ModuleProfile& module) {
+      json.key("path").value(module.path);
+      json.key("type").value(module.type);
+    });
+    detail::write_rows(json.key("ops"), profile.ops, [&](const OpProfile& op) {
+      json.key("op").value(op.op);
+      json.key("calls").value(op.calls);
+    });
+    detail::write_rows(json.key("nodes"), profile.nodes, [&](const NodeProfile& node) {
+      json.key("name").value(node.name);
+      json.key("op").value(node.op);
+      json.key("module").value(node.module);
+      detail::write_tensors(json.key("outputs"), node.outputs);
+    });
+  });
+  out << '\n';
+}
+
+}  // namespace metafx

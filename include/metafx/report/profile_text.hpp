@@ -1,0 +1,199 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <metafx/analysis/profile.hpp>
+#include <metafx/report/module_outline.hpp>
+#include <metafx/support/text_table.hpp>
+#include <metafx/support/units.hpp>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+
+/// What the rows of a report's table are.
+enum class GroupBy : std::uint8_t { Module, Op, Node };
+
+/// How a profile is printed.
+struct ReportOptions {
+  GroupBy by = GroupBy::Module;
+  /// The levels of modules to show. By default the costliest are opened until the report fills a screen.
+  std::optional<std::size_t> depth{};
+};
+
+namespace detail {
+
+inline constexpr std::size_t default_tree_rows = 20;
+
+inline std::string percent(Count part, Count whole) {
+  if (whole == 0) return "-";
+  const long rounded = std::lround(100 * static_cast<double>(part) / static_cast<double>(whole));
+  return rounded == 0 && part > 0 ? "<1%" : concat(rounded, '%');
+}
+
+inline std::string first_few(std::vector<std::string> items) {
+  constexpr std::size_t shown = 3;
+  if (items.size() <= shown) return items.empty() ? "none" : join(items);
+  const std::size_t more = items.size() - shown;
+  items.resize(shown);
+  return concat(join(items), " and ", more, " more");
+}
+
+inline std::string first_few(MetaTensors tensors) {
+  std::vector<std::string> texts;
+  for (const MetaTensor& tensor : tensors) texts.push_back(concat(tensor));
+  return first_few(std::move(texts));
+}
+
+inline std::string first_few(const std::vector<NamedTensor>& tensors) {
+  std::vector<std::string> texts;
+  texts.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) texts.push_back(concat(name, ' ', tensor));
+  return first_few(std::move(texts));
+}
+
+inline void print_totals(const Profile& profile, std::ostream& out) {
+  const MemoryProfile& memory = profile.memory;
+  const std::string at_least = profile.uncounted_ops.empty() ? "" : "at least ";
+  TextTable table({TextTable::Align::Left, TextTable::Align::Left});
+  table.add_row({"inputs", first_few(profile.inputs)});
+  table.add_row({"outputs", first_few(profile.outputs)});
+  table.add_row({"parameters", format_count(profile.parameters)});
+  if (profile.inference) {
+    table.add_row({"FLOPs", at_least + format_flops(profile.flops.forward)});
+  } else {
+    table.add_row(
+        {"FLOPs", concat(at_least, format_flops(profile.flops.total()), " = ", format_flops(profile.flops.forward),
+                         " forward + ", format_flops(profile.flops.backward), " backward")});
+    table.add_row({"saved", format_bytes(memory.saved_bytes) + " of activations are kept for backward"});
+  }
+  table.add_row({"peak memory", concat(format_bytes(memory.peak_bytes), " in ", name_of(memory.peak_phase), ", at ",
+                                       place_of(memory.peak_module, memory.peak_node, memory.peak_op))});
+  out << table;
+}
+
+inline void print_peak(const MemoryProfile& memory, std::ostream& out) {
+  const MemoryBreakdown& alive = memory.at_peak;
+  TextTable table({TextTable::Align::Left, TextTable::Align::Right, TextTable::Align::Right});
+  for (const auto& [label, bytes] :
+       {std::pair("parameters", alive.parameters), std::pair("gradients", alive.gradients),
+        std::pair("saved activations", alive.saved_activations), std::pair("temporaries", alive.temporaries),
+        std::pair("inputs and buffers", alive.inputs + alive.buffers)}) {
+    table.add_row({concat("  ", label), format_bytes(bytes), percent(bytes, memory.peak_bytes)});
+  }
+  out << table;
+}
+
+// A table whose rows start with labels and end with the same figures.
+class FigureTable {
+ public:
+  FigureTable(const Profile& profile, std::vector<std::string> labels)
+      : profile_(&profile), table_(alignments(labels.size())) {
+    add(std::move(labels), {"params", "forward", "share", "backward", "saved"});
+    table_.add_rule();
+  }
+
+  void add_row(std::vector<std::string> labels, const Totals& totals) {
+    const auto or_dash = [](Count count, auto format) { return count == 0 ? "-" : format(count); };
+    // A figure that leaves out a kernel of unknown cost is marked, and is never shown as nothing.
+    const auto flops = [&](Count count) {
+      if (totals.uncounted_kernels == 0) return or_dash(count, format_flops);
+      return count == 0 ? "?" : format_flops(count) + " + ?";
+    };
+    const std::string share = totals.flops.forward == 0 ? "" : percent(totals.flops.forward, profile_->flops.forward);
+    add(std::move(labels), {or_dash(totals.parameters, format_count), flops(totals.flops.forward), share,
+                            flops(totals.flops.backward), or_dash(totals.saved_bytes, format_bytes)});
+  }
+
+  friend std::ostream& operator<<(std::ostream& out, const FigureTable& figures) { return out << figures.table_; }
+
+ private:
+  static constexpr std::size_t training_columns = 2;
+
+  [[nodiscard]] std::vector<TextTable::Align> alignments(std::size_t labels) const {
+    std::vector columns(labels, TextTable::Align::Left);
+    columns.resize(labels + 3 + (profile_->inference ? 0 : training_columns), TextTable::Align::Right);
+    return columns;
+  }
+
+  void add(std::vector<std::string> labels, const std::vector<std::string>& figures) {
+    labels.insert(labels.end(), figures.begin(), figures.end());
+    table_.add_row(std::move(labels));
+  }
+
+  const Profile* profile_;
+  TextTable table_;
+};
+
+inline FigureTable module_table(const Profile& profile, std::optional<std::size_t> depth) {
+  ModuleOutline outline(profile.modules);
+  std::vector<OutlineRow> rows = depth ? outline.to_depth(*depth) : outline.within(default_tree_rows);
+  if (!depth && rows.size() > default_tree_rows) {  // the root alone has too many children
+    OutlineRow& rest = rows[default_tree_rows - 1];
+    for (const OutlineRow& row : std::span(rows).subspan(default_tree_rows)) rest.totals += row.totals;
+    rest = {1, concat('(', rows.size() + 1 - default_tree_rows, " more)"), "", 1, rest.totals};
+    rows.resize(default_tree_rows);
+  }
+  FigureTable table(profile, {"module", "type"});
+  for (const OutlineRow& row : rows) {
+    table.add_row(
+        {std::string(2 * row.depth, ' ') + row.label, row.count > 1 ? concat(row.count, " x ", row.type) : row.type},
+        row.totals);
+  }
+  return table;
+}
+
+inline FigureTable op_table(const Profile& profile) {
+  FigureTable table(profile, {"op", "calls"});
+  for (const OpProfile& op : profile.ops) table.add_row({op.op, std::to_string(op.calls)}, op);
+  return table;
+}
+
+inline FigureTable node_table(const Profile& profile) {
+  FigureTable table(profile, {"node", "op", "module", "results"});
+  for (const NodeProfile& node : profile.nodes)
+    table.add_row({node.name, node.op, node.module, first_few(node.outputs)}, node);
+  return table;
+}
+
+inline void print_notes(const Profile& profile, std::ostream& out) {
+  out << "FLOPs: 2 per multiply-add of matrix products, convolutions and attention, without bias.\n"
+         "Memory: the most alive between two kernels, without their scratch space or an optimizer.\n";
+  if (profile.upper_bound) out << "Upper bound: some sizes depend on data, and the largest possible were taken.\n";
+  if (!profile.uncounted_ops.empty())
+    out << printable("Cost unknown, and not counted: " + join(profile.uncounted_ops)) << ".\n";
+  if (!profile.unread_parameters.empty()) {
+    out << printable("Unused or tied, and not counted: " + first_few(profile.unread_parameters)) << ".\n";
+  }
+}
+
+}  // namespace detail
+
+/// Prints the totals, what is alive at the peak, and a table by module, op or node.
+inline void print_profile(const Profile& profile, std::ostream& out, const ReportOptions& options = {}) {
+  out << (profile.name.empty() ? "model" : detail::printable(profile.name)) << ": one "
+      << (profile.inference ? "inference" : "training") << " step on the CPU, " << profile.kernels << " kernels\n\n";
+  detail::print_totals(profile, out);
+  detail::print_peak(profile.memory, out);
+  out << '\n';
+  switch (options.by) {
+    case GroupBy::Module: out << detail::module_table(profile, options.depth); break;
+    case GroupBy::Op: out << detail::op_table(profile); break;
+    case GroupBy::Node: out << detail::node_table(profile); break;
+  }
+  out << '\n';
+  detail::print_notes(profile, out);
+}
+
+/// Prints the default report, which fits a screen.
+inline std::ostream& operator<<(std::ostream& out, const Profile& profile) {
+  print_profile(profile, out);
+  return out;
+}
+
+}  // namespace metafx

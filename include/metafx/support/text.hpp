@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <cstddef>
+#include <metafx/support/error.hpp>
+#include <string>
+#include <string_view>
+
+namespace metafx::detail {
+
+// Removes the text up to the first `separator` from `rest`, and returns it.
+constexpr std::string_view take_until(std::string_view& rest, std::string_view separator) {
+  const std::size_t end = rest.find(separator);
+  const std::string_view piece = rest.substr(0, end);
+  rest.remove_prefix(end == std::string_view::npos ? rest.size() : end + separator.size());
+  return piece;
+}
+
+constexpr std::string_view after_last(std::string_view text, std::string_view separator) {
+  const std::size_t at = text.rfind(separator);
+  return at == std::string_view::npos ? text : text.substr(at + separator.size());
+}
+
+constexpr std::string_view before_last(std::string_view text, std::string_view separator) {
+  const std::size_t at = text.rfind(separator);
+  return at == std::string_view::npos ? std::string_view() : text.substr(0, at);
+}
+
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+constexpr bool is_word_character(char c) {
+  return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
+}
+
+template <class Range>
+std::string join(const Range& items, std::string_view separator = ", ") {
+  std::string text;
+  std::string_view before;
+  for (const auto& item : items) {
+    text += concat(before, item);
+    before = separator;
+  }
+  return text;
+}
+
+// The shortest text that reads back as `value`, and as a floating-point number.
+inline std::string float_text(double value) {
+  std::array<char, 32> buffer{};
+  std::string text(buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr);
+  if (text.find_first_of(".en") == std::string::npos) text += ".0";
+  return text;
+}
+
+// Names come from files, so they must not be able to steer a terminal.
+inline std::string printable(std::string_view text) {
+  std::string safe(text);
+  for (char& c : safe) {
+    if (static_cast<unsigned char>(c) < ' ' || c == '\x7f') c = '?';
+  }
+  return safe;
+}
+
+}  // namespace metafx::detail

@@ -1,0 +1,83 @@
+project(
+  'metafx',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.1',
+  default_options: ['cpp_std=c++20', 'buildtype=plain', 'optimization=2', 'b_ndebug=true', 'warning_level=3'],
+)
+
+fs = import('fs')
+cpp = meson.get_compiler('cpp')
+add_project_arguments(cpp.get_supported_arguments('-Wshadow', '-Wconversion'), language: 'cpp')
+
+# The core. Boost's headers may also be on the compiler's own path, where the look-up does not find them.
+boost = dependency('boost', include_type: 'system', required: false)
+cpp.has_header('boost/hana/basic_tuple.hpp', dependencies: boost, required: true)
+metafx_dep = declare_dependency(include_directories: 'include', dependencies: boost)
+meson.override_dependency('metafx', metafx_dep)
+
+simdjson = dependency('simdjson', include_type: 'system', required: false)
+
+# LibTorch's CMake package does not link under Meson, so its folder is found by its headers.
+libtorch = dependency('', required: false)
+if get_option('libtorch').allowed()
+  roots = [get_option('libtorch_root')]
+  if roots[0] == ''
+    roots = run_command(find_program('tools/libtorch-candidates'), check: true).stdout().splitlines()
+  endif
+  foreach root : roots
+    api = root / 'include/torch/csrc/api/include'
+    if not libtorch.found() and fs.exists(api / 'torch/torch.h')
+      message('LibTorch:', root)
+      libtorch = declare_dependency(
+        compile_args: ['-isystem' + root / 'include', '-isystem' + api],
+        link_args: ['-Wl,-rpath,' + root / 'lib'],
+        dependencies: [
+          cpp.find_library('torch_cpu', dirs: root / 'lib'),
+          cpp.find_library('c10', dirs: root / 'lib'),
+          dependency('threads'),
+        ],
+      )
+    endif
+  endforeach
+  if not libtorch.found() and (get_option('libtorch').enabled() or get_option('libtorch_root') != '')
+    error('LibTorch was not found: set -Dlibtorch_root to the folder that holds its include/ and lib/')
+  endif
+endif
+
+if libtorch.found()
+  metafx_libtorch_dep = declare_dependency(dependencies: [metafx_dep, libtorch, simdjson])
+  meson.override_dependency('metafx-libtorch', metafx_libtorch_dep)
+endif
+
+install_subdir('include/metafx', install_dir: get_option('includedir'))
+
+if not meson.is_subproject()
+  op_table_dep = declare_dependency(
+    compile_args: '-DMETAFX_EXTERN_OP_TABLE',
+    link_with: static_library('op_table', 'tools/op_table.cpp', dependencies: metafx_dep, build_by_default: false),
+  )
+  example_models_dep = declare_dependency(include_directories: 'examples')
+
+  cli11 = dependency('CLI11', include_type: 'system', required: false)
+  has_command = libtorch.found() and simdjson.found() and cli11.found()
+  if has_command
+    command = executable(
+      'metafx',
+      'tools/main.cpp',
+      'tools/subject.cpp',
+      dependencies: [metafx_libtorch_dep, op_table_dep, example_models_dep, cli11],
+      install: true,
+    )
+  endif
+
+  catch2 = dependency('catch2-with-main', version: '>=3', include_type: 'system', required: get_option('tests'))
+  if catch2.found()
+    subdir('tests')
+  endif
+
+  summary(
+    {'.pt2 reader (simdjson)': simdjson.found(), 'capture (LibTorch)': libtorch.found(), 'command (both, and CLI11)': has_command, 'tests (Catch2)': catch2.found()},
+    bool_yn: true,
+  )
+endif
