@@ -1,0 +1,76 @@
+# Tests are not optimised: they take longer to compile than to run.
+test_options = ['optimization=0']
+test_dep = declare_dependency(
+  compile_args: ['-D_GLIBCXX_ASSERTIONS', '-DMETAFX_SOURCE_DIR="@0@"'.format(meson.project_source_root())],
+  include_directories: '.',
+  dependencies: [catch2, op_table_dep],
+)
+
+suites = {
+  'core': {
+    'sources': files(
+      'analysis/analysis_test.cpp',
+      'interpret/interpreter_test.cpp',
+      'ir/graph_test.cpp',
+      'layering_test.cpp',
+      'meta/meta_test.cpp',
+      'op/op_test.cpp',
+      'ops/ops_test.cpp',
+      'report/report_test.cpp',
+      'support/support_test.cpp',
+    ),
+    'dependencies': [metafx_dep],
+    'pch': 'pch/core.hpp',
+  },
+}
+if simdjson.found()
+  suites += {'io': {'sources': files('io/pt2_test.cpp'), 'dependencies': [metafx_dep, simdjson]}}
+endif
+if libtorch.found() and simdjson.found()
+  suites += {
+    'libtorch': {
+      'sources': files(
+        'libtorch/capture_test.cpp',
+        'libtorch/models_test.cpp',
+        'libtorch/pt2_test.cpp',
+        'libtorch/rules_test.cpp',
+      ),
+      'dependencies': [metafx_libtorch_dep, example_models_dep],
+      'pch': 'pch/libtorch.hpp',
+    },
+  }
+endif
+
+built = []
+foreach name, suite : suites
+  program = executable(
+    name + '_test',
+    suite['sources'],
+    dependencies: [test_dep, suite['dependencies']],
+    cpp_pch: suite.get('pch', []),
+    override_options: test_options,
+    build_by_default: false,
+  )
+  test(name, program, timeout: 900)
+  alias_target(name + '-tests', program)
+  built += program
+endforeach
+
+example = executable(
+  'graph_example',
+  '../examples/graph.cpp',
+  dependencies: metafx_dep,
+  override_options: test_options,
+  build_by_default: false,
+)
+test('compile', find_program('run.py'), args: [meson.project_build_root(), 'compile'], depends: example, timeout: 900)
+alias_target('compile-tests', example)
+built += example
+
+if has_command
+  test('command', find_program('run.py'), args: [meson.project_build_root(), 'command'], depends: command, timeout: 900)
+  alias_target('command-tests', command)
+  built += command
+endif
+
+alias_target('all-tests', built)

@@ -14,8 +14,7 @@
 #include "samples/movement.hpp"
 #include "samples/pointwise.hpp"
 
-using namespace metafx;
-
+namespace metafx {
 namespace {
 
 bool matches(std::string_view pattern, std::string_view name) {
@@ -56,6 +55,7 @@ std::string facts_of(const MetaTensor& tensor) {
 struct Outcome {
   std::vector<std::string> results{};
   std::optional<std::string> error{};
+  bool is_empty = false;
 
   [[nodiscard]] std::string text() const { return error ? "throws: " + *error : detail::join(results, "; "); }
 };
@@ -86,6 +86,7 @@ Outcome by_kernel(const detail::BoundCall& call) {
   try {
     for (const at::Tensor& tensor : detail::tensors_among(detail::call_aten(call.op, operands))) {
       MetaTensor result = meta_of(tensor);
+      outcome.is_empty = outcome.is_empty || result.sizes.contains(0);
       for (std::size_t i = operands.size(); tensor.defined() && i-- > 0;) {
         const at::Tensor& operand = call.operands[i].tensor;
         const bool shares = operand.defined() && detail::shares_storage(operand, tensor) &&
@@ -94,7 +95,7 @@ Outcome by_kernel(const detail::BoundCall& call) {
       }
       outcome.results.push_back(facts_of(result));
     }
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     outcome.error = error.what();
   }
   return outcome;
@@ -119,12 +120,11 @@ void compare_once(const c10::FunctionSchema& schema, const samples::Recipe& reci
   detail::Stack stack;
   try {
     stack = samples::stack_for(schema, recipe.make(sampler));
-  } catch (const c10::Error&) {
+  } catch (const std::exception&) {
     return;  // the forward call behind a backward sample was invalid
   }
   const detail::BoundCall call = detail::bind_call(OpTable::of<>(), schema, stack);
-  if (!call.op.is_typed())
-    return tally.disagreements.emplace_back("the op does not declare every argument of its schema"), void();
+  if (!call.op.is_typed()) FAIL("the op does not declare every argument of its schema");
 
   const std::vector<MetaTensor> operands = detail::positional_metadata(call.operands);
   const Outcome rule = by_rule(call.op, operands);
@@ -134,7 +134,7 @@ void compare_once(const c10::FunctionSchema& schema, const samples::Recipe& reci
   // Given no elements, many kernels return before they have checked their arguments. A rule checks them still.
   const bool is_empty =
       std::ranges::any_of(operands, [](const MetaTensor& operand) { return operand.sizes.contains(0); });
-  if (is_empty && rule.error) return;
+  if (rule.error && (is_empty || kernel.is_empty)) return;
   tally.disagreements.push_back(
       detail::concat(call_text(call.op, operands), "\n  rule:   ", rule.text(), "\n  kernel: ", kernel.text()));
 }
@@ -147,8 +147,6 @@ int samples_per_overload() {
 class QuietWarnings : public c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
-
-}  // namespace
 
 TEST_CASE("every typed op's rule agrees with its real kernel") {
   QuietWarnings quiet;
@@ -174,3 +172,6 @@ TEST_CASE("every typed op's rule agrees with its real kernel") {
     }
   }
 }
+
+}  // namespace
+}  // namespace metafx

@@ -98,8 +98,9 @@ struct Hardtanh : Unary {
   Scalar max_val = 1;
   static constexpr auto attributes = fields(Field{"min_val", &Hardtanh::min_val}, Field{"max_val", &Hardtanh::max_val});
 
-  static constexpr MetaTensor infer(const MetaTensor& self) {
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
     detail::require_not_bool(self.dtype);
+    require(self.dtype != DType::UInt8 || min_val.to_double() >= 0, "cannot bound ", self, " by ", min_val);
     return empty_like(self);
   }
 };
@@ -108,7 +109,7 @@ struct Hardtanh : Unary {
 struct Relu6 : Unary {
   static constexpr auto name = "relu6";
 
-  static constexpr MetaTensor infer(const MetaTensor& self) { return Hardtanh::infer(self); }
+  static constexpr MetaTensor infer(const MetaTensor& self) { return Hardtanh{{}, 0, 6}.infer(self); }
 };
 
 /// The kernel of `prelu`, whose weight has been reshaped to broadcast.

@@ -127,8 +127,8 @@ struct Pow : Binary {
 
   static constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& exponent) {
     const DType dtype = result_type(self, exponent);
-    if (self.number) return exponent.new_empty(exponent.sizes, dtype);
-    if (!exponent.number) return NumericBinary::infer(self, exponent);
+    if (!exponent.number) detail::require_not_bool(dtype);
+    if (!exponent.number) return self.number ? exponent.new_empty(exponent.sizes, dtype) : promoted(self, exponent);
     require(is_inexact(dtype) || exponent.number->to_int() >= 0, "cannot raise integers to a negative power");
     return empty_like(self, dtype);
   }

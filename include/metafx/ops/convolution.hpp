@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <metafx/ops/matmul.hpp>
 #include <metafx/ops/view.hpp>
 #include <optional>
@@ -30,7 +31,7 @@ struct Convolution : Contraction {
     detail::require_same_dtype(input, weight);
     detail::require_same_dtype(input, bias);
     if (bias.defined()) detail::require_sizes(bias, {sizes[1]}, "bias");
-    return input.new_empty(sizes, memory_format(input, weight));
+    return laid_out(input, weight, sizes);
   }
 
   [[nodiscard]] constexpr Count flops(const MetaTensor& input, const MetaTensor& weight,
@@ -39,15 +40,26 @@ struct Convolution : Contraction {
     return Count(2) * positions * numel(weight.sizes.last(weight.dim() - 1));
   }
 
-  /// The layout of the result, and of the gradients. A channels-last input or weight passes its layout on.
-  static constexpr MemoryFormat memory_format(const MetaTensor& input, const MetaTensor& weight) {
-    if (input.numel() == 0) return MemoryFormat::Contiguous;
-    // Only oneDNN has channels-last kernels in three dimensions, and it has none for float64.
-    if (input.dim() == 5 && input.dtype == DType::Float64) return MemoryFormat::Contiguous;
-    return std::max(input.suggest_memory_format(), weight.suggest_memory_format());
+  /// A new tensor of `sizes`, laid out like the result and the gradients: channels-last if the input or the weight is.
+  [[nodiscard]] constexpr MetaTensor laid_out(const MetaTensor& input, const MetaTensor& weight,
+                                              const Dims& sizes) const {
+    if (input.numel() == 0 || (input.dim() == 5 && !runs_on_onednn(input))) return input.new_empty(sizes);
+    if (input.dim() > 3)
+      return input.new_empty(sizes, std::max(input.suggest_memory_format(), weight.suggest_memory_format()));
+    // A sequence runs as an image of height 1, after its input has been made contiguous.
+    const Unsqueeze as_image{{}, 2};
+    const Dims image{sizes[0], sizes[1], 1, sizes[2]};
+    return Squeeze{{}, Dims{2}}.infer(laid_out(as_image.infer(contiguous(input)), as_image.infer(weight), image));
   }
 
  private:
+  // Only oneDNN has channels-last kernels in three dimensions.
+  [[nodiscard]] constexpr bool runs_on_onednn(const MetaTensor& input) const {
+    const Dims strides = detail::per_dimension(stride, 3, "stride");
+    const Dims extras = detail::per_dimension(output_padding, 3, "output_padding");
+    return input.dtype != DType::Float64 && std::ranges::equal(extras, strides, std::less());
+  }
+
   [[nodiscard]] constexpr Dims output_sizes(const MetaTensor& input, const MetaTensor& weight) const {
     const Int rank = weight.dim() - 2;
     require(rank >= 1 && rank <= 3, "weight must have 3 to 5 dimensions, not ", weight.sizes);
@@ -107,9 +119,10 @@ struct ConvolutionBackward : Contraction {
   [[nodiscard]] constexpr std::array<MetaTensor, 3> infer(const MetaTensor& grad_output, const MetaTensor& input,
                                                           const MetaTensor& weight) const {
     detail::require_sizes(grad_output, forward().infer(input, weight, {}).sizes, "the gradient");
-    const MemoryFormat format = input.numel() == 0 ? MemoryFormat::Preserve : Convolution::memory_format(input, weight);
-    return detail::masked(
-        output_mask, {empty_like(input, format), empty_like(weight, format), weight.new_empty({grad_output.size(1)})});
+    const auto gradient = [&](const MetaTensor& of) {
+      return input.numel() == 0 ? empty_like(of) : forward().laid_out(input, weight, of.sizes);
+    };
+    return detail::masked(output_mask, {gradient(input), gradient(weight), weight.new_empty({grad_output.size(1)})});
   }
 
   [[nodiscard]] constexpr Count flops(const MetaTensor& /*grad_output*/, const MetaTensor& input,

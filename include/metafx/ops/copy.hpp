@@ -37,7 +37,11 @@ struct Contiguous : ViewOrCopy {
   MemoryFormat memory_format = MemoryFormat::Contiguous;
   static constexpr auto attributes = fields(Field{"memory_format", &Contiguous::memory_format});
 
-  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const { return contiguous(self, memory_format); }
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
+    require(memory_format != MemoryFormat::Preserve || self.is_contiguous(),
+            "cannot both preserve strides and be contiguous");
+    return contiguous(self, memory_format);
+  }
 };
 
 /// The kernel of `Tensor.to`, which always copies.
@@ -120,6 +124,7 @@ struct FillInto : Overwriting {
 
   static constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& value) {
     detail::require_rank(value, 0, "the value");
+    if (!value.number) detail::require_writable(self);
     return self;
   }
 };

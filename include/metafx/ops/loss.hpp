@@ -57,7 +57,8 @@ struct NllLossBackward {
                                            const MetaTensor& /*total_weight*/) const {
     const MetaTensor loss = NllLossForward<Image>{{}, reduction}.infer(self, target, weight)[0];
     require(grad_output.numel() == loss.numel(), "the gradient ", grad_output, " does not match the loss ", loss);
-    return Image ? empty_like(self) : self.new_empty(self.sizes);
+    require(!Image || empty_like(self).is_contiguous(), "needs contiguous scores");
+    return self.new_empty(self.sizes);
   }
 };
 

@@ -28,7 +28,7 @@ constexpr MetaTensor edge_padded(const MetaTensor& self, const Dims& pad, bool r
   for (Int i = 0; reflect && i < pad.size(); ++i) {
     require(pad[i] < self.size(-1 - (i / 2)), "cannot reflect ", self, " by as much as ", pad);
   }
-  const bool keeps_format = rank > 1 && self.dim() == rank + 2;
+  const bool keeps_format = rank > 1;
   return self.new_empty(padded_sizes(self, pad),
                         keeps_format ? self.suggest_memory_format() : MemoryFormat::Contiguous);
 }

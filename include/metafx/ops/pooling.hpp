@@ -197,8 +197,11 @@ struct AdaptiveAvgPool : Pooling {
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
     detail::require_floating(self);
     const Dims image = detail::per_dimension(output_size, Rank, "output_size");
-    // Pooling to one position runs as a mean, which keeps every format.
-    return detail::pooled(self, image, Rank < 3 || numel(image) == 1);
+    // Pooling to one position runs as a mean, which keeps every format and takes any number of leading dimensions.
+    const bool is_mean = numel(image) == 1;
+    if (is_mean && Rank > 1 && self.dim() > Rank + 2)
+      return self.new_empty(self.sizes.first(self.dim() - Rank) + image);
+    return detail::pooled(self, image, Rank < 3 || is_mean);
   }
 };
 

@@ -63,6 +63,7 @@ struct NormalInto : Sampling {
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
     detail::require_inexact(self.dtype);
     require(deviation >= 0, "the standard deviation ", deviation, " is negative");
+    detail::require_writable(self);
     return self;
   }
 };
@@ -104,7 +105,7 @@ struct NativeDropout : Pointwise {
     if (!train.value_or(true)) return {empty_like(input), empty_like(input, DType::Bool)};
     detail::require_probability(p);
     detail::require_floating(input);
-    const MetaTensor mask = empty_like(input, DType::Bool, MemoryFormat::Contiguous);
+    const MetaTensor mask = empty_like(input, DType::Bool);
     return {promoted(input, mask), mask};
   }
 };

@@ -10,6 +10,16 @@
 #include <optional>
 #include <vector>
 
+namespace metafx::detail {
+
+constexpr MetaTensor shuffled(const MetaTensor& self, const Dims& image) {
+  const MemoryFormat format = self.suggest_memory_format();
+  require(format != MemoryFormat::ChannelsLast3d, "is not defined for tensors in ", format);
+  return self.new_empty(self.sizes.first(self.dim() - 3) + image, format);
+}
+
+}  // namespace metafx::detail
+
 namespace metafx::ops {
 
 /// The family of ops that copy one tensor's elements without arithmetic.
@@ -135,6 +145,7 @@ struct Flip : Rearranging {
 template <bool Upper>
 struct Triangle : Rearranging {
   static constexpr auto name = Upper ? "triu" : "tril";
+  static constexpr bool writes_to_expanded = true;
 
   Int diagonal = 0;
   static constexpr auto attributes = fields(Field{"diagonal", &Triangle::diagonal});
@@ -160,7 +171,7 @@ struct PixelShuffle : Rearranging {
     require(self.dim() >= 3 && upscale_factor > 0 && self.size(-3) % block == 0, "cannot scale ", self, " up by ",
             upscale_factor);
     const Dims image{self.size(-3) / block, self.size(-2) * upscale_factor, self.size(-1) * upscale_factor};
-    return self.new_empty(self.sizes.first(self.dim() - 3) + image, self.suggest_memory_format());
+    return detail::shuffled(self, image);
   }
 };
 
@@ -175,9 +186,10 @@ struct PixelUnshuffle : Rearranging {
     const Int factor = downscale_factor;
     require(self.dim() >= 3 && factor > 0 && self.size(-2) % factor == 0 && self.size(-1) % factor == 0,
             "cannot scale ", self, " down by ", factor);
+    if (self.numel() == 0) return empty_like(self);  // as the kernel does
     const Dims image{detail::checked_mul(self.size(-3), detail::checked_mul(factor, factor)), self.size(-2) / factor,
                      self.size(-1) / factor};
-    return self.new_empty(self.sizes.first(self.dim() - 3) + image, self.suggest_memory_format());
+    return detail::shuffled(self, image);
   }
 };
 

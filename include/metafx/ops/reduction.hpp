@@ -178,8 +178,7 @@ struct Norm : Reduction {
                                             Field{"keepdim", &Norm::keepdim}, Field{"dtype", &Norm::dtype});
 
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
-    detail::require_inexact(dtype.value_or(self.dtype));
-    return detail::reduced(self, dim, keepdim, real_dtype(dtype.value_or(self.dtype)));
+    return LinalgVectorNorm{{}, 2, dim, keepdim, dtype}.infer(self);
   }
 };
 
@@ -192,6 +191,7 @@ struct Logsumexp : Reduction {
   static constexpr auto attributes = fields(Field{"dim", &Logsumexp::dim}, Field{"keepdim", &Logsumexp::keepdim});
 
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
+    require(!dim.empty() || keepdim || self.dim() == 0, "needs the dimensions to reduce");
     return detail::reduced(self, dim, keepdim, floating(self.dtype));
   }
 };

@@ -149,7 +149,9 @@ struct ViewAsComplex : Aliasing {
   static constexpr MetaTensor infer(const MetaTensor& self) {
     const DType dtype = complex_dtype(self.dtype);
     require(real_dtype(dtype) == self.dtype && self.size(-1) == 2, "needs pairs of floats, not ", self);
-    return Squeeze{{}, Dims{-1}}.infer(ViewDType{{}, dtype}.infer(self));
+    MetaTensor pairs = self;
+    for (Int dim = 0; dim < self.dim(); ++dim) pairs.strides[dim] -= self.sizes[dim] == 1 ? self.strides[dim] % 2 : 0;
+    return Squeeze{{}, Dims{-1}}.infer(ViewDType{{}, dtype}.infer(pairs));
   }
 };
 

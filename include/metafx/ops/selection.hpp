@@ -44,8 +44,8 @@ struct Clamp : Pointwise {
     require(min.defined() || max.defined(), "needs a minimum or a maximum");
     const DType dtype = result_type(self, min, max);
     detail::require_real(dtype);
-    if (min.number || max.number) return elementwise_in(dtype, dtype, self);
-    return promoted(self, min, max);
+    if (min.number || max.number || (min.defined() && max.defined())) detail::require_not_bool(dtype);
+    return min.number || max.number ? elementwise_in(dtype, dtype, self) : promoted(self, min, max);
   }
 };
 
@@ -78,11 +78,11 @@ struct Lerp : Pointwise {
   static constexpr auto operands = "self end weight";
 
   static constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& end, const MetaTensor& weight) {
-    detail::require_inexact(self.dtype);
+    detail::require_inexact(weight.number ? self.dtype : result_type(self, end, weight));
     detail::require_same_dtype(self, end);
     if (weight.number) return elementwise(self.dtype, self, end);
     if (weight.dim() > 0) detail::require_same_dtype(self, weight);
-    return elementwise(self.dtype, self, end, weight);
+    return promoted(self, end, weight);
   }
 };
 

@@ -33,8 +33,8 @@ inline Arguments softmax_backward(Sampler& s) {
           {"input_dtype", output.scalar_type()}};
 }
 
-inline c10::IValue output_mask(Sampler& s, bool has_weight = true, bool has_bias = true) {
-  return c10::List<bool>({!s.one_in(4), has_weight && !s.one_in(4), has_bias && !s.one_in(4)});
+inline c10::IValue output_mask(Sampler& s, bool affine) {
+  return c10::List<bool>({!s.one_in(4), affine && !s.one_in(4), affine && !s.one_in(4)});
 }
 
 inline Arguments product(Sampler& s) {
@@ -47,7 +47,10 @@ inline Arguments product(Sampler& s) {
   const at::Tensor b = s.tensor(batch + inner + columns, dtype);
   if (!s.has("beta"))
     return s.spoiled({{"self", a}, {s.named("dot") ? "tensor" : (s.named("mv") ? "vec" : "mat2"), b}});
-  const c10::IValue addend = s.operand("self", (s.named("baddbmm") ? batch : Sizes{}) + rows + columns, dtype);
+  const Sizes result = (s.named("baddbmm") ? batch : Sizes{}) + rows + columns;
+  // For an empty matrix, the real addmv forgets to broadcast its addend.
+  if (s.named("mv") && a.numel() == 0) return {{"self", s.tensor(result, dtype)}, {"mat", a}, {"vec", b}};
+  const c10::IValue addend = s.operand("self", result, dtype);
   if (s.named("bmm")) return s.spoiled({{"self", addend}, {"batch1", a}, {"batch2", b}});
   return s.spoiled({{"self", addend}, {s.named("mv") ? "mat" : "mat1", a}, {s.named("mv") ? "vec" : "mat2", b}});
 }
@@ -75,26 +78,29 @@ inline Arguments convolution(Sampler& s) {
   const bool is_kernel = s.has("transposed");
   const Int rank = is_kernel ? s.between(1, 3) : s.spatial_rank();
   const bool transposed = is_kernel ? s.one_in(3) : s.named("transpose");
-  const at::ScalarType dtype = s.pick({at::kFloat, at::kFloat, at::kDouble});
+  // The float64 kernel of conv_transpose3d may return its result in an oversized storage.
+  const at::ScalarType dtype = s.one_in(3) && !(transposed && rank == 3) ? at::kDouble : at::kFloat;
   const Int groups = s.between(1, 2);
   const Int in = s.between(1, 3);
   const Int out = s.between(1, 3);
   // On one sample, or with one thread and a pointwise weight, the choice of kernel depends on the machine.
   const Sizes batch = rank < 3 && !is_kernel && s.one_in(5) ? Sizes{} : Sizes{rank == 3 ? 2 : s.size()};
+  // Asked for the gradient of the bias alone, some back ends return that of the weight too.
+  const bool trains = !s.one_in(4);
   const Sizes kernel = s.ints(rank - 1, 1, 3) + Sizes{s.between(rank == 3 ? 2 : 1, 3)};
   Arguments arguments{
-      {"input", s.tensor(batch + Sizes{in * groups} + s.ints(rank, 1, 6), dtype)},
-      {"weight", s.tensor((transposed ? Sizes{in * groups, out} : Sizes{out * groups, in}) + kernel, dtype)},
-      {"bias", s.maybe(s.tensor({out * groups}, dtype))}};
+      {"input", s.tensor(batch + Sizes{in * groups} + s.ints(rank, transposed ? 3 : 1, 6), dtype)},
+      {"weight", s.tensor((transposed ? Sizes{in * groups, out} : Sizes{out * groups, in}) + kernel, dtype)}};
   if (!s.named("backward")) arguments = s.spoiled(arguments);
-  arguments.insert({{"stride", s.ints(rank, 1, 2)},
+  arguments.insert({{"bias", s.maybe(s.tensor({out * groups}, dtype))},
+                    {"stride", s.ints(rank, 1, 2)},
                     {"padding", s.ints(rank, 0, 1)},
                     {"dilation", s.ints(rank, 1, 1 + Int{s.one_in(3)})},
                     {"output_padding", s.ints(rank, 0, Int{transposed && s.one_in(3)})},
                     {"transposed", transposed},
                     {"groups", groups},
                     {"bias_sizes", Sizes{out * groups}},
-                    {"output_mask", output_mask(s)}});
+                    {"output_mask", c10::List<bool>({s.one_in(2), trains, trains && s.one_in(2)})}});
   if (s.named("backward")) arguments["grad_output"] = s.like(run("convolution", arguments)[0]);
   return arguments;
 }
@@ -147,7 +153,7 @@ inline Arguments batch_norm(Sampler& s) {
   arguments.insert({{"grad_out", s.like(input)},
                     {"save_mean", results[1]},
                     {"save_invstd", results[2]},
-                    {"output_mask", output_mask(s, affine, affine)}});
+                    {"output_mask", output_mask(s, affine)}});
   return arguments;
 }
 
@@ -163,7 +169,7 @@ inline Arguments layer_norm(Sampler& s) {
   arguments.insert({{"grad_out", s.like(input)},
                     {"mean", results[1]},
                     {"rstd", results[2]},
-                    {"output_mask", output_mask(s, affine, affine)}});
+                    {"output_mask", output_mask(s, affine)}});
   return arguments;
 }
 
@@ -180,10 +186,9 @@ inline Arguments group_norm(Sampler& s) {
   if (affine) arguments.insert({{"weight", at::ones({channels}, dtype)}, {"bias", at::ones({channels}, dtype)}});
   if (!s.named("backward")) return arguments;
   const auto results = run("native_group_norm", arguments);
-  arguments.insert({{"grad_out", at::ones_like(results[0])},
-                    {"mean", results[1]},
-                    {"rstd", results[2]},
-                    {"output_mask", output_mask(s, affine, affine)}});
+  arguments.insert({{"grad_out", at::ones_like(results[0])}, {"mean", results[1]}, {"rstd", results[2]}});
+  // Unless the input's gradient is wanted, the real channels-last kernel crashes.
+  arguments["output_mask"] = c10::List<bool>({true, affine, affine && s.one_in(2)});
   return arguments;
 }
 
@@ -212,9 +217,14 @@ inline Arguments pooling(Sampler& s) {
                       {"ceil_mode", s.one_in(2)},
                       {"count_include_pad", true},
                       {"output_size", s.ints(rank, 1, s.one_in(3) ? 1 : 3)}};
+  // Without a batch, max_pool3d mistakes some permuted volumes for batches of images.
+  const bool needs_contiguous = s.name().starts_with("max_pool3d") && lead.size() == 1;
+  if (needs_contiguous) arguments["self"] = at::ones(arguments["self"].toTensor().sizes());
   if (!s.named("backward")) return arguments;
+  // A dilated window can miss the image, and then the real backward kernel writes out of bounds.
+  arguments["dilation"] = s.ints(rank, 1, 1);
   const auto results = run(s.name().substr(0, s.name().rfind('_')), arguments);
-  arguments.insert({{"grad_output", s.like(results[0])}, {"indices", results.back()}});
+  arguments.insert({{"grad_output", needs_contiguous ? results[0] : s.like(results[0])}, {"indices", results.back()}});
   return arguments;
 }
 

@@ -12,7 +12,8 @@ inline c10::IValue dim_or_dims(Sampler& s, Int rank) {
 }
 
 inline Arguments by_dims(Sampler& s) {
-  const at::Tensor self = s.any_tensor();
+  // Autograd forbids detach_ on a view, which metadata cannot tell.
+  const at::Tensor self = s.name() == "detach_" ? s.any_tensor().clone() : s.any_tensor();
   const Int rank = self.dim();
   const Sizes dims = s.named("permute") && !s.one_in(8) ? s.permutation(rank) : s.dims(rank);
   return {{"self", self},

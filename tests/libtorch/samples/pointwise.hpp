@@ -8,6 +8,13 @@ namespace samples {
 
 inline Arguments unary(Sampler& s) { return {{"self", s.any_tensor()}}; }
 
+// In place, these refuse an expanded tensor only if they have something to change.
+inline Arguments often_idle(Sampler& s) {
+  const at::Tensor sampled = s.named("dropout") ? s.float_tensor(s.sizes()) : s.any_tensor();
+  const at::Tensor input = s.name().ends_with('_') ? sampled.clone() : sampled;
+  return {{"input", input}, {"self", input}, {"p", s.pick({0.0, 0.3, 0.3, 1.0, 1.5})}, {"train", !s.one_in(4)}};
+}
+
 inline Arguments binary(Sampler& s) {
   const Sizes shape = s.sizes();
   Arguments arguments{{"self", s.operand("self", shape, s.any_dtype())},
@@ -83,16 +90,11 @@ inline Arguments ternary(Sampler& s) {
   return s.spoiled(arguments);
 }
 
-inline Arguments dropout(Sampler& s) {
-  const at::Tensor input = s.float_tensor(s.sizes());
-  return {{"input", input}, {"self", input}, {"p", s.pick({0.0, 0.3, 0.3, 1.0, 1.5})}, {"train", !s.one_in(4)}};
-}
-
 inline std::vector<Recipe> pointwise_recipes() {
   return {
       {"abs acos asin atan bitwise_not ceil cos cosh elu erf erfc erfinv exp exp2 expm1 floor gelu hardsigmoid "
        "hardswish "
-       "hardtanh isnan leaky_relu log log10 log1p log2 logical_not mish nan_to_num neg reciprocal relu relu6 round "
+       "hardtanh isnan leaky_relu log log10 log1p log2 logical_not mish neg reciprocal relu relu6 round "
        "rsqrt "
        "sgn sigmoid sign silu sin sinh softplus sqrt square tan tanh trunc",
        unary},
@@ -109,7 +111,7 @@ inline std::vector<Recipe> pointwise_recipes() {
       {"masked_fill", masked_fill},
       {"clamp clamp_min clamp_max", clamp},
       {"lerp addcmul addcdiv", ternary},
-      {"dropout native_dropout", dropout},
+      {"dropout native_dropout nan_to_num", often_idle},
   };
 }
 

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <metafx/support/error.hpp>
+#include <string>
+
+namespace metafx {
+
+// For CHECK_THROWS_WITH.
+inline auto says(const std::string& part) { return Catch::Matchers::ContainsSubstring(part); }
+
+template <class T>
+std::string text_of(const T& printable) {
+  return detail::concat(printable);
+}
+
+}  // namespace metafx

@@ -1,0 +1,3 @@
+#include <torch/torch.h>
+
+#include <catch2/catch_test_macros.hpp>

@@ -1,0 +1,65 @@
+#!/usr/bin/env python3
+"""Runs the built test suites, and ends with their count: `run.py BUILD [SUITE...]`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+TESTS = Path(__file__).resolve().parent
+TIME_LIMIT_S = 900
+
+
+class Tally(NamedTuple):
+    passed: int
+    failed: int
+
+
+def run_catch2(suite: str, build: Path) -> Tally:
+    with tempfile.NamedTemporaryFile(suffix=".xml") as report:
+        command = [str(build / "tests" / f"{suite}_test"), "-r", "console", "-r", f"xml::out={report.name}"]
+        try:
+            status = subprocess.run(command, timeout=TIME_LIMIT_S, check=False).returncode
+            cases = ElementTree.parse(report.name).getroot().findall("OverallResultsCases")[0]
+        except (subprocess.TimeoutExpired, ElementTree.ParseError, IndexError) as error:
+            print(f"the suite did not finish: {error}")
+            return Tally(0, 1)
+    return Tally(int(cases.attrib["successes"]), max(int(cases.attrib["failures"]), status != 0))
+
+
+def run_unittest(folder: str, build: Path) -> Tally:
+    os.environ.update(METAFX=str(build / "metafx"), METAFX_BUILD=str(build))
+    tests = unittest.TestLoader().discover(str(TESTS / folder), "*_test.py")
+    result = unittest.TextTestRunner(sys.stdout).run(tests)
+    failed = len(result.failures) + len(result.errors)
+    return Tally(result.testsRun - failed - len(result.skipped), failed)
+
+
+SUITES: dict[str, Callable[[Path], Tally]] = {
+    "core": partial(run_catch2, "core"),
+    "compile": partial(run_unittest, "compile"),
+    "io": partial(run_catch2, "io"),
+    "libtorch": partial(run_catch2, "libtorch"),
+    "command": partial(run_unittest, "command"),
+}
+
+
+def main() -> int:
+    build = Path(sys.argv[1]).resolve()
+    tallies = []
+    for suite in sys.argv[2:] or SUITES:
+        print(f"== {suite}", flush=True)
+        tallies.append(SUITES[suite](build))
+    passed, failed = (sum(column) for column in zip(*tallies, strict=True))
+    print(f"{passed} passed, {failed} failed")
+    return int(failed > 0 or passed == 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,86 @@
+#!/usr/bin/env python3
+"""Runs the linters on every file of the project: `lint.py BUILD`, or `lint.py --format` to reformat."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SOURCE_FOLDERS = ["include", "tools", "tests", "examples", "bench"]
+SHELL_SCRIPTS = ["dev", ".ci/run", "tools/libtorch-candidates"]
+
+
+def files(*suffixes: str) -> list[str]:
+    found = (path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix in suffixes)
+    return sorted(str(path.relative_to(ROOT)) for path in found)
+
+
+def passes(*command: str) -> bool:
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+    if done.returncode != 0:
+        print(done.stdout, flush=True)
+    return done.returncode == 0
+
+
+def standard_includes() -> list[str]:
+    """Where the project's compiler finds the C++ library, which clang-tidy would otherwise guess."""
+    probe = subprocess.run(["g++", "-xc++", "-E", "-v", os.devnull], capture_output=True, text=True, check=True)
+    return ["-nostdinc++", *(f"-isystem{line.strip()}" for line in probe.stderr.splitlines() if is_library_folder(line))]
+
+
+def is_library_folder(line: str) -> bool:
+    return line.startswith(" /") and "include/c++" in line and len(line.split()) == 1
+
+
+def compile_flags(build: Path) -> list[str]:
+    """The definitions and include paths of all targets together."""
+    flags: dict[str, None] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        for flag in shlex.split(entry["command"]):
+            if flag.startswith("-I"):
+                flags[f"-I{(build / flag[2:]).resolve()}"] = None
+            elif flag.startswith(("-D", "-isystem", "-std=")):
+                flags[flag] = None
+    return [*flags, *standard_includes()]
+
+
+def passes_clang_tidy(build: Path) -> bool:
+    """Checks the sources as two units, since clang-tidy spends most of its time on the headers that they share."""
+    sources = files(".cpp")
+    programs = [source for source in sources if "int main(" in (ROOT / source).read_text()]
+    with_libtorch = [source for source in sources if source.startswith("tests/libtorch/") or source == "tools/subject.cpp"]
+    groups = [with_libtorch, [source for source in sources if source not in programs + with_libtorch]]
+    flags = compile_flags(build)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        units = []
+        for number, group in enumerate(groups):
+            unit = Path(folder, f"unit_{number}.cpp")
+            unit.write_text("".join(f'#include "{ROOT / source}"  // NOLINT\n' for source in group))
+            units.append(str(unit))
+        tidy = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+        return all(list(pool.map(lambda unit: passes(*tidy, unit, "--", *flags), units + programs)))
+
+
+def main() -> int:
+    cpp, python = files(".hpp", ".cpp"), files(".py")
+    if sys.argv[1:] == ["--format"]:
+        return int(not (passes("clang-format", "-i", *cpp) and passes("ruff", "format", *python)))
+    results = {
+        "clang-format": passes("clang-format", "--dry-run", "--Werror", *cpp),
+        "shellcheck": passes("shellcheck", *SHELL_SCRIPTS),
+        "ruff": passes("ruff", "check", *python) and passes("ruff", "format", "--diff", *python),
+        "mypy": passes("mypy", "--strict", "tools/lint.py", "tests/run.py"),
+        "clang-tidy": passes_clang_tidy(Path(sys.argv[1]).resolve()),
+    }
+    for linter, passed in results.items():
+        print(f"{linter}: {'ok' if passed else 'FAILED'}")
+    return int(not all(results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
