@@ -12,7 +12,8 @@ dependencies:
   - libboost-headers
   - simdjson
   - cli11
-  - clang-tools
+  - clang-tools=22
+  - clang-22  # has the builtin headers that clang-tidy needs
   - shellcheck
   - ruff
   - mypy

@@ -27,14 +27,13 @@ def passes(*command: str) -> bool:
     return done.returncode == 0
 
 
-def standard_includes() -> list[str]:
-    """Where the project's compiler finds the C++ library, which clang-tidy would otherwise guess."""
+def implicit_includes() -> list[str]:
+    """What the environment's g++ finds by itself: its C++ library, and the environment's packages."""
     probe = subprocess.run(["g++", "-xc++", "-E", "-v", os.devnull], capture_output=True, text=True, check=True)
-    return ["-nostdinc++", *(f"-isystem{line.strip()}" for line in probe.stderr.splitlines() if is_library_folder(line))]
-
-
-def is_library_folder(line: str) -> bool:
-    return line.startswith(" /") and "include/c++" in line and len(line.split()) == 1
+    listing = probe.stderr.split("#include <...> search starts here:")[1].split("End of search list.")[0]
+    folders = [Path(line.strip()).resolve() for line in listing.strip().splitlines()]
+    wanted = [*(folder for folder in folders if "c++" in folder.parts), Path(os.environ["CONDA_PREFIX"], "include")]
+    return ["-nostdinc++", *(f"-isystem{folder}" for folder in wanted)]
 
 
 def compile_flags(build: Path) -> list[str]:
@@ -46,14 +45,16 @@ def compile_flags(build: Path) -> list[str]:
                 flags[f"-I{(build / flag[2:]).resolve()}"] = None
             elif flag.startswith(("-D", "-isystem", "-std=")):
                 flags[flag] = None
-    return [*flags, *standard_includes()]
+    return [*flags, *implicit_includes()]
 
 
 def passes_clang_tidy(build: Path) -> bool:
     """Checks the sources as two units, since clang-tidy spends most of its time on the headers that they share."""
     sources = files(".cpp")
     programs = [source for source in sources if "int main(" in (ROOT / source).read_text()]
-    with_libtorch = [source for source in sources if source.startswith("tests/libtorch/") or source == "tools/subject.cpp"]
+    with_libtorch = [
+        source for source in sources if source.startswith("tests/libtorch/") or source == "tools/subject.cpp"
+    ]
     groups = [with_libtorch, [source for source in sources if source not in programs + with_libtorch]]
     flags = compile_flags(build)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:

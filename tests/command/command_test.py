@@ -48,7 +48,9 @@ class Profile(unittest.TestCase):
     def test_sizes(self):
         self.assertEqual(self.report(CNN, "--json", "--batch", "010")["outputs"][0]["shape"], [10, 5])
         self.assertEqual(self.report(CNN, "--json", "--input", "x=3,3,16,16")["outputs"][0]["shape"], [3, 5])
-        self.assertEqual(self.report("--input", "input_ids=1,7", "gpt2", "--json")["outputs"][0]["shape"], [1, 7, 50257])
+        self.assertEqual(
+            self.report("--input", "input_ids=1,7", "gpt2", "--json")["outputs"][0]["shape"], [1, 7, 50257]
+        )
 
     def test_inference(self):
         training, inference = self.report(CNN, "--json"), self.report(CNN, "--json", "--inference")

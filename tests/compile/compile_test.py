@@ -30,13 +30,17 @@ def errors_of(code):
     entries = json.loads((build_folder() / "compile_commands.json").read_text())
     words = shlex.split(next(entry["command"] for entry in entries if entry["file"].endswith("examples/graph.cpp")))
     command = [*words[: words.index("-MD")], "-fdiagnostics-color=never", "-fsyntax-only", "-xc++", "-"]
-    done = subprocess.run(command, input=PRELUDE + code, cwd=build_folder(), capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, input=PRELUDE + code, cwd=build_folder(), capture_output=True, text=True, check=False
+    )
     return done.stderr if done.returncode != 0 else None
 
 
 class Compile(unittest.TestCase):
     def test_the_right_programs_compile(self):
-        self.assertIsNone(errors_of(VISITOR.format(", [](const ops::Mm&) {}") + MEMBER.format("Sin") + CONSTANT.format(3)))
+        self.assertIsNone(
+            errors_of(VISITOR.format(", [](const ops::Mm&) {}") + MEMBER.format("Sin") + CONSTANT.format(3))
+        )
 
     def test_a_visitor_must_handle_every_op(self):
         self.assertIn("the visitor has no handler", errors_of(VISITOR.format("")))

@@ -158,6 +158,17 @@ TEST_CASE("a callable's values are freed when its code frees them") {
   CHECK(profile(step.forward, {.inference = true}).memory.peak_bytes == 3 * 400);
 }
 
+TEST_CASE("a forward pass may take gradients itself") {
+  const at::Tensor w = weight({4, 4});
+  const auto penalty = [&](const at::Tensor& x) {
+    const at::Tensor y = at::dropout(x.mm(w), 0.5, true).sum();
+    return torch::autograd::grad({y}, {x}, {}, true, true)[0].square();
+  };
+  const Profile result = profile(penalty, weight({3, 4}));
+  CHECK(result.flops == ForwardBackward{2 * (2 * 3 * 4 * 4), 2 * 3 * 4 * 4});
+  CHECK(result.uncounted_ops.empty());
+}
+
 TEST_CASE("frozen and unread parameters, and shared storage") {
   nn::Sequential model(nn::Linear(7, 5), nn::Linear(5, 3));
   for (at::Tensor& parameter : model[0]->parameters()) parameter.set_requires_grad(false);

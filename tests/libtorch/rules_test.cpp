@@ -144,7 +144,7 @@ int samples_per_overload() {
   return asked != nullptr ? std::stoi(asked) : 200;
 }
 
-class QuietWarnings : public c10::WarningHandler {
+struct QuietWarnings : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 

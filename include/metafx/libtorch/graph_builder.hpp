@@ -54,8 +54,10 @@ class GraphBuilder {
       if (describes(alias, meta)) return alias;
     }
     const std::optional<Value> base = first_value_in(meta.storage);
-    require<Error>(base && graph_.metadata(*base).dtype == meta.dtype, "the tensor ", meta,
-                   " was made behind the dispatcher's back, so it cannot be traced");
+    if (!base || graph_.metadata(*base).dtype != meta.dtype) {
+      // A forward pass that itself takes gradients reads what was saved inside its earlier calls.
+      return Value{add(CallFunction{}, Opaque{"metafx::untraced"}, {}, {&tensor, 1}, options)};
+    }
     const ops::AsStrided view{{}, meta.sizes, meta.strides, meta.storage_offset};
     return Value{add(CallFunction{}, view, {*base}, {&tensor, 1}, options)};
   }

@@ -58,7 +58,7 @@ inline std::string class_name(const torch::nn::Module& module) {
 }
 
 template <class T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
+concept TupleLike = requires { sizeof(std::tuple_size<T>); };
 
 template <class T>
 inline constexpr bool is_optional = false;
@@ -73,7 +73,7 @@ inline constexpr bool is_vector<std::vector<T>> = true;
 template <class T>
 concept TensorArgument = std::same_as<T, MetaTensor> || std::same_as<T, at::Tensor>;
 
-inline const MetaTensor& argument_meta(const MetaTensor& meta) { return meta; }
+inline MetaTensor argument_meta(const MetaTensor& meta) { return meta; }
 inline MetaTensor argument_meta(const at::Tensor& tensor) { return meta_of(tensor); }
 
 // `argument` with each tensor or MetaTensor in it replaced by `make_input(metadata)`.

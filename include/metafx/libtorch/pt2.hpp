@@ -16,7 +16,7 @@ namespace detail {
 
 class ZipArchive {
  public:
-  explicit ZipArchive(const std::filesystem::path& file) : reader_(checked(file).string()) {}
+  explicit ZipArchive(const std::filesystem::path& file) : reader_(checked(file)) {}
 
   std::optional<Int> size_of(const std::string& record) {
     if (!reader_.hasRecord(record)) return std::nullopt;
@@ -33,7 +33,7 @@ class ZipArchive {
   }
 
  private:
-  static const std::filesystem::path& checked(const std::filesystem::path& file) {
+  static std::string checked(const std::filesystem::path& file) {
     std::error_code error;
     const std::filesystem::file_status status = std::filesystem::status(file, error);
     require<Error>(!error, error.message());
@@ -42,7 +42,7 @@ class ZipArchive {
     require<Error>(stream.is_open(), "it cannot be opened for reading");
     require<Error>(stream.get() == 'P' && stream.get() == 'K',
                    "it is not a .pt2 archive: save one with torch.export.save");
-    return file;
+    return file.string();
   }
 
   caffe2::serialize::PyTorchStreamReader reader_;

@@ -42,7 +42,7 @@ struct BoundCall {
 
 inline const c10::Type& without_optional(const c10::Type& type) {
   const auto* optional = type.castRaw<c10::OptionalType>();
-  return optional != nullptr ? *optional->getElementType() : type;
+  return *(optional != nullptr ? optional->getElementType().get() : &type);
 }
 
 inline bool is_tensor_type(const c10::Type& type) { return without_optional(type).kind() == c10::TypeKind::TensorType; }

@@ -137,6 +137,28 @@ struct PreluKernelBackward : Pointwise {
   }
 };
 
+/// The kernel of `logsigmoid`: the result, and a buffer for backward.
+struct LogSigmoidForward : Pointwise {
+  static constexpr auto name = "log_sigmoid_forward";
+  static constexpr auto operands = "self";
+
+  static constexpr std::array<MetaTensor, 2> infer(const MetaTensor& self) {
+    detail::require_floating(self);
+    return {self.new_empty(self.sizes), self.new_empty(self.sizes)};
+  }
+};
+
+/// The gradient of `logsigmoid`.
+struct LogSigmoidBackward : Pointwise {
+  static constexpr auto name = "log_sigmoid_backward";
+  static constexpr auto operands = "grad_output self buffer";
+
+  static constexpr MetaTensor infer(const MetaTensor& grad_output, const MetaTensor& /*self*/,
+                                    const MetaTensor& /*buffer*/) {
+    return empty_like(grad_output);
+  }
+};
+
 /// `torch.nn.functional.glu`.
 struct Glu : Pointwise {
   static constexpr auto name = "glu";
@@ -263,12 +285,12 @@ struct LeakyReluBackward : PointwiseBackwardLikeSaved {
 
 namespace metafx::detail {
 
-using ActivationOps =
-    Joined<WithInPlace<ops::Relu, ops::Relu6, ops::Hardtanh, ops::Gelu, ops::Silu, ops::Mish, ops::Hardswish,
-                       ops::Hardsigmoid, ops::Elu, ops::LeakyRelu>,
-           OpSet<ops::Softplus, ops::PreluKernel, ops::PreluKernelBackward, ops::Glu, ops::GluBackward,
-                 ops::GeluBackward, ops::HardswishBackward, ops::HardsigmoidBackward, ops::SiluBackward,
-                 ops::MishBackward, ops::SigmoidBackward, ops::TanhBackward, ops::HardtanhBackward, ops::EluBackward,
-                 ops::SoftplusBackward, ops::ThresholdBackward, ops::LeakyReluBackward>>;
+using ActivationOps = Joined<
+    WithInPlace<ops::Relu, ops::Relu6, ops::Hardtanh, ops::Gelu, ops::Silu, ops::Mish, ops::Hardswish, ops::Hardsigmoid,
+                ops::Elu, ops::LeakyRelu>,
+    OpSet<ops::Softplus, ops::PreluKernel, ops::PreluKernelBackward, ops::LogSigmoidForward, ops::LogSigmoidBackward,
+          ops::Glu, ops::GluBackward, ops::GeluBackward, ops::HardswishBackward, ops::HardsigmoidBackward,
+          ops::SiluBackward, ops::MishBackward, ops::SigmoidBackward, ops::TanhBackward, ops::HardtanhBackward,
+          ops::EluBackward, ops::SoftplusBackward, ops::ThresholdBackward, ops::LeakyReluBackward>>;
 
 }  // namespace metafx::detail

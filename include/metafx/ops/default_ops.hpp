@@ -14,6 +14,7 @@
 #include <metafx/ops/matmul.hpp>
 #include <metafx/ops/normalization.hpp>
 #include <metafx/ops/padding.hpp>
+#include <metafx/ops/patches.hpp>
 #include <metafx/ops/pooling.hpp>
 #include <metafx/ops/random.hpp>
 #include <metafx/ops/rearrange.hpp>
@@ -32,9 +33,10 @@ namespace metafx {
 struct DefaultOps
     : JoinedOps<detail::ActivationOps, detail::AttentionOps, detail::BatchNormOps, detail::BinaryOps,
                 detail::ConvolutionOps, detail::CopyOps, detail::FactoryOps, detail::GatherOps, detail::IndexingOps,
-                detail::LossOps, detail::MatmulOps, detail::NormalizationOps, detail::PaddingOps, detail::PoolingOps,
-                detail::RandomOps, detail::RearrangeOps, detail::ReductionOps, detail::ReshapeOps, detail::SelectionOps,
-                detail::SliceOps, detail::SoftmaxOps, detail::UnaryOps, detail::UpsampleOps, detail::ViewOps> {};
+                detail::LossOps, detail::MatmulOps, detail::NormalizationOps, detail::PaddingOps, detail::PatchOps,
+                detail::PoolingOps, detail::RandomOps, detail::RearrangeOps, detail::ReductionOps, detail::ReshapeOps,
+                detail::SelectionOps, detail::SliceOps, detail::SoftmaxOps, detail::UnaryOps, detail::UpsampleOps,
+                detail::ViewOps> {};
 
 // The table compiles every rule. A project of many files can do that in one of them: see docs/building.md.
 #ifdef METAFX_EXTERN_OP_TABLE

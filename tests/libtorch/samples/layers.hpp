@@ -45,14 +45,14 @@ inline Arguments product(Sampler& s) {
   const Sizes columns = s.named("mm") ? Sizes{s.size()} : Sizes{};
   const at::Tensor a = s.tensor(batch + rows + inner, dtype);
   const at::Tensor b = s.tensor(batch + inner + columns, dtype);
-  if (!s.has("beta"))
-    return s.spoiled({{"self", a}, {s.named("dot") ? "tensor" : (s.named("mv") ? "vec" : "mat2"), b}});
+  const char* const second = s.named("mv") ? "vec" : "mat2";
+  if (!s.has("beta")) return s.spoiled({{"self", a}, {s.named("dot") ? "tensor" : second, b}});
   const Sizes result = (s.named("baddbmm") ? batch : Sizes{}) + rows + columns;
   // For an empty matrix, the real addmv forgets to broadcast its addend.
   if (s.named("mv") && a.numel() == 0) return {{"self", s.tensor(result, dtype)}, {"mat", a}, {"vec", b}};
   const c10::IValue addend = s.operand("self", result, dtype);
   if (s.named("bmm")) return s.spoiled({{"self", addend}, {"batch1", a}, {"batch2", b}});
-  return s.spoiled({{"self", addend}, {s.named("mv") ? "mat" : "mat1", a}, {s.named("mv") ? "vec" : "mat2", b}});
+  return s.spoiled({{"self", addend}, {s.named("mv") ? "mat" : "mat1", a}, {second, b}});
 }
 
 inline Arguments matmul(Sampler& s) {
@@ -78,8 +78,9 @@ inline Arguments convolution(Sampler& s) {
   const bool is_kernel = s.has("transposed");
   const Int rank = is_kernel ? s.between(1, 3) : s.spatial_rank();
   const bool transposed = is_kernel ? s.one_in(3) : s.named("transpose");
-  // The float64 kernel of conv_transpose3d may return its result in an oversized storage.
-  const at::ScalarType dtype = s.one_in(3) && !(transposed && rank == 3) ? at::kDouble : at::kFloat;
+  const at::ScalarType dtype = s.pick({at::kFloat, at::kFloat, at::kDouble});
+  // Padded, the plain kernel of conv_transpose3d may return its result in an oversized storage.
+  const Int most_padding = transposed && rank == 3 ? 0 : 1;
   const Int groups = s.between(1, 2);
   const Int in = s.between(1, 3);
   const Int out = s.between(1, 3);
@@ -94,7 +95,7 @@ inline Arguments convolution(Sampler& s) {
   if (!s.named("backward")) arguments = s.spoiled(arguments);
   arguments.insert({{"bias", s.maybe(s.tensor({out * groups}, dtype))},
                     {"stride", s.ints(rank, 1, 2)},
-                    {"padding", s.ints(rank, 0, 1)},
+                    {"padding", s.ints(rank, 0, most_padding)},
                     {"dilation", s.ints(rank, 1, 1 + Int{s.one_in(3)})},
                     {"output_padding", s.ints(rank, 0, Int{transposed && s.one_in(3)})},
                     {"transposed", transposed},
@@ -246,6 +247,32 @@ inline Arguments upsample(Sampler& s) {
   return arguments;
 }
 
+inline Arguments patches(Sampler& s) {
+  const Sizes image = s.ints(2, 1, 5);
+  Arguments arguments{{"self", s.float_tensor(s.sizes(0, 1) + Sizes{s.between(1, 3)} + image)},
+                      {"output_size", image},
+                      {"kernel_size", s.ints(2, 1, 3)},
+                      {"dilation", s.ints(2, 1, 2)},
+                      {"padding", s.ints(2, 0, 2)},
+                      {"stride", s.ints(2, 1, 2)}};
+  if (s.name() == "col2im") arguments["self"] = s.like(run("im2col", arguments)[0]);
+  return s.spoiled(arguments);
+}
+
+inline Arguments grid_sample(Sampler& s) {
+  const at::Tensor input = s.tensor(Sizes{s.size()} + s.ints(3, 1, 4), s.pick({at::kFloat, at::kDouble}));
+  const at::Tensor grid = s.tensor(Sizes{input.size(0)} + s.ints(2, 1, 3) + Sizes{2}, input.scalar_type(), 0);
+  Arguments arguments{{"input", input},
+                      {"grid", grid},
+                      {"interpolation_mode", s.between(0, 2)},
+                      {"padding_mode", 0},
+                      {"align_corners", false}};
+  if (!s.named("backward")) return s.spoiled(arguments);
+  arguments.insert({{"grad_output", s.like(run("grid_sampler_2d", arguments)[0])},
+                    {"output_mask", c10::List<bool>({s.one_in(2), true})}});
+  return arguments;
+}
+
 inline Arguments nll_loss(Sampler& s) {
   const bool is_image = s.named("2d");
   const Sizes batch = !is_image && s.one_in(4) ? Sizes{} : Sizes{s.between(1, 3)};
@@ -298,6 +325,8 @@ inline std::vector<Recipe> layer_recipes() {
        upsample},
       {"nll_loss_forward nll_loss2d_forward nll_loss_backward nll_loss2d_backward", nll_loss},
       {"mse_loss mse_loss_backward", mse_loss},
+      {"im2col col2im", patches},
+      {"grid_sampler_2d grid_sampler_2d_backward", grid_sample},
   };
 }
 

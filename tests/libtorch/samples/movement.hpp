@@ -12,8 +12,9 @@ inline c10::IValue dim_or_dims(Sampler& s, Int rank) {
 }
 
 inline Arguments by_dims(Sampler& s) {
-  // Autograd forbids detach_ on a view, which metadata cannot tell.
-  const at::Tensor self = s.name() == "detach_" ? s.any_tensor().clone() : s.any_tensor();
+  // Autograd forbids detach_ on a view, which metadata cannot tell. tril_ and triu_ refuse only some expanded tensors.
+  const bool needs_copy = s.name() == "detach_" || s.name() == "tril_" || s.name() == "triu_";
+  const at::Tensor self = needs_copy ? s.any_tensor().clone() : s.any_tensor();
   const Int rank = self.dim();
   const Sizes dims = s.named("permute") && !s.one_in(8) ? s.permutation(rank) : s.dims(rank);
   return {{"self", self},
@@ -92,9 +93,8 @@ inline Arguments part(Sampler& s) {
                       {"split_sizes", Sizes{first, s.between(1, 2)}}};
   if (!s.named("backward")) return arguments;
   const std::string forward = s.name().substr(0, s.name().find('_'));
-  const at::Tensor gradient =
-      s.like(run(forward, arguments, forward == "slice" ? "Tensor" : (forward == "select" ? "int" : ""))[0])
-          .to(at::kFloat);
+  const std::map<std::string, const char*> overloads{{"slice", "Tensor"}, {"select", "int"}, {"unfold", ""}};
+  const at::Tensor gradient = s.like(run(forward, arguments, overloads.at(forward))[0]).to(at::kFloat);
   arguments.insert({{"grad_output", gradient}, {"grad_in", gradient}, {"input_sizes", self.sizes().vec()}});
   return arguments;
 }

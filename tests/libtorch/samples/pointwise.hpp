@@ -33,6 +33,7 @@ inline Arguments pointwise_backward(Sampler& s) {
   return {{"grad_output", s.like(saved)},
           {"self", saved},
           {"output", saved},
+          {"buffer", s.like(saved)},
           {"self_or_result", saved},
           {"mask", s.tensor(saved.sizes().vec(), at::kBool)},
           {"weight", s.tensor(s.broadcastable(saved.sizes().vec()), saved.scalar_type())},
@@ -94,7 +95,8 @@ inline std::vector<Recipe> pointwise_recipes() {
   return {
       {"abs acos asin atan bitwise_not ceil cos cosh elu erf erfc erfinv exp exp2 expm1 floor gelu hardsigmoid "
        "hardswish "
-       "hardtanh isnan leaky_relu log log10 log1p log2 logical_not mish neg reciprocal relu relu6 round "
+       "hardtanh isnan leaky_relu log log10 log1p log2 log_sigmoid_forward logical_not mish neg reciprocal relu relu6 "
+       "round "
        "rsqrt "
        "sgn sigmoid sign silu sin sinh softplus sqrt square tan tanh trunc",
        unary},
@@ -103,7 +105,8 @@ inline std::vector<Recipe> pointwise_recipes() {
        "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor __and__ __or__",
        binary},
       {"elu_backward gelu_backward hardsigmoid_backward hardswish_backward hardtanh_backward leaky_relu_backward "
-       "mish_backward sigmoid_backward silu_backward softplus_backward tanh_backward threshold_backward "
+       "log_sigmoid_backward mish_backward sigmoid_backward silu_backward softplus_backward tanh_backward "
+       "threshold_backward "
        "native_dropout_backward _prelu_kernel _prelu_kernel_backward",
        pointwise_backward},
       {"glu glu_backward", glu},
