@@ -40,7 +40,7 @@ class SizeExpressionParser {
   }
 
   template <class Number>
-  Number number(std::string_view digits) const {
+  [[nodiscard]] Number number(std::string_view digits) const {
     Number value{};
     const char* const last = std::to_address(digits.end());
     const auto [end, error] = std::from_chars(std::to_address(digits.begin()), last, value);

@@ -291,7 +291,7 @@ class AnyGraph {
     const auto value = at(use.user).operands[use.position].value();
     if (!value) return;
     std::vector<Use>& uses = at(value->node).uses;
-    uses.erase(std::find(uses.rbegin(), uses.rend(), use).base() - 1);
+    uses.erase(std::ranges::find(uses.rbegin(), uses.rend(), use).base() - 1);
   }
 
   [[nodiscard]] constexpr NodeId after_placeholders() const {

@@ -2,6 +2,7 @@
 
 // Derives from an op's struct the constant descriptor through which untyped code uses it.
 
+#include <algorithm>
 #include <array>
 #include <concepts>
 #include <cstddef>
@@ -98,9 +99,8 @@ constexpr T unpack([[maybe_unused]] WordSpan words) {
 
 template <class... Parameters>
 inline constexpr std::size_t list_position = [] {
-  std::size_t position = 0;
-  static_cast<void>(((std::is_same_v<Parameters, MetaTensors> || (++position, false)) || ...));
-  return position;
+  constexpr std::array is_list{std::is_same_v<Parameters, MetaTensors>..., true};
+  return static_cast<std::size_t>(std::ranges::find(is_list, true) - is_list.begin());
 }();
 
 // What parameter `Position` of `Count` takes from a call's flat operands, if the one at `List` is a list.

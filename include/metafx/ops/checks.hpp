@@ -2,6 +2,7 @@
 
 // Checks and small helpers that several families of ops share.
 
+#include <algorithm>
 #include <array>
 #include <metafx/meta/elementwise.hpp>
 #include <metafx/op/op.hpp>
@@ -67,6 +68,12 @@ constexpr Dims per_dimension(const Dims& values, Int count, const char* role) {
 constexpr Int size_or_one(const MetaTensor& tensor, Int dim) {
   const Int position = wrap_dim(dim, tensor.dim());
   return tensor.dim() == 0 ? 1 : tensor.sizes[position];
+}
+
+// For kernels that allocate their result like `first` and then resize it, which never shrinks a storage.
+constexpr MetaTensor resized_from(const MetaTensor& first, MetaTensor result) {
+  result.storage_bytes = std::max(result.storage_bytes, first.nbytes());
+  return result;
 }
 
 constexpr bool is_wanted(const OutputMask& mask, Int gradient) { return gradient < mask.size() && mask[gradient]; }

@@ -31,7 +31,9 @@ struct Convolution : Contraction {
     detail::require_same_dtype(input, weight);
     detail::require_same_dtype(input, bias);
     if (bias.defined()) detail::require_sizes(bias, {sizes[1]}, "bias");
-    return laid_out(input, weight, sizes);
+    const MetaTensor output = laid_out(input, weight, sizes);
+    const bool is_resized = transposed && groups == 1 && input.dim() == 5 && !runs_on_onednn(input);
+    return is_resized ? detail::resized_from(input, output) : output;
   }
 
   [[nodiscard]] constexpr Count flops(const MetaTensor& input, const MetaTensor& weight,

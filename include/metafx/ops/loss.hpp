@@ -73,10 +73,7 @@ struct MseLoss : Reduction {
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& target) const {
     const MetaTensor errors = promoted(self, target);
     detail::require_floating(errors);
-    // The kernel shrinks the tensor of errors to the loss, which keeps that storage.
-    MetaTensor loss = reduction == detail::no_reduction ? errors : errors.as_strided({}, {});
-    loss.storage_bytes = std::max(loss.storage_bytes, loss.extent_bytes());
-    return loss;
+    return reduction == detail::no_reduction ? errors : detail::resized_from(errors, errors.new_empty({}));
   }
 };
 

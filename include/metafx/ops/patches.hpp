@@ -46,8 +46,8 @@ struct Im2col {
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
     require((self.dim() == 3 || self.dim() == 4) && !self.sizes.last(3).contains(0), "needs images, not ", self);
     const Int patches = detail::patch_count(self.sizes.last(2), {kernel_size, stride, padding, dilation});
-    return self.new_empty(self.sizes.first(self.dim() - 3) +
-                          Dims{detail::checked_mul(self.size(-3), numel(kernel_size)), patches});
+    const Dims columns{detail::checked_mul(self.size(-3), numel(kernel_size)), patches};
+    return detail::resized_from(self, self.new_empty(self.sizes.first(self.dim() - 3) + columns));
   }
 };
 
@@ -69,7 +69,8 @@ struct Col2im : Reduction {
     const Int area = numel(kernel_size);
     require((self.dim() == 2 || self.dim() == 3) && self.size(-1) == patches && self.size(-2) % area == 0, self,
             " does not hold ", patches, " patches of ", kernel_size);
-    return self.new_empty(self.sizes.first(self.dim() - 2) + Dims{self.size(-2) / area} + output_size);
+    return detail::resized_from(
+        self, self.new_empty(self.sizes.first(self.dim() - 2) + Dims{self.size(-2) / area} + output_size));
   }
 };
 

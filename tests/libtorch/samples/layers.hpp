@@ -79,8 +79,6 @@ inline Arguments convolution(Sampler& s) {
   const Int rank = is_kernel ? s.between(1, 3) : s.spatial_rank();
   const bool transposed = is_kernel ? s.one_in(3) : s.named("transpose");
   const at::ScalarType dtype = s.pick({at::kFloat, at::kFloat, at::kDouble});
-  // Padded, the plain kernel of conv_transpose3d may return its result in an oversized storage.
-  const Int most_padding = transposed && rank == 3 ? 0 : 1;
   const Int groups = s.between(1, 2);
   const Int in = s.between(1, 3);
   const Int out = s.between(1, 3);
@@ -95,7 +93,7 @@ inline Arguments convolution(Sampler& s) {
   if (!s.named("backward")) arguments = s.spoiled(arguments);
   arguments.insert({{"bias", s.maybe(s.tensor({out * groups}, dtype))},
                     {"stride", s.ints(rank, 1, 2)},
-                    {"padding", s.ints(rank, 0, most_padding)},
+                    {"padding", s.ints(rank, 0, 1)},
                     {"dilation", s.ints(rank, 1, 1 + Int{s.one_in(3)})},
                     {"output_padding", s.ints(rank, 0, Int{transposed && s.one_in(3)})},
                     {"transposed", transposed},
