@@ -68,8 +68,8 @@ void add_subject_options(CLI::App& app, Subject& subject) {
       ->each([&](const std::string& text) { parse_input(text, subject.sizes); });
   app.add_flag("--inference", subject.step.inference, "Forward only, without gradients");
   app.add_option("--device", "The device whose kernels are modelled (default: cpu)")
-      ->check(CLI::IsMember({"cpu"}))
-      ->type_name("");
+      ->check(CLI::IsMember({"cpu"}).description(""))
+      ->type_name("cpu");
 }
 
 void add_report_options(CLI::App& app, ProfileCommand& command) {
@@ -78,8 +78,8 @@ void add_report_options(CLI::App& app, ProfileCommand& command) {
   app.add_option_function<std::string>(
          "--by", [&](const std::string& text) { command.report.by = groupings.at(text); },
          "The rows of the table (default: module)")
-      ->check(CLI::IsMember(groupings))
-      ->type_name("");
+      ->check(CLI::IsMember(groupings).description(""))
+      ->type_name("module|op|node");
   app.add_option_function<std::string>(
          "--depth", [&](const std::string& text) { command.report.depth = parse_count("--depth", text, 0); },
          "The levels of modules to show (default: what fits a screen)")

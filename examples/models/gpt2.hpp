@@ -98,7 +98,8 @@ class Gpt2Impl : public torch::nn::Module {
   torch::Tensor forward(const torch::Tensor& ids) {
     TORCH_CHECK(ids.dim() == 2 && ids.size(1) <= config_.context, "GPT-2 takes rows of at most ", config_.context,
                 " tokens, not ", ids.sizes());
-    torch::Tensor x = tokens_(ids) + positions_(torch::arange(ids.size(1), ids.options()));
+    torch::Tensor x = tokens_(ids);
+    x = x + positions_(torch::arange(ids.size(1), ids.options()));
     x = blocks_->forward(torch::dropout(x, config_.dropout, is_training()));
     return torch::linear(norm_(x), tokens_->weight);
   }

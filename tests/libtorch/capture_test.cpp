@@ -232,7 +232,19 @@ TEST_CASE("data cannot be read") {
 
   const auto model = without_data<nn::Linear>(3, 4);
   CHECK(is_dataless(model->weight));
-  CHECK_THROWS_WITH(model->weight + 1, says("add was given a tensor without data"));
+  CHECK_THROWS_WITH(model->weight + 1, says("a tensor without data"));
+}
+
+TEST_CASE("a model can be built and converted without data") {
+  const auto build = [] {
+    const NoDataGuard no_data;
+    nn::Transformer model(nn::TransformerOptions(4096, 32, 2, 2));
+    model->to(at::kBFloat16);
+    return model;
+  };
+  const Profile result = profile(build(), meta({5, 1, 4096}, DType::BFloat16), meta({3, 1, 4096}, DType::BFloat16));
+  CHECK(result.parameters > 400'000'000);
+  CHECK(result.parameters * 2 == result.memory.at_peak.parameters);
 }
 
 TEST_CASE("traces nest, and run beside real work on other threads") {

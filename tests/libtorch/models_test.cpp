@@ -13,18 +13,19 @@
 namespace metafx {
 namespace {
 
-template <class Module>
-void check_against_a_real_step(Module model, const at::Tensor& input) {
-  const Step step = capture_step(model, input);
+template <class Forward, class Model, class... Inputs>
+void check_against_a_real_step(Forward forward, Model& model, const Inputs&... inputs) {
+  const Step step = capture_step(model, inputs...);
   std::vector<std::string> kernels;
   for (const auto& node : step.joint.nodes()) {
     CHECK_FALSE(node.template is<Opaque>());
     if (node.is_call()) kernels.push_back(node.op().name());
   }
-  const testing::RealStep real = testing::StepMeter::measure([&] {
-    const at::Tensor loss = model->forward(input).sum();
+  testing::RealStep real = testing::StepMeter::measure([&] {
+    const at::Tensor loss = forward(inputs...).sum();
     loss.backward();
   });
+  std::erase(real.kernels, "equal");  // a trace answers it without a node
   CHECK_THAT(kernels, Catch::Matchers::Equals(real.kernels));
 
   // What differs is the 8 bytes of each plain number that LibTorch wraps in a tensor.
@@ -34,23 +35,60 @@ void check_against_a_real_step(Module model, const at::Tensor& input) {
              Catch::Matchers::WithinAbs(static_cast<double>(real.peak_bytes), 64));
 }
 
+template <class Module, class... Inputs>
+void check_module(Module model, const Inputs&... inputs) {
+  check_against_a_real_step([&](const auto&... given) { return model->forward(given...); }, model, inputs...);
+}
+
+template <class Callable, class... Inputs>
+void check_callable(Callable callable, const Inputs&... inputs) {
+  check_against_a_real_step(callable, callable, inputs...);
+}
+
+TEST_CASE("LibTorch's own layers run the predicted kernels, to the predicted peak") {
+  namespace nn = torch::nn;
+  const at::Tensor sequence = at::randn({6, 2, 16});
+  SECTION("a transformer") {
+    check_module(nn::Transformer(nn::TransformerOptions(16, 2, 1, 1).dim_feedforward(24)), sequence,
+                 at::randn({6, 2, 16}));
+  }
+  SECTION("attention to one tensor, passed three times") {
+    nn::MultiheadAttention attention(16, 4);
+    check_callable([&](const auto&... qkv) { return std::get<0>(attention(qkv...)); }, sequence, sequence, sequence);
+  }
+  SECTION("an RNN with a loss") {
+    nn::RNN rnn(16, 8);
+    check_callable(
+        [&](const at::Tensor& x, const at::Tensor& classes) {
+          return nn::functional::cross_entropy(std::get<0>(rnn(x))[-1], classes);
+        },
+        sequence, at::zeros({2}, at::kLong));
+  }
+  SECTION("an image decoder") {
+    check_module(nn::Sequential(nn::ReflectionPad2d(1), nn::Conv2d(3, 8, 3), nn::InstanceNorm2d(8), nn::PReLU(),
+                                nn::Dropout2d(), nn::ConvTranspose2d(8, 4, 2), nn::GroupNorm(2, 4), nn::AvgPool2d(2),
+                                nn::PixelShuffle(2), nn::Tanh()),
+                 at::randn({2, 3, 8, 8}));
+  }
+}
+
 TEST_CASE("a small ResNet runs the predicted kernels, to the predicted peak") {
-  check_against_a_real_step(models::ResNet(models::ResNetConfig{.blocks_per_stage = {2, 1}, .width = 4, .classes = 10}),
-                            at::randn({3, 3, 32, 32}));
+  check_module(models::ResNet(models::ResNetConfig{.blocks_per_stage = {2, 1}, .width = 4, .classes = 10}),
+               at::randn({3, 3, 32, 32}));
 }
 
 TEST_CASE("a small GPT-2 runs the predicted kernels, to the predicted peak") {
   for (const double dropout : {0.0, 0.1}) {  // fused attention, and plain
     const models::Gpt2Config config{
         .vocabulary = 100, .context = 32, .width = 24, .layers = 2, .heads = 3, .dropout = dropout};
-    check_against_a_real_step(models::Gpt2(config), at::randint(100, {3, 20}, at::kLong));
+    check_module(models::Gpt2(config), at::randint(100, {3, 20}, at::kLong));
   }
 }
 
 TEST_CASE("a small Llama runs the predicted kernels, to the predicted peak") {
   const models::LlamaConfig config{
       .vocabulary = 100, .width = 32, .hidden = 48, .layers = 2, .heads = 4, .key_value_heads = 2};
-  check_against_a_real_step(models::Llama(config), at::randint(100, {3, 20}, at::kLong));
+  check_module(models::Llama(config), at::randint(100, {3, 20}, at::kLong));
 }
 
 TEST_CASE("ResNet-50 has torchvision's parameters and operations") {

@@ -42,7 +42,8 @@ class CountingAllocator : public c10::Allocator {
 };
 
 struct RealStep {
-  // The outermost operators that have a CPU kernel, in order.
+  // The outermost operators that have a CPU kernel, in order. The copy that autograd makes inside an in-place
+  // operator is not among them.
   std::vector<std::string> kernels{};
   // The most bytes that the step had allocated when a kernel ended.
   std::int64_t peak_bytes = 0;

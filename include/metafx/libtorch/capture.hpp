@@ -27,7 +27,7 @@ inline void declare_state(ModelRecorder& recorder, const torch::nn::Module& modu
 
 template <class Model, class... Args>
 std::vector<at::Tensor> run_forward(ModelRecorder& recorder, Model& model, Args&&... args) {
-  const auto make_input = [&](const MetaTensor& meta) { return recorder.make_input(meta); };
+  const auto make_input = [&](const auto& tensor) { return recorder.make_input(tensor); };
   // Braces make the inputs from left to right.
   std::tuple<decltype(with_inputs(std::forward<Args>(args), make_input))...> inputs{
       with_inputs(std::forward<Args>(args), make_input)...};

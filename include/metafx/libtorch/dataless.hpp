@@ -48,7 +48,8 @@ class DatalessStorage final : public c10::StorageImpl {
       : c10::StorageImpl(use_byte_size_t(), bytes, c10::DataPtr(nullptr, at::kCPU), nullptr, false),
         ledger_(ledger),
         id_(ledger->open()) {
-    release_data_and_set_meta_custom_data_ptr_error_msg_("the data of a tensor is read, but a trace has none");
+    release_data_and_set_meta_custom_data_ptr_error_msg_(
+        "a tensor without data was read: it comes from a trace or a NoDataGuard");
   }
   ~DatalessStorage() override { close(); }
 

@@ -12,6 +12,7 @@
 #include <metafx/libtorch/graph_builder.hpp>
 #include <metafx/libtorch/save_probe.hpp>
 #include <metafx/libtorch/session.hpp>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>

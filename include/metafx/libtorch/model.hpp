@@ -73,21 +73,18 @@ inline constexpr bool is_vector<std::vector<T>> = true;
 template <class T>
 concept TensorArgument = std::same_as<T, MetaTensor> || std::same_as<T, at::Tensor>;
 
-inline MetaTensor argument_meta(const MetaTensor& meta) { return meta; }
-inline MetaTensor argument_meta(const at::Tensor& tensor) { return meta_of(tensor); }
-
-// `argument` with each tensor or MetaTensor in it replaced by `make_input(metadata)`.
+// `argument` with each tensor or MetaTensor in it replaced by what `make_input` makes of it.
 template <class T, class MakeInput>
 decltype(auto) with_inputs(T&& argument, MakeInput& make_input) {
   using Plain = std::remove_cvref_t<T>;
   if constexpr (TensorArgument<Plain>) {
-    return make_input(argument_meta(argument));
+    return make_input(argument);
   } else if constexpr (is_optional<Plain> && requires { requires TensorArgument<typename Plain::value_type>; }) {
-    return argument ? std::optional(make_input(argument_meta(*argument))) : std::nullopt;
+    return argument ? std::optional(make_input(*argument)) : std::nullopt;
   } else if constexpr (is_vector<Plain> && requires { requires TensorArgument<typename Plain::value_type>; }) {
     std::vector<at::Tensor> tensors;
     tensors.reserve(argument.size());
-    for (const auto& item : argument) tensors.push_back(make_input(argument_meta(item)));
+    for (const auto& item : argument) tensors.push_back(make_input(item));
     return tensors;
   } else {
     return std::forward<T>(argument);

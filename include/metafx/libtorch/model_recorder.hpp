@@ -7,7 +7,6 @@
 #include <metafx/analysis/module_paths.hpp>
 #include <metafx/libtorch/aten_domain.hpp>
 #include <metafx/libtorch/joint_recorder.hpp>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -37,6 +36,13 @@ class ModelRecorder : public JointRecorder {
     at::Tensor tensor = make_source(name, meta, Role::Input);
     forward_.add(Placeholder{name}, {}, {}, {&tensor, 1});
     return tensor;
+  }
+
+  // A tensor that is passed twice is one input.
+  at::Tensor make_input(const at::Tensor& tensor) {
+    const auto [known, is_new] = given_inputs_.try_emplace(tensor.unsafeGetTensorImpl());
+    if (is_new) known->second = make_input(meta_of(tensor));
+    return known->second;
   }
 
   // Returns the forward graph and the joint graph.
@@ -125,6 +131,7 @@ class ModelRecorder : public JointRecorder {
   std::vector<State> state_;
   std::unordered_map<const c10::TensorImpl*, std::size_t> state_positions_;
   std::unordered_map<StorageId, std::string> owners_;
+  std::unordered_map<const c10::TensorImpl*, at::Tensor> given_inputs_;
   std::size_t inputs_ = 0;
   std::size_t constants_ = 0;
   std::size_t anonymous_parameters_ = 0;

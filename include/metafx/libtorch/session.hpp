@@ -218,6 +218,7 @@ class Session {
     const c10::FunctionSchema& schema = op.schema();
     const OperatorFacts& facts = facts_of(op);
     const auto arguments = torch::jit::last(stack, schema.arguments().size());
+    if (schema.name() == "aten::equal") return answer_equal(stack);
     BoundCall call = bind_call(*table_, schema, arguments);
     if (!call.op.is_typed() && facts.has_composite_kernel && !facts.has_meta_kernel) {
       const at::AutoDispatchBelowADInplaceOrView below_autograd;
@@ -230,6 +231,14 @@ class Session {
     if (listener_ != nullptr) listener_->on_kernel(std::move(call), tensors_among(results));
     torch::jit::drop(stack, arguments.size());
     for (c10::IValue& result : results) stack.push_back(std::move(result));
+  }
+
+  // MultiheadAttention asks this to learn whether it can fuse its projections. Distinct tensors are taken to differ.
+  static void answer_equal(Stack& stack) {
+    const at::Tensor second = torch::jit::pop(stack).toTensor();
+    const at::Tensor first = torch::jit::pop(stack).toTensor();
+    stack.emplace_back(shares_storage(first, second) && first.storage_offset() == second.storage_offset() &&
+                       first.sizes() == second.sizes() && first.strides() == second.strides());
   }
 
   static void require_meta_kernel(const c10::FunctionSchema& schema, const OperatorFacts& facts) {
