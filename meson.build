@@ -59,6 +59,8 @@ if not meson.is_subproject()
   )
   example_models_dep = declare_dependency(include_directories: 'examples')
 
+  example = executable('graph_example', 'examples/graph.cpp', dependencies: metafx_dep, override_options: ['optimization=0'])
+
   cli11 = dependency('CLI11', include_type: 'system', required: false)
   has_command = libtorch.found() and simdjson.found() and cli11.found()
   if has_command

@@ -56,13 +56,6 @@ foreach name, suite : suites
   built += program
 endforeach
 
-example = executable(
-  'graph_example',
-  '../examples/graph.cpp',
-  dependencies: metafx_dep,
-  override_options: test_options,
-  build_by_default: false,
-)
 test('compile', find_program('run.py'), args: [meson.project_build_root(), 'compile'], depends: example, timeout: 900)
 alias_target('compile-tests', example)
 built += example

@@ -52,5 +52,5 @@ class Compile(unittest.TestCase):
         self.assertIn("product_sizes", errors_of(CONSTANT.format(4)))
 
     def test_the_example_runs(self):
-        output = subprocess.check_output([build_folder() / "tests" / "graph_example"], text=True)
+        output = subprocess.check_output([build_folder() / "graph_example"], text=True)
         self.assertIn("2 pointwise ops, 17.0 MFLOP", output)
