@@ -95,6 +95,10 @@ inline c10::Storage make_storage(Int bytes, const std::shared_ptr<Ledger>& ledge
   return {c10::make_intrusive<DatalessStorage>(bytes, ledger)};
 }
 
+inline bool same_geometry(const MetaTensor& a, const MetaTensor& b) {
+  return a.storage_offset == b.storage_offset && a.sizes == b.sizes && a.strides == b.strides;
+}
+
 inline void set_geometry(const at::Tensor& tensor, const MetaTensor& meta) {
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(to_aten(meta.sizes), to_aten(meta.strides), meta.storage_offset);
 }

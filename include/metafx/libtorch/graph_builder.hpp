@@ -77,8 +77,7 @@ class GraphBuilder {
 
   [[nodiscard]] bool describes(Value value, const MetaTensor& meta) const {
     const MetaTensor& known = graph_.node(value.node).output(value.index);
-    return known.storage == meta.storage && known.dtype == meta.dtype && known.storage_offset == meta.storage_offset &&
-           known.sizes == meta.sizes && known.strides == meta.strides;
+    return known.storage == meta.storage && known.dtype == meta.dtype && same_geometry(known, meta);
   }
 
   std::vector<Value>& aliases_of(StorageId storage) {

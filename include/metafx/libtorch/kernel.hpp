@@ -30,9 +30,7 @@ inline std::vector<MetaTensor> positional_metadata(std::span<const Given> operan
 inline void resize_dataless(const at::Tensor& tensor, const MetaTensor& meta, const std::shared_ptr<Ledger>& ledger) {
   const MetaTensor before = meta_of(tensor);
   if (meta.extent_bytes() > before.storage_bytes) dataless_storage(tensor)->reallocate(meta.extent_bytes(), ledger);
-  if (meta.sizes != before.sizes || meta.strides != before.strides || meta.storage_offset != before.storage_offset) {
-    set_geometry(tensor, meta);
-  }
+  if (!same_geometry(meta, before)) set_geometry(tensor, meta);
 }
 
 inline bool returns_written_argument(const c10::FunctionSchema& schema) {

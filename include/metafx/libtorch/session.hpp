@@ -237,8 +237,7 @@ class Session {
   static void answer_equal(Stack& stack) {
     const at::Tensor second = torch::jit::pop(stack).toTensor();
     const at::Tensor first = torch::jit::pop(stack).toTensor();
-    stack.emplace_back(shares_storage(first, second) && first.storage_offset() == second.storage_offset() &&
-                       first.sizes() == second.sizes() && first.strides() == second.strides());
+    stack.emplace_back(shares_storage(first, second) && same_geometry(meta_of(first), meta_of(second)));
   }
 
   static void require_meta_kernel(const c10::FunctionSchema& schema, const OperatorFacts& facts) {

@@ -127,10 +127,12 @@ struct Pow : Binary {
 
   static constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& exponent) {
     const DType dtype = result_type(self, exponent);
-    if (!exponent.number) detail::require_not_bool(dtype);
-    if (!exponent.number) return self.number ? exponent.new_empty(exponent.sizes, dtype) : promoted(self, exponent);
-    require(is_inexact(dtype) || exponent.number->to_int() >= 0, "cannot raise integers to a negative power");
-    return empty_like(self, dtype);
+    if (exponent.number) {
+      require(is_inexact(dtype) || exponent.number->to_int() >= 0, "cannot raise integers to a negative power");
+      return empty_like(self, dtype);
+    }
+    detail::require_not_bool(dtype);
+    return self.number ? exponent.new_empty(exponent.sizes, dtype) : promoted(self, exponent);
   }
 };
 
