@@ -59,15 +59,17 @@ if not meson.is_subproject()
   )
   example_models_dep = declare_dependency(include_directories: 'examples')
 
-  example = executable('graph_example', 'examples/graph.cpp', dependencies: metafx_dep, override_options: ['optimization=0'])
+  subdir('examples')
 
   cli11 = dependency('CLI11', include_type: 'system', required: false)
   has_command = libtorch.found() and simdjson.found() and cli11.found()
   if has_command
     command = executable(
       'metafx',
-      'tools/main.cpp',
       'tools/subject.cpp',
+      'tools/builtin.cpp',
+      'tools/commands.cpp',
+      'tools/main.cpp',
       dependencies: [metafx_libtorch_dep, op_table_dep, example_models_dep, cli11],
       install: true,
     )

@@ -1,6 +1,5 @@
 // Builds a graph by hand with an op of our own, visits it and costs it. It needs no LibTorch.
 
-#include <exception>
 #include <iostream>
 #include <metafx/metafx.hpp>
 
@@ -30,7 +29,7 @@ static_assert(total_cost(build()).flops == (2 * 8 * 512 * 2048) + (2 * 8 * 8 * 2
 
 }  // namespace
 
-int main() try {
+int main() {
   const auto graph = build();
   graph.print_tabular();
 
@@ -38,7 +37,4 @@ int main() try {
   for (const auto& node : graph.nodes()) visit(node, [&](const ops::Pointwise&) { ++pointwise; }, otherwise);
   std::cout << pointwise << " pointwise ops, " << format_flops(total_cost(graph).flops) << ", a peak of "
             << format_bytes(Liveness(graph).peak_bytes()) << '\n';
-} catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
-  return 1;
 }

@@ -23,7 +23,7 @@ constexpr Graph<> perceptron(const MetaTensor& input = meta({8, 16})) {
 }
 
 inline AnyNode named(const AnyGraph& graph, std::string_view name) {
-  for (const AnyNode node : graph.nodes()) {
+  for (const AnyNode node : graph.all_nodes()) {
     if (node.name() == name) return node;
   }
   detail::fail("the graph has no node ", name);

@@ -23,8 +23,11 @@ const std::map<std::string, std::vector<std::string>>& layers() {
       {"interpret", {"ir"}},
       {"analysis", {"interpret", "ops"}},
       {"report", {"analysis"}},
-      {"io", {"ir", "ops"}},
-      {"libtorch", {"report", "io"}},
+      {"trace", {"analysis"}},
+      {"rewrite", {"trace"}},
+      {"passes", {"rewrite"}},
+      {"io", {"report"}},
+      {"libtorch", {"passes", "io"}},
   };
   return below;
 }

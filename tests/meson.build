@@ -1,9 +1,8 @@
 # Tests are not optimised: they take longer to compile than to run.
-test_options = ['optimization=0']
 test_dep = declare_dependency(
   compile_args: ['-D_GLIBCXX_ASSERTIONS', '-DMETAFX_SOURCE_DIR="@0@"'.format(meson.project_source_root())],
   include_directories: '.',
-  dependencies: [catch2, op_table_dep],
+  dependencies: [catch2, op_table_dep, example_models_dep],
 )
 
 suites = {
@@ -12,30 +11,41 @@ suites = {
       'analysis/analysis_test.cpp',
       'interpret/interpreter_test.cpp',
       'ir/graph_test.cpp',
+      'ir/regions_test.cpp',
       'layering_test.cpp',
       'meta/meta_test.cpp',
       'op/op_test.cpp',
       'ops/ops_test.cpp',
+      'passes/passes_test.cpp',
       'report/report_test.cpp',
+      'rewrite/rewrite_test.cpp',
       'support/support_test.cpp',
+      'trace/proxy_test.cpp',
+      'trace/raise_test.cpp',
     ),
     'dependencies': [metafx_dep],
     'pch': 'pch/core.hpp',
   },
 }
 if simdjson.found()
-  suites += {'io': {'sources': files('io/pt2_test.cpp'), 'dependencies': [metafx_dep, simdjson]}}
+  suites += {'io': {'sources': files('io/pt2_test.cpp', 'io/saved_graph_test.cpp'), 'dependencies': [metafx_dep, simdjson]}}
 endif
 if libtorch.found() and simdjson.found()
   suites += {
     'libtorch': {
       'sources': files(
         'libtorch/capture_test.cpp',
+        'libtorch/checkpoint_test.cpp',
+        'libtorch/graph_module_test.cpp',
+        'libtorch/load_module_test.cpp',
+        'libtorch/meta_info_test.cpp',
         'libtorch/models_test.cpp',
         'libtorch/pt2_test.cpp',
+        'libtorch/random_graphs_test.cpp',
         'libtorch/rules_test.cpp',
+        'libtorch/tracer_test.cpp',
       ),
-      'dependencies': [metafx_libtorch_dep, example_models_dep],
+      'dependencies': [metafx_libtorch_dep],
       'pch': 'pch/libtorch.hpp',
     },
   }
@@ -48,7 +58,7 @@ foreach name, suite : suites
     suite['sources'],
     dependencies: [test_dep, suite['dependencies']],
     cpp_pch: suite.get('pch', []),
-    override_options: test_options,
+    override_options: unoptimised,
     build_by_default: false,
   )
   test(name, program, timeout: 900)
@@ -56,9 +66,11 @@ foreach name, suite : suites
   built += program
 endforeach
 
-test('compile', find_program('run.py'), args: [meson.project_build_root(), 'compile'], depends: example, timeout: 900)
-alias_target('compile-tests', example)
-built += example
+foreach name, programs : {'compile': [example_programs[0]], 'examples': example_programs}
+  test(name, find_program('run.py'), args: [meson.project_build_root(), name], depends: programs, timeout: 900)
+  alias_target(name + '-tests', programs)
+  built += programs
+endforeach
 
 if has_command
   test('command', find_program('run.py'), args: [meson.project_build_root(), 'command'], depends: command, timeout: 900)

@@ -46,6 +46,7 @@ SUITES: dict[str, Callable[[Path], Tally]] = {
     "compile": partial(run_unittest, "compile"),
     "io": partial(run_catch2, "io"),
     "libtorch": partial(run_catch2, "libtorch"),
+    "examples": partial(run_unittest, "examples"),
     "command": partial(run_unittest, "command"),
 }
 

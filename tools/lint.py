@@ -3,6 +3,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -45,26 +46,28 @@ def compile_flags(build: Path) -> list[str]:
                 flags[f"-I{(build / flag[2:]).resolve()}"] = None
             elif flag.startswith(("-D", "-isystem", "-std=")):
                 flags[flag] = None
-    return [*flags, *implicit_includes()]
+    return [*flags, *implicit_includes(), "-fconstexpr-steps=100000000"]
+
+
+def included(source: str) -> str:
+    """Lines that include `source` in a unit with other programs."""
+    return f'#define main {Path(source).stem}_main\n#include "{ROOT / source}"  // NOLINT\n#undef main\n'
 
 
 def passes_clang_tidy(build: Path) -> bool:
     """Checks the sources as two units, since clang-tidy spends most of its time on the headers that they share."""
     sources = files(".cpp")
-    programs = [source for source in sources if "int main(" in (ROOT / source).read_text()]
-    with_libtorch = [
-        source for source in sources if source.startswith("tests/libtorch/") or source == "tools/subject.cpp"
-    ]
-    groups = [with_libtorch, [source for source in sources if source not in programs + with_libtorch]]
+    with_libtorch = [source for source in sources if re.search(r"#include .*torch", (ROOT / source).read_text())]
+    groups = [with_libtorch, [source for source in sources if source not in with_libtorch]]
     flags = compile_flags(build)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         units = []
         for number, group in enumerate(groups):
             unit = Path(folder, f"unit_{number}.cpp")
-            unit.write_text("".join(f'#include "{ROOT / source}"  // NOLINT\n' for source in group))
+            unit.write_text("".join(included(source) for source in group))
             units.append(str(unit))
         tidy = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
-        return all(list(pool.map(lambda unit: passes(*tidy, unit, "--", *flags), units + programs)))
+        return all(list(pool.map(lambda unit: passes(*tidy, unit, "--", *flags), units)))
 
 
 def main() -> int:

@@ -3,29 +3,21 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <exception>
+#include <functional>
 #include <iostream>
-#include <limits>
 #include <map>
-#include <metafx/report/profile_json.hpp>
-#include <metafx/report/profile_text.hpp>
 #include <metafx/version.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "subject.hpp"
+#include "commands.hpp"
 
 namespace metafx::cli {
 namespace {
 
 constexpr int cannot_analyse = 1;
 constexpr int wrong_call = 2;
-
-struct ProfileCommand {
-  Subject subject;
-  ReportOptions report;
-  bool json = false;
-};
 
 // Decimal only: CLI11's own conversion would read 010 as eight.
 Int parse_count(const std::string& option, std::string_view text, Int least) {
@@ -38,13 +30,21 @@ Int parse_count(const std::string& option, std::string_view text, Int least) {
   return count;
 }
 
-void parse_input(const std::string& text, InputSizes& sizes) {
+void parse_input(const std::string& text, SubjectOptions& subject) {
   std::string_view rest = text;
   const std::string name(detail::take_until(rest, "="));
+  if (const std::size_t colon = rest.find(':'); colon != std::string_view::npos) {
+    const std::optional<DType> dtype = dtype_named(rest.substr(colon + 1));
+    if (!dtype)
+      throw CLI::ValidationError(
+          "--input", detail::concat('\'', rest.substr(colon + 1), "' is no dtype, as float32 and int64 are"));
+    subject.dtypes[name] = *dtype;
+    rest = rest.substr(0, colon);
+  }
   if (name.empty() || rest.empty() || rest.ends_with(',')) {
     throw CLI::ValidationError("--input", "'" + text + "' is not of the form NAME=4,2048");
   }
-  const auto [entry, is_new] = sizes.inputs.try_emplace(name);
+  const auto [entry, is_new] = subject.sizes.inputs.try_emplace(name);
   if (!is_new) throw CLI::ValidationError("--input", name + " is given twice");
   while (!rest.empty()) {
     if (entry->second.size() == max_rank)
@@ -53,9 +53,9 @@ void parse_input(const std::string& text, InputSizes& sizes) {
   }
 }
 
-void add_subject_options(CLI::App& app, Subject& subject) {
+void add_subject_options(CLI::App& app, SubjectOptions& subject) {
   app.add_option("FILE", subject.model,
-                 "A .pt2 file from torch.export.save, or a built-in model: " + builtin_model_names())
+                 "A .pt2 file, a TorchScript file, a saved graph, or a built-in model: " + builtin_model_names())
       ->required()
       ->type_name("");
   app.add_option_function<std::string>(
@@ -63,16 +63,16 @@ void add_subject_options(CLI::App& app, Subject& subject) {
          "The first dimension of every input in which that is dynamic")
       ->type_name("N");
   app.add_option("--input", "The sizes of one input; may be repeated")
-      ->type_name("NAME=4,2048")
+      ->type_name("NAME=4,2048[:int64]")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->each([&](const std::string& text) { parse_input(text, subject.sizes); });
+      ->each([&](const std::string& text) { parse_input(text, subject); });
   app.add_flag("--inference", subject.step.inference, "Forward only, without gradients");
   app.add_option("--device", "The device whose kernels are modelled (default: cpu)")
       ->check(CLI::IsMember({"cpu"}).description(""))
       ->type_name("cpu");
 }
 
-void add_report_options(CLI::App& app, ProfileCommand& command) {
+void add_options(CLI::App& app, ProfileCommand& command) {
   static const std::map<std::string, GroupBy> groupings{
       {"module", GroupBy::Module}, {"op", GroupBy::Op}, {"node", GroupBy::Node}};
   app.add_option_function<std::string>(
@@ -85,12 +85,28 @@ void add_report_options(CLI::App& app, ProfileCommand& command) {
          "The levels of modules to show (default: what fits a screen)")
       ->type_name("N");
   app.add_flag("--json", command.json, "Print every figure exactly, as JSON");
+  app.footer(
+      "Examples:\n  metafx profile resnet50 --batch 32\n  metafx profile llama.pt2 --input input_ids=4,2048 --json\n"
+      "  metafx profile scripted.pt --input ids=4,128:int64");
 }
 
-void run(const ProfileCommand& command) {
-  const Profile profile = profile_subject(command.subject, std::cerr);
-  command.json ? write_json(profile, std::cout) : print_profile(profile, std::cout, command.report);
-  require<Error>(std::cout.flush().good(), "the report could not be written");
+void add_options(CLI::App& app, GraphCommand& command) {
+  app.add_flag("--joint", command.joint, "The kernels of forward and backward");
+  app.add_flag("--split-bias", command.split_bias, "Give each bias an add node of its own");
+  CLI::Option* dot = app.add_flag("--dot", command.dot, "Print it for Graphviz");
+  CLI::Option* json = app.add_flag("--json", command.json, "Print it as a saved graph")->excludes(dot);
+  app.add_flag("--code", command.code, "Print it as C++ for LibTorch")->excludes(dot)->excludes(json);
+  app.footer("Examples:\n  metafx graph resnet50 --joint\n  metafx graph model.pt2 --dot | dot -Tsvg > model.svg");
+}
+
+void add_options(CLI::App& app, RunCommand& command) {
+  app.add_option_function<std::string>(
+         "--seed",
+         [&](const std::string& text) { command.seed = static_cast<std::uint64_t>(parse_count("--seed", text, 0)); },
+         "For dropout, and for the weights and inputs that the file lacks (default: 0)")
+      ->type_name("N");
+  app.add_flag("--json", command.json, "Print the figures exactly, as JSON");
+  app.footer("Example:\n  metafx run model.pt2 --batch 8");
 }
 
 int run(int argc, char** argv) {
@@ -98,19 +114,28 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", detail::concat("metafx ", version));
   app.require_subcommand(1);
 
-  ProfileCommand command;
-  CLI::App& profile = *app.add_subcommand("profile", "Profile one step of a model");
-  add_subject_options(profile, command.subject);
-  add_report_options(profile, command);
-  profile.footer(
-      "Examples:\n  metafx profile resnet50 --batch 32\n  metafx profile llama.pt2 --input input_ids=4,2048 --json");
+  SubjectOptions subject;
+  std::function<void(const Subject&, std::ostream&)> chosen;
+  const auto add = [&](const char* name, const char* purpose, auto& command) {
+    CLI::App& subcommand = *app.add_subcommand(name, purpose);
+    add_subject_options(subcommand, subject);
+    add_options(subcommand, command);
+    subcommand.callback([&] { chosen = command; });
+  };
+  ProfileCommand profile;
+  GraphCommand graph;
+  RunCommand real_run;
+  add("profile", "Profile one step of a model", profile);
+  add("graph", "Print a model's graph", graph);
+  add("run", "Run one real step, and measure it", real_run);
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : wrong_call;
   }
-  run(command);
+  chosen(*open_subject(subject, std::cerr), std::cout);
+  require<Error>(std::cout.flush().good(), "the report could not be written");
   return 0;
 }
 
@@ -121,7 +146,11 @@ int main(int argc, char** argv) {
   try {
     return metafx::cli::run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "metafx: " << metafx::detail::printable(error.what()) << '\n';
+    // LibTorch's own errors go on with a backtrace.
+    std::string_view message = error.what();
+    const bool is_ours = dynamic_cast<const metafx::Error*>(&error) != nullptr;
+    std::cerr << "metafx: " << metafx::detail::printable(is_ours ? message : metafx::detail::take_until(message, "\n"))
+              << '\n';
     return metafx::cli::cannot_analyse;
   }
 }

@@ -1,91 +1,221 @@
 #include "subject.hpp"
 
+#include <torch/csrc/jit/serialization/import.h>
+#include <torch/utils.h>
+
 #include <algorithm>
-#include <array>
 #include <filesystem>
 #include <metafx/libtorch.hpp>
-#include <models/gpt2.hpp>
-#include <models/llama.hpp>
-#include <models/resnet.hpp>
 #include <string_view>
 #include <system_error>
 #include <vector>
 
+#include "builtin.hpp"
+
 namespace metafx::cli {
 namespace {
 
-template <class Module>
-Profile profile_module(const MetaTensor& input, DType weights, StepOptions options) {
-  Module model = [&] {
+// A model whose inputs' dtypes are its own accepts a dtype only as a check.
+Graph<> with_checked_dtypes(Graph<> graph, const SubjectOptions& options) {
+  for (const AnyNode input : placeholders(graph)) {
+    const auto given = options.dtypes.find(input.target());
+    if (given == options.dtypes.end()) continue;
+    require<Error>(given->second == input.output().dtype, "input ", given->first, " is ", input.output().dtype,
+                   ", and cannot be ", given->second);
+  }
+  return graph;
+}
+
+// `samples` are used if they are what the graph takes.
+RealRun run_module(GraphModule<>& module, StepOptions step, std::uint64_t seed, const detail::Tensors& samples = {}) {
+  const std::vector<MetaTensor> wanted = detail::input_metadata(module.graph());
+  std::vector<MetaTensor> offered(samples.size());
+  std::ranges::transform(samples, offered.begin(), &meta_of);
+  const bool has_own_inputs = detail::are_alike(offered, wanted);
+  detail::Tensors inputs = has_own_inputs ? samples : detail::Tensors();
+  detail::RandomTensors random(seed + 1);
+  while (inputs.size() < wanted.size()) inputs.push_back(random.make(wanted[inputs.size()], Role::Input));
+  torch::manual_seed(seed);
+  return {.measured = run_step(module, inputs, step), .has_own_inputs = has_own_inputs};
+}
+
+class BuiltinSubject final : public Subject {
+ public:
+  BuiltinSubject(const SubjectOptions& options, const Builtin& builtin) : Subject(options), builtin_(&builtin) {
+    const MetaArg& usual = builtin.input;
+    Dims sizes = usual.tensor.sizes;
+    sizes[0] = options.sizes.batch.value_or(sizes[0]);
+    for (const auto& [name, given] : options.sizes.inputs) {
+      require<Error>(name == usual.name.view(), builtin.name, " has no input '", name, "': its input is ", usual.name);
+      sizes = given;
+    }
+    input_ = meta_arg(usual.name, sizes, options.dtypes.empty() ? usual.tensor.dtype : options.dtypes.begin()->second);
+  }
+
+  [[nodiscard]] Graph<> graph() const override { return Tracer().trace(weightless(), input_); }
+  [[nodiscard]] Step<> step() const override { return capture_step(weightless(), options().step, input_); }
+
+  [[nodiscard]] RealRun run(std::uint64_t seed) const override {
+    torch::manual_seed(seed);
+    GraphModule module = symbolic_trace(make(), input_);
+    return run_module(module, options().step, seed);
+  }
+
+ private:
+  [[nodiscard]] BuiltinModule make() const { return builtin_->make(builtin_->weights, !options().step.inference); }
+
+  [[nodiscard]] BuiltinModule weightless() const {
     const NoDataGuard no_data;
-    Module built;
-    for (at::Tensor& parameter : built->parameters()) parameter.set_data(parameter.to(to_scalar_type(weights)));
-    return built;
-  }();
-  model->train(!options.inference);
-  return profile(model, options, input);
-}
+    return make();
+  }
 
-struct Builtin {
-  std::string_view name;
-  std::string_view input_name;
-  MetaTensor input;
-  DType weights;
-  Profile (*profile)(const MetaTensor&, DType, StepOptions);
+  const Builtin* builtin_;
+  MetaArg input_;
 };
 
-constexpr std::array builtins{
-    Builtin{"resnet50", "x", meta({4, 3, 224, 224}), DType::Float32, &profile_module<models::ResNet>},
-    Builtin{"gpt2", "input_ids", meta({2, 128}, DType::Int64), DType::Float32, &profile_module<models::Gpt2>},
-    Builtin{"llama2-7b", "input_ids", meta({4, 2048}, DType::Int64), DType::BFloat16, &profile_module<models::Llama>},
+class ExportedSubject final : public Subject {
+ public:
+  ExportedSubject(const SubjectOptions& options, std::ostream& warnings)
+      : Subject(options), program_(load_program(options.model)) {
+    const bool is_resized = options.sizes.batch || !options.sizes.inputs.empty();
+    if (const auto guards = program_.guards(); is_resized && !guards.empty()) {
+      warning_ = detail::concat("metafx: warning: the figures hold only if the sizes meet ", guards.size(),
+                                " conditions of the program that were not checked, such as ",
+                                detail::printable(guards.front()), '\n');
+    }
+    warnings_ = &warnings;
+  }
+
+  [[nodiscard]] Graph<> graph() const override {
+    Graph imported = with_checked_dtypes(import_graph(program_, options().sizes), options());
+    *warnings_ << warning_;
+    return imported;
+  }
+
+  [[nodiscard]] RealRun run(std::uint64_t seed) const override {
+    GraphModule module = load_module(options().model, {options().sizes, seed});
+    with_checked_dtypes(module.graph(), options());
+    RealRun run =
+        run_module(module, options().step, seed, load_sample_inputs(options().model).value_or(detail::Tensors()));
+    run.has_own_weights = std::ranges::all_of(module.tensors(), [&](const auto& entry) {
+      return entry.second.numel() == 0 || program_.record_of(entry.first);
+    });
+    return run;
+  }
+
+ private:
+  ExportedProgram program_;
+  std::string warning_;
+  std::ostream* warnings_;
 };
 
-Profile profile_builtin(const Builtin& builtin, const Subject& subject) {
-  Dims sizes = builtin.input.sizes;
-  sizes[0] = subject.sizes.batch.value_or(sizes[0]);
-  for (const auto& [name, given] : subject.sizes.inputs) {
-    require<Error>(name == builtin.input_name, builtin.name, " has no input '", name, "': its input is ",
-                   builtin.input_name);
-    sizes = given;
+class ScriptSubject final : public Subject {
+ public:
+  explicit ScriptSubject(const SubjectOptions& options) : Subject(options), script_(load(options.model)) {
+    require<Error>(!options.sizes.batch,
+                   "a TorchScript file has no sizes for --batch to change: give them all with --input");
+    const std::vector<std::string> names = detail::argument_names(script_);
+    for (const auto& [name, sizes] : options.sizes.inputs) {
+      require<Error>(std::ranges::find(names, name) != names.end(), "there is no input '", name, "': the inputs are ",
+                     detail::join(names));
+    }
+    const std::vector<c10::Argument>& formals = script_.get_method("forward").function().getSchema().arguments();
+    for (const c10::Argument& formal : std::span(formals).subspan(1)) {
+      if (inputs_.size() == options.sizes.inputs.size() && formal.default_value()) break;
+      require<Error>(detail::is_tensor_type(*formal.type()), "argument '", formal.name(),
+                     "' of forward is no tensor: pass it through the library");
+      const auto sizes = options.sizes.inputs.find(formal.name());
+      require<Error>(sizes != options.sizes.inputs.end(), "a TorchScript file does not record its inputs: add --input ",
+                     formal.name(), "=4,128 or, for another dtype than float32, ", formal.name(), "=4,128:int64");
+      const auto dtype = options.dtypes.find(formal.name());
+      inputs_.push_back(
+          meta_arg(formal.name(), sizes->second, dtype != options.dtypes.end() ? dtype->second : DType::Float32));
+    }
   }
-  try {
-    Profile result = builtin.profile(meta(sizes, builtin.input.dtype), builtin.weights, subject.step);
-    result.name = builtin.name;
-    result.inputs.front().name = builtin.input_name;
-    return result;
-  } catch (const c10::Error& error) {
-    throw Error(error.what_without_backtrace());
-  }
-}
 
-Profile profile_file(const Subject& subject, std::ostream& warnings) {
-  const ExportedProgram program = load_program(subject.model);
-  Profile result = profile(program, subject.sizes, subject.step);
-  result.name = std::filesystem::path(subject.model).filename().string();
-  const bool is_resized = subject.sizes.batch || !subject.sizes.inputs.empty();
-  if (const auto guards = program.guards(); is_resized && !guards.empty()) {
-    warnings << "metafx: warning: the figures hold only if the sizes meet " << guards.size()
-             << " conditions of the program that were not checked, such as " << detail::printable(guards.front())
-             << '\n';
+  [[nodiscard]] Graph<> graph() const override { return traced({.data_dependent_sizes = true}).graph(); }
+
+  [[nodiscard]] RealRun run(std::uint64_t seed) const override {
+    GraphModule module = traced({});
+    RealRun run = run_module(module, options().step, seed);
+    run.has_own_weights = true;
+    return run;
   }
-  return result;
-}
+
+ private:
+  static torch::jit::Module load(const std::string& file) {
+    try {
+      return torch::jit::load(file, at::kCPU);
+    } catch (const std::exception& error) {
+      std::string_view cause = error.what();
+      cause.remove_prefix(std::min(cause.find_first_not_of('\n'), cause.size()));
+      detail::fail(file, ": LibTorch cannot load this TorchScript file: ", detail::take_until(cause, "\n"));
+    }
+  }
+
+  [[nodiscard]] GraphModule<> traced(TraceOptions trace) const {
+    GraphModule module = symbolic_trace(script_, trace);
+    module.propagate_shapes(inputs_);
+    return module;
+  }
+
+  torch::jit::Module script_;
+  std::vector<MetaArg> inputs_;
+};
+
+class SavedSubject final : public Subject {
+ public:
+  explicit SavedSubject(const SubjectOptions& options) : Subject(options), graph_(load_graph(options.model)) {
+    require<Error>(!options.sizes.batch && options.sizes.inputs.empty(),
+                   "the sizes of a saved graph cannot be changed");
+  }
+
+  [[nodiscard]] Graph<> graph() const override { return graph_; }
+
+  [[nodiscard]] RealRun run(std::uint64_t seed) const override {
+    detail::RandomTensors random(seed);
+    NamedTensors tensors;
+    for (const AnyNode node : graph_.all_nodes()) {
+      if (node.is<GetAttr>())
+        tensors[node.target()] =
+            random.make(node.output(), *node.role()).set_requires_grad(node.output().requires_grad);
+    }
+    GraphModule module(name(), graph_, std::move(tensors));
+    return run_module(module, options().step, seed);
+  }
+
+ private:
+  Graph<> graph_;
+};
 
 }  // namespace
 
-Profile profile_subject(const Subject& subject, std::ostream& warnings) {
-  const auto* builtin = std::ranges::find(builtins, subject.model, &Builtin::name);
-  if (builtin != builtins.end()) return profile_builtin(*builtin, subject);
+std::string Subject::name() const { return std::filesystem::path(options_.model).filename().string(); }
+
+Step<> Subject::step() const { return step_of(graph(), options_.step); }
+
+std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostream& warnings) {
+  if (const Builtin* builtin = find_builtin(options.model)) return std::make_unique<BuiltinSubject>(options, *builtin);
   std::error_code error;
-  require<Error>(std::filesystem::exists(subject.model, error) || error, subject.model,
+  require<Error>(std::filesystem::exists(options.model, error) || error, options.model,
                  ": there is no such file, and the built-in models are ", builtin_model_names());
-  return profile_file(subject, warnings);
+  if (std::filesystem::is_regular_file(options.model, error) && std::ifstream(options.model).get() == '{') {
+    return std::make_unique<SavedSubject>(options);
+  }
+  const auto is_script = [](detail::ZipArchive& archive) { return archive.size_of("constants.pkl").has_value(); };
+  if (detail::with_archive(options.model, is_script)) return std::make_unique<ScriptSubject>(options);
+  return std::make_unique<ExportedSubject>(options, warnings);
 }
 
-std::string builtin_model_names() {
-  std::vector<std::string_view> names(builtins.size());
-  std::ranges::transform(builtins, names.begin(), &Builtin::name);
-  return detail::join(names);
+Step<> step_of(Graph<> forward, StepOptions options) {
+  const auto is_forward = [](AnyNode node) { return node.phase() == Phase::Forward; };
+  require<Error>(std::ranges::all_of(forward.nodes(), is_forward),
+                 "the graph is a joint one, and a step needs a forward graph");
+  return capture_step(std::move(forward), options);
 }
+
+void renew_shapes(Graph<>& graph) { propagate_shapes(graph, DatalessRule(OpTable::of())); }
+
+std::string code_of(const Graph<>& graph, const std::string& name) { return generate_code(graph, name); }
 
 }  // namespace metafx::cli

@@ -4,12 +4,23 @@
 
 #include <metafx/analysis/cost.hpp>
 #include <metafx/analysis/liveness.hpp>
+#include <metafx/analysis/meta_info.hpp>
 #include <metafx/analysis/shapes.hpp>
 #include <metafx/analysis/summarize.hpp>
 #include <metafx/interpret/interpreter.hpp>
 #include <metafx/ir/graph.hpp>
 #include <metafx/op/visit.hpp>
 #include <metafx/ops/default_ops.hpp>
+#include <metafx/passes/bias.hpp>
+#include <metafx/passes/cleanup.hpp>
+#include <metafx/passes/folding.hpp>
+#include <metafx/passes/split.hpp>
+#include <metafx/report/graph_dot.hpp>
+#include <metafx/report/graph_json.hpp>
 #include <metafx/report/profile_json.hpp>
 #include <metafx/report/profile_text.hpp>
+#include <metafx/rewrite/pipeline.hpp>
+#include <metafx/rewrite/rule.hpp>
+#include <metafx/trace/policy.hpp>
+#include <metafx/trace/trace.hpp>
 #include <metafx/version.hpp>

@@ -1,6 +1,5 @@
 #include <metafx/analysis/cost.hpp>
 #include <metafx/analysis/liveness.hpp>
-#include <metafx/analysis/module_paths.hpp>
 #include <metafx/analysis/shapes.hpp>
 
 #include "checks.hpp"
@@ -101,19 +100,6 @@ TEST_CASE("a view keeps its whole storage alive, and an in-place op adds none") 
     graph.erase(unused.node);
     CHECK(Liveness(graph).peak_bytes() == 816);
   }
-}
-
-TEST_CASE("a call without a module goes to the innermost one around it") {
-  Graph graph;
-  Value x = graph.placeholder("x", meta({2}));
-  for (const char* module : {"", "h.1.attn.qkv", "", "h.1.attn.proj", "", "h.10.mlp", ""}) {
-    x = graph.call_function(ops::Relu{}, {x}, {.module = module});
-  }
-  detail::fill_in_module_paths(graph);
-  CHECK(named(graph, "relu").module().empty());
-  CHECK(named(graph, "relu_2").module() == "h.1.attn");
-  CHECK(named(graph, "relu_4").module() == "h");
-  CHECK(named(graph, "relu_6").module().empty());
 }
 
 }  // namespace

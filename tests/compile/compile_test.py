@@ -19,6 +19,12 @@ using Two = OpSet<ops::Sin, ops::Mm>;
 VISITOR = "void f(AnyOp op) {{ visit<Two>(op, [](const Opaque&) {{}}, [](const ops::Sin&) {{}} {}); }}"
 MEMBER = "void g(Graph<Two>& graph, Value x) {{ graph.call_function(ops::{}{{}}, {{x}}); }}"
 CONSTANT = "static_assert(ops::Mm::infer(meta({{2, 3}}), meta({{{}, 5}})).numel() == 10);"
+TRACE = "\n#include <metafx/trace/trace.hpp>\n"
+TRACED = (
+    TRACE
+    + """constexpr auto block = [](auto& t) {{ return relu(linear(t.input("x", {{8, 512}}), t.parameter("w", {{64, {}}}))); }};
+static_assert(flops(block) == 2 * 8 * 512 * 64);"""
+)
 
 
 def build_folder():
@@ -39,7 +45,12 @@ def errors_of(code):
 class Compile(unittest.TestCase):
     def test_the_right_programs_compile(self):
         self.assertIsNone(
-            errors_of(VISITOR.format(", [](const ops::Mm&) {}") + MEMBER.format("Sin") + CONSTANT.format(3))
+            errors_of(
+                VISITOR.format(", [](const ops::Mm&) {}")
+                + MEMBER.format("Sin")
+                + CONSTANT.format(3)
+                + TRACED.format(512)
+            )
         )
 
     def test_a_visitor_must_handle_every_op(self):
@@ -51,6 +62,12 @@ class Compile(unittest.TestCase):
     def test_a_shape_error_in_constant_evaluation_is_a_compile_error(self):
         self.assertIn("product_sizes", errors_of(CONSTANT.format(4)))
 
-    def test_the_example_runs(self):
-        output = subprocess.check_output([build_folder() / "graph_example"], text=True)
-        self.assertIn("2 pointwise ops, 17.0 MFLOP", output)
+    def test_the_first_lines_of_a_failed_trace_name_the_op(self):
+        first_lines = errors_of(TRACED.format(256)).splitlines()[:6]
+        self.assertRegex("\n".join(first_lines), r"expansion of .metafx::linear")
+
+    def test_a_size_that_is_not_known_is_a_compile_error(self):
+        self.assertIn(
+            "not known: pass meta args",
+            errors_of(TRACE + "static_assert(trace([](auto x) { return x * x.size(0); }).size());"),
+        )

@@ -17,22 +17,22 @@ using testing::perceptron;
 TEST_CASE("a graph has the six kinds of node, and prints them") {
   Graph graph = perceptron();
   const Value relu = named(graph, "relu").value();
-  graph.call_function(ops::Chunk{.chunks = 2}, {graph.call_function(ops::Mul{}, {relu, 0.5})});
+  graph.call_function(ops::Chunk{.chunks = 2},
+                      {graph.call_function(ops::Mul{}, {relu, graph.get_attr("gain", meta({32}))})});
   graph.call_function(ops::Cat{}, {named(graph, "chunk").value(1), relu});
   std::ostringstream out;
   graph.print_tabular(out);
-  CHECK(out.str() == R"(opcode         name        target      args                      kwargs             results
--------------  ----------  ----------  ------------------------  -----------------  ------------------------------
-placeholder    x           x           ()                        {}                 float32[8, 16]
-get_attr       fc1_weight  fc1.weight  ()                        {}                 float32[32, 16]
-call_module    fc1         fc1         (x, fc1_weight, none)     {}                 float32[8, 32]
-call_method    relu        relu        (fc1)                     {}                 float32[8, 32]
-get_attr       fc2_weight  fc2.weight  ()                        {}                 float32[4, 32]
-call_module    fc2         fc2         (relu, fc2_weight, none)  {}                 float32[8, 4]
-call_function  mul         mul         (relu, 0.5)               {}                 float32[8, 32]
-call_function  chunk       chunk       (mul)                     {chunks=2, dim=0}  float32[4, 32], float32[4, 32]
-call_function  cat         cat         ([chunk[1], relu])        {dim=0}            float32[12, 32]
-output         output      output      (fc2)                     {}
+  CHECK(out.str() == R"(opcode         name    target  args                kwargs             results
+-------------  ------  ------  ------------------  -----------------  ------------------------------
+placeholder    x       x       ()                  {}                 float32[8, 16]
+call_module    fc1     fc1     (x)                 {}                 float32[8, 32]
+call_method    relu    relu    (fc1)               {}                 float32[8, 32]
+call_module    fc2     fc2     (relu)              {}                 float32[8, 4]
+get_attr       gain    gain    ()                  {}                 float32[32]
+call_function  mul     mul     (relu, gain)        {}                 float32[8, 32]
+call_function  chunk   chunk   (mul)               {chunks=2, dim=0}  float32[4, 32], float32[4, 32]
+call_function  cat     cat     ([chunk[1], relu])  {dim=0}            float32[12, 32]
+output         output  output  (fc2)               {}
 )");
 }
 
@@ -40,7 +40,7 @@ TEST_CASE("visit reaches the op of any kind of call, and the other kinds") {
   STATIC_CHECK(std::ranges::forward_range<NodeRange<Node<>>>);
   const Graph graph = perceptron();
   std::string seen;
-  for (const auto& node : graph.nodes()) {
+  for (const auto& node : graph.all_nodes()) {
     visit(
         node, [&](const ops::Linear&) { seen += 'L'; }, [&](const ops::Pointwise&) { seen += 'p'; },
         [&](const GetAttr& attribute) { seen += attribute.target.substr(2, 1); }, otherwise);
@@ -67,7 +67,7 @@ TEST_CASE("insertion points are scoped, with placeholders first and the output l
     graph.placeholder("y");
   }
   graph.call_function(ops::Exp{}, {relu});
-  CHECK(names_in(graph) == "x y fc1_weight fc1 relu cos sin fc2_weight fc2 exp output");
+  CHECK(names_in(graph) == "x y fc1 relu cos sin fc2 exp output");
   CHECK_NOTHROW(verify(graph));
 }
 
@@ -80,7 +80,7 @@ TEST_CASE("a node can be replaced while the graph is walked") {
     graph.replace_all_uses(node.value(), graph.call_function(ops::Gelu{}, {node.operands()[0]}));
     graph.erase(node.id());
   }
-  CHECK(names_in(graph) == "x fc1_weight fc1 gelu fc2_weight fc2 output");
+  CHECK(names_in(graph) == "x fc1 gelu fc2 output");
   CHECK_NOTHROW(verify(graph));
 }
 

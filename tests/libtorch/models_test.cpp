@@ -21,7 +21,7 @@ void check_against_a_real_step(Forward forward, Model& model, const Inputs&... i
     CHECK_FALSE(node.template is<Opaque>());
     if (node.is_call()) kernels.push_back(node.op().name());
   }
-  testing::RealStep real = testing::StepMeter::measure([&] {
+  testing::RealStep real = testing::measure([&] {
     const at::Tensor loss = forward(inputs...).sum();
     loss.backward();
   });
@@ -101,8 +101,8 @@ TEST_CASE("ResNet-50 has torchvision's parameters and operations") {
 
 TEST_CASE("Llama-2-7B is built and profiled without allocating") {
   Profile result;
-  const testing::RealStep real = testing::StepMeter::measure(
-      [&] { result = profile(without_data<models::Llama>(), meta({4, 2048}, DType::Int64)); });
+  const testing::RealStep real =
+      testing::measure([&] { result = profile(without_data<models::Llama>(), meta({4, 2048}, DType::Int64)); });
   CHECK(real.peak_bytes < 1000);
 
   const Int in_matrices = (32 * ((Int{4} * 4096 * 4096) + (Int{3} * 4096 * 11008))) + (Int{4096} * 32000);

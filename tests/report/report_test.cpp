@@ -18,7 +18,7 @@ Profile profile_of_blocks(int layers, Width width) {
   const Value x = graph.placeholder("x", meta({2, 10}));
   for (int layer = 0; layer < layers; ++layer) {
     const std::string block = "model.layers." + std::to_string(layer);
-    graph.annotations().module_types.push_back({block, "Block"});
+    graph.annotations().modules.push_back({block, "Block"});
     for (const std::string& path : {block + ".up", block + ".gate"}) {
       const Value weight = graph.get_attr(path + ".weight", meta({width(layer), 10}));
       graph.call_module(path, ops::Linear{}, {x, weight}, {.origin = static_cast<NodeId>(graph.id_limit())});

@@ -76,14 +76,40 @@ constexpr std::optional<Cost> cost_of(const AnyOp& op, MetaTensors operands, Met
   return cost;
 }
 
+namespace detail {
+
+constexpr std::optional<Cost> cost_of_body(const Body& body, MetaTensors operands) {
+  const auto has_rule = [](const Body::Call& call) { return call.op.work() != Work::Unknown && !call.mode.autocast; };
+  if (!std::ranges::all_of(body.calls, has_rule)) return std::nullopt;
+  Cost total;
+  std::vector<MetaTensor> results;
+  std::uint32_t last_storage = UINT32_MAX;  // downwards, away from the graph's own
+  run_body(body, operands, results, &wrapped_number,
+           [&](const Body::Call& call, MetaTensors given, std::vector<MetaTensor>& made) {
+             call.op.infer(given, made);
+             total += cost_of(call.op, given, made).value_or(Cost{});
+             for (MetaTensor& tensor : made) {
+               if (tensor.storage == StorageId::New) tensor.storage = static_cast<StorageId>(last_storage--);
+             }
+           });
+  return total;
+}
+
+constexpr std::optional<Cost> cost_of_call(AnyNode node, MetaTensors operands) {
+  const std::optional<Cost> by_body = node.body() != nullptr ? cost_of_body(*node.body(), operands) : std::nullopt;
+  return by_body ? by_body : cost_of(node.op(), operands.first(node.op_operands().size()), node.outputs());
+}
+
+}  // namespace detail
+
 /// The cost of every node, which is nothing where it is unknown. Nodes that call nothing are free.
 constexpr NodeTable<std::optional<Cost>> node_costs(const AnyGraph& graph) {
   detail::require_metadata(graph);
   NodeTable<std::optional<Cost>> costs(graph);
   std::vector<MetaTensor> operands;
-  for (const AnyNode node : graph.nodes()) {
+  for (const AnyNode node : graph.all_nodes()) {
     graph.gather_metadata(node.operands(), operands);
-    costs[node] = node.is_call() ? cost_of(node.op(), operands, node.outputs()) : Cost{};
+    costs[node] = node.is_call() ? detail::cost_of_call(node, operands) : Cost{};
   }
   return costs;
 }

@@ -55,7 +55,7 @@ class Liveness {
   constexpr explicit Liveness(const AnyGraph& graph) : positions_(graph), lifetimes_(graph.storage_limit()) {
     detail::require_metadata(graph);
     std::size_t position = 0;
-    for (const AnyNode node : graph.nodes()) note_node(graph, node, position++);
+    for (const AnyNode node : graph.all_nodes()) note_node(graph, node, position++);
     note_annotations(graph);
     add_up(graph);
   }
@@ -138,7 +138,7 @@ class Liveness {
       changes[life.last + 1] = detail::checked_sub(changes[life.last + 1], life.bytes);
     }
     Int live = 0;
-    for (const AnyNode node : graph.nodes()) {
+    for (const AnyNode node : graph.all_nodes()) {
       live = detail::checked_add(live, changes[live_bytes_.size()]);
       live_bytes_.push_back(live);
       const bool is_first = peak_node_ == NodeId::None;

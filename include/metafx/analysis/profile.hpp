@@ -31,6 +31,8 @@ struct Totals {
   Count parameters{};
   /// Two per multiply-add of matrix products, convolutions and attention, without bias.
   ForwardBackward flops{};
+  /// The FLOPs of forward that backward does again for checkpoints. They are not in `flops`.
+  Count recompute_flops{};
   /// One per element of pointwise and reduction kernels.
   ForwardBackward elementwise{};
   /// The bytes of each kernel's operands and results.
@@ -43,6 +45,7 @@ struct Totals {
   constexpr Totals& operator+=(const Totals& other) {
     parameters += other.parameters;
     flops += other.flops;
+    recompute_flops += other.recompute_flops;
     elementwise += other.elementwise;
     bytes_moved += other.bytes_moved;
     saved_bytes += other.saved_bytes;

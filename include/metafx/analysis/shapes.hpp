@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <metafx/interpret/interpreter.hpp>
 #include <metafx/ir/fallback_rule.hpp>
+#include <metafx/ir/input_shapes.hpp>
 #include <metafx/ir/node_table.hpp>
 #include <span>
 #include <utility>
@@ -38,21 +39,30 @@ class MetaDomain {
   }
 
   constexpr void call(AnyNode node, MetaTensors operands, std::vector<MetaTensor>& results) {
-    detail::infer_call(node.op(), node.mode(), operands, results, fallback_);
-    for (MetaTensor& result : results) {
-      if (result.defined() && result.storage == StorageId::New) result.storage = new_storage();
-    }
+    if (node.body() == nullptr) return call(node.op(), node.mode(), operands, results);
+    detail::run_body(*node.body(), operands, results, &wrapped_number,
+                     [&](const Body::Call& inner, MetaTensors given, std::vector<MetaTensor>& made) {
+                       call(inner.op, inner.mode, given, made);
+                     });
   }
 
- private:
-  constexpr StorageId new_storage() { return static_cast<StorageId>(++storages_); }
-
+ protected:
   constexpr StorageId renamed(StorageId old) {
     const auto index = static_cast<std::size_t>(old);
     if (index >= renamed_.size()) renamed_.resize(std::max(index + 1, 2 * renamed_.size()));
     if (renamed_[index] == StorageId::New) renamed_[index] = new_storage();
     return renamed_[index];
   }
+
+ private:
+  constexpr void call(const AnyOp& op, Mode mode, MetaTensors operands, std::vector<MetaTensor>& results) {
+    detail::infer_call(op, mode, operands, results, fallback_);
+    for (MetaTensor& result : results) {
+      if (result.defined() && result.storage == StorageId::New) result.storage = new_storage();
+    }
+  }
+
+  constexpr StorageId new_storage() { return static_cast<StorageId>(++storages_); }
 
   Fallback fallback_;
   std::vector<StorageId> renamed_;
@@ -85,8 +95,10 @@ class Shapes {
 };
 
 /// What each node of `graph` would give for `inputs`, one per placeholder. An error names its node.
+/// A graph that was traced for certain sizes refuses others.
 template <FallbackRule Fallback = NoFallback>
 constexpr Shapes infer_shapes(const AnyGraph& graph, const std::vector<MetaTensor>& inputs, Fallback fallback = {}) {
+  detail::check_input_shapes(graph, graph.annotations().input_shapes, inputs);
   Interpreter interpreter{MetaDomain(std::move(fallback)), Shapes(graph)};
   interpreter.run(graph, inputs);
   return std::move(interpreter.template observer<Shapes>());
@@ -102,11 +114,7 @@ constexpr void propagate_shapes(AnyGraph& graph, const std::vector<MetaTensor>& 
 /// Renews every node's metadata after edits, for the inputs that the placeholders have.
 template <FallbackRule Fallback = NoFallback>
 constexpr void propagate_shapes(AnyGraph& graph, Fallback fallback = {}) {
-  std::vector<MetaTensor> inputs;
-  for (const AnyNode node : graph.nodes()) {
-    if (node.is<Placeholder>()) inputs.push_back(node.output());
-  }
-  propagate_shapes(graph, inputs, std::move(fallback));
+  propagate_shapes(graph, detail::input_metadata(graph), std::move(fallback));
 }
 
 }  // namespace metafx

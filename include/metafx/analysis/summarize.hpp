@@ -6,38 +6,22 @@
 #include <map>
 #include <metafx/analysis/cost.hpp>
 #include <metafx/analysis/liveness.hpp>
+#include <metafx/analysis/parameters.hpp>
 #include <metafx/analysis/profile.hpp>
 #include <metafx/analysis/step.hpp>
 #include <set>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <utility>
 #include <vector>
 
 namespace metafx {
 namespace detail {
 
-// Counts each element of the parameters once, however many names or views lead to it.
-class ParameterCounter {
- public:
-  Int count(const MetaTensor& parameter) {
-    if (!seen_.emplace(parameter.storage, parameter.storage_offset, parameter.numel()).second) return 0;
-    Int& counted = counted_[parameter.storage];
-    const Int added = std::min(parameter.numel(), (parameter.storage_bytes / itemsize(parameter.dtype)) - counted);
-    counted += added;
-    return std::max<Int>(added, 0);
-  }
-
- private:
-  std::set<std::tuple<StorageId, Int, Int>> seen_;
-  std::map<StorageId, Int> counted_;
-};
-
 class ModuleTree {
  public:
-  explicit ModuleTree(const std::vector<ModuleType>& types) {
-    for (const auto& [path, type] : types) types_.emplace(path, type);
+  explicit ModuleTree(const std::vector<ModuleInfo>& types) {
+    for (const ModuleInfo& module : types) types_.emplace(module.path, module.type);
     add_module("");
   }
 
@@ -113,9 +97,9 @@ class Summarizer {
       profile_.upper_bound = profile_.upper_bound || kernel.op().is_upper_bound(operands);
       Totals& totals = totals_of(kernel.origin());
       if (const auto cost = cost_of(kernel.op(), operands, kernel.outputs())) {
-        const auto direction =
-            kernel.phase() == Phase::Backward ? &ForwardBackward::backward : &ForwardBackward::forward;
-        totals.flops.*direction += cost->flops;
+        const bool is_forward = kernel.phase() == Phase::Forward || kernel.phase() == Phase::Loss;
+        const auto direction = is_forward ? &ForwardBackward::forward : &ForwardBackward::backward;
+        (kernel.phase() == Phase::Recompute ? totals.recompute_flops : totals.flops.*direction) += cost->flops;
         totals.elementwise.*direction += cost->elementwise;
         totals.bytes_moved.*direction += cost->bytes_moved;
       } else {
@@ -149,10 +133,10 @@ class Summarizer {
   }
 
   void add_forward_nodes() {
-    ModuleTree tree(forward_->annotations().module_types);
+    ModuleTree tree(forward_->annotations().modules);
     tree.charge("", unattributed_);
     profile_.unread_parameters = forward_->annotations().unread_parameters;
-    for (const AnyNode node : forward_->nodes()) {
+    for (const AnyNode node : forward_->all_nodes()) {
       if (node.role() == Role::Input) profile_.inputs.push_back({node.target(), node.output()});
       if (node.role() == Role::Parameter) add_parameter(node, tree);
       if (node.is_call()) add_call(node, tree);

@@ -48,9 +48,7 @@ class Environment {
     for (Tensor& result : results) slots_.push_back({std::move(result), 0});
     results.clear();
     if constexpr (owns_resources) {
-      for (const Use use : node.uses()) {
-        if (const auto value = graph_->node(use.user).operands()[use.position].value()) ++slot(*value).reads_left;
-      }
+      for (const Use use : node.uses()) ++slot(graph_->value_at(use)).reads_left;
       for (Slot& defined : std::span(slots_).last(place.count)) drop_if_dead(defined);
     }
   }
@@ -113,7 +111,7 @@ class Interpreter {
     std::vector<Tensor> operands;
     std::vector<Tensor> results;
     std::size_t next_input = 0;
-    for (const AnyNode node : graph.nodes()) {
+    for (const AnyNode node : graph.all_nodes()) {
       operands.clear();
       for (const Operand& operand : node.operands()) operands.push_back(read(environment, operand));
 

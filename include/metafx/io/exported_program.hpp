@@ -6,6 +6,7 @@
 #include <metafx/ir/graph.hpp>
 #include <metafx/ops/default_ops.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,7 +30,7 @@ class ExportedProgram {
     const std::string model = "models/model.json";
     require<Error>(archive.size_of(model).has_value(), "it has no exported program (", model,
                    "): save one with torch.export.save");
-    program_ = parse(*parser_, archive.read(model), model);
+    program_ = detail::json::parse(*parser_, archive.read(model), model);
     check_version();
     read_payloads(archive, "data/weights/", "model_weights_config.json");
     read_payloads(archive, "data/constants/", "model_constants_config.json");
@@ -40,7 +41,22 @@ class ExportedProgram {
   template <class Ops = DefaultOps, FallbackRule Fallback = NoFallback>
   [[nodiscard]] Graph<Ops> graph(const InputSizes& sizes = {}, Fallback fallback = {}) const {
     return Graph<Ops>(
-        detail::pt2::ProgramReader(program_, payloads_).read(sizes, OpTable::of<Ops>(), std::move(fallback)));
+        detail::pt2::ProgramReader(program_, payloads_).read(sizes, OpTable::of<Ops>(), std::move(fallback), false));
+  }
+
+  /// The same for a graph that is to run. An op that has no rule takes the results that the file records, and a size
+  /// that depends on data is refused as an argument.
+  template <class Ops = DefaultOps, FallbackRule Fallback = NoFallback>
+  [[nodiscard]] Graph<Ops> graph_to_run(const InputSizes& sizes = {}, Fallback fallback = {}) const {
+    return Graph<Ops>(
+        detail::pt2::ProgramReader(program_, payloads_).read(sizes, OpTable::of<Ops>(), std::move(fallback), true));
+  }
+
+  /// The record that holds the storage of the tensor at `path`, or nothing if the file has no values for it.
+  [[nodiscard]] std::optional<std::string> record_of(std::string_view path) const {
+    require<Error>(!pickled_.contains(path), path, " is stored as a pickle, which metafx does not load");
+    const auto found = payloads_.find(path);
+    return found != payloads_.end() ? std::optional(found->second.record) : std::nullopt;
   }
 
   /// The conditions on sizes that export recorded as Python code. `graph` checks ranges, but not these.
@@ -54,13 +70,6 @@ class ExportedProgram {
 
  private:
   using Json = detail::pt2::Json;
-
-  static Json parse(simdjson::dom::parser& parser, const std::string& json, std::string_view record) {
-    Json root;
-    const simdjson::error_code error = parser.parse(json).get(root);
-    require<Error>(error == simdjson::SUCCESS, record, " is not valid JSON: ", simdjson::error_message(error));
-    return root;
-  }
 
   void check_version() const {
     namespace pt2 = detail::pt2;
@@ -77,8 +86,11 @@ class ExportedProgram {
     if (!archive.size_of(folder + config)) return;
     simdjson::dom::parser parser;
     for (const auto [path, entry] :
-         pt2::members(pt2::member(parse(parser, archive.read(folder + config), config), "config"))) {
-      if (pt2::boolean(pt2::member(entry, "use_pickle"))) continue;
+         pt2::members(pt2::member(pt2::parse(parser, archive.read(folder + config), config), "config"))) {
+      if (pt2::boolean(pt2::member(entry, "use_pickle"))) {
+        pickled_.emplace(path);
+        continue;
+      }
       std::string record = folder + std::string(pt2::text(pt2::member(entry, "path_name")));
       const Int bytes = archive.size_of(record).value_or(0);
       if (bytes == 0 || pt2::device_type(pt2::member(entry, "tensor_meta")) == "meta") continue;
@@ -89,6 +101,7 @@ class ExportedProgram {
   std::shared_ptr<simdjson::dom::parser> parser_ = std::make_shared<simdjson::dom::parser>();
   Json program_;
   detail::pt2::Payloads payloads_;
+  std::set<std::string, std::less<>> pickled_;
 };
 
 }  // namespace metafx

@@ -37,13 +37,15 @@ using Scope = std::unordered_map<std::string_view, Binding>;
 
 class Importer {
  public:
-  // `device` is the type of device on which the program was exported.
-  Importer(AnyGraph& graph, const OpTable& table, AnyFallback fallback, std::string_view device)
-      : graph_(&graph), table_(&table), fallback_(std::move(fallback)), device_(device) {}
+  // `device` is the type of device on which the program was exported. `to_run` is given for a graph that is to run.
+  Importer(AnyGraph& graph, const OpTable& table, AnyFallback fallback, std::string_view device,
+           std::optional<SymbolValues> to_run)
+      : graph_(&graph), table_(&table), fallback_(std::move(fallback)), device_(device), to_run_(std::move(to_run)) {}
 
   // Adds the nodes of `graph`, whose inputs are in `scope`, and returns its outputs.
   std::vector<Binding> add_graph(Json graph, Scope scope, const NodeOptions& outer = {}) {
     for (const Json node : items(member(graph, "nodes"))) {
+      current_graph_ = graph;
       NodeOptions options = outer;
       options.module = modules_.path_of(node).value_or(outer.module);
       const std::string_view target = text(member(node, "target"));
@@ -65,11 +67,18 @@ class Importer {
                       binding);
   }
 
-  Value add_call(const Opaque& call, std::vector<Operand> operands, const NodeOptions& options) {
+  Value add_call(const Opaque& call, std::vector<Operand> operands, const NodeOptions& options,
+                 std::optional<Json> node = {}) {
     AnyOp op = table_->bind(call, operands);
     std::vector<MetaTensor> results;
     graph_->gather_metadata(operands, operand_metadata_);
-    infer_call(op, options.mode, operand_metadata_, results, fallback_);
+    try {
+      infer_call(op, options.mode, operand_metadata_, results, fallback_);
+    } catch (const Error&) {
+      // To run, a call needs no rule.
+      if (!to_run_ || !node || (op.is_typed() && !options.mode.autocast)) throw;
+      results = recorded_results(*node);
+    }
     return {graph_->add(CallFunction{}, std::move(op), std::move(operands), std::move(results), options)};
   }
 
@@ -78,6 +87,29 @@ class Importer {
  private:
   static constexpr std::string_view operators = "torch.ops.";
   static constexpr std::string_view higher_order = "torch.ops.higher_order.";
+
+  [[nodiscard]] std::vector<MetaTensor> recorded_results(Json node) const {
+    std::vector<MetaTensor> results;
+    for (const std::string_view name : result_names(node)) {
+      results.push_back(name.empty() ? MetaTensor{}
+                                     : tensor(member(member(current_graph_, "tensor_values"), name), *to_run_));
+    }
+    return results;
+  }
+
+  // Such a size is known here only by its upper bound. Export names its symbol u0, u1 and so on.
+  void refuse_size_from_data(Json argument) const {
+    const auto name = to_run_ ? name_in(argument) : std::nullopt;
+    const auto recorded = name ? optional_member(member(current_graph_, "sym_int_values"), *name) : std::nullopt;
+    if (!recorded || alternative(*recorded).kind != "as_expr") return;
+    require<Error>(text(member(alternative(*recorded).value, "expr_str")).find("Symbol('u") == std::string_view::npos,
+                   "it is given a size that depends on data, which a graph cannot compute as it runs");
+  }
+
+  [[nodiscard]] Scalar attribute_number(Json argument, const Scope& scope) const {
+    refuse_size_from_data(argument);
+    return number(argument, scope);
+  }
 
   Value value_of(State& state) {
     if (!state.value) {
@@ -140,10 +172,10 @@ class Importer {
       return OperandRange{first, operands.size() - first, true};
     }
     if (kind == "as_sym_ints" || kind == "as_sym_floats" || kind == "as_sym_bools") {
-      return numbers(value, [&](Json item) { return number(item, scope); });
+      return numbers(value, [&](Json item) { return attribute_number(item, scope); });
     }
     if (kind == "as_int" || kind == "as_float" || kind == "as_bool" || kind.starts_with("as_sym_"))
-      return number(argument, scope);
+      return attribute_number(argument, scope);
     return literal(kind, value);
   }
 
@@ -222,7 +254,7 @@ class Importer {
       call.arguments.push_back(
           {std::string(text(member(input, "name"))), attribute(member(input, "arg"), scope, operands)});
     }
-    const Value first = add_call(call, std::move(operands), options);
+    const Value first = add_call(call, std::move(operands), options, node);
     std::vector<Binding> results;
     for (std::uint32_t i = 0; i < graph_->node(first.node).outputs().size(); ++i)
       results.emplace_back(first.sibling(i));
@@ -288,6 +320,8 @@ class Importer {
   const OpTable* table_;
   AnyFallback fallback_;
   std::string_view device_;
+  std::optional<SymbolValues> to_run_;
+  Json current_graph_;
   ModuleStacks modules_;
   std::vector<MetaTensor> operand_metadata_;
 };

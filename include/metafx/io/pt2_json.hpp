@@ -2,10 +2,9 @@
 
 // The leaves of the JSON that torch.export writes (torch/_export/serde/schema.py, major version 8).
 
-#include <simdjson.h>
-
 #include <array>
 #include <limits>
+#include <metafx/io/json.hpp>
 #include <metafx/io/size_expression.hpp>
 #include <metafx/meta/meta_tensor.hpp>
 #include <optional>
@@ -14,37 +13,9 @@
 
 namespace metafx::detail::pt2 {
 
-using Json = simdjson::dom::element;
-using JsonArray = simdjson::dom::array;
-using JsonObject = simdjson::dom::object;
+using namespace json;
 
 inline constexpr Int schema_major = 8;
-
-// Nothing, if the key is missing or null.
-inline std::optional<Json> optional_member(Json object, std::string_view key) {
-  Json found;
-  if (object[key].get(found) != simdjson::SUCCESS || found.is_null()) return std::nullopt;
-  return found;
-}
-
-inline Json member(Json object, std::string_view key) {
-  const std::optional<Json> found = optional_member(object, key);
-  if (!found) fail("the program is malformed: '", key, "' is missing");
-  return *found;
-}
-
-template <class T>
-T as(Json value, const char* what) {
-  T converted{};
-  require<Error>(value.get(converted) == simdjson::SUCCESS, "the program is malformed: ", what, " was expected");
-  return converted;
-}
-
-inline JsonArray items(Json value) { return as<JsonArray>(value, "a list"); }
-inline JsonObject members(Json value) { return as<JsonObject>(value, "an object"); }
-inline std::string_view text(Json value) { return as<std::string_view>(value, "a string"); }
-inline Int integer(Json value) { return as<Int>(value, "an integer"); }
-inline bool boolean(Json value) { return as<bool>(value, "true or false"); }
 
 inline double floating_point(Json value) {
   if (!value.is_string()) return as<double>(value, "a number");

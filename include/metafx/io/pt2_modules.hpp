@@ -28,8 +28,8 @@ class ModuleStacks {
     return latest_path_;
   }
 
-  [[nodiscard]] std::vector<ModuleType> types() const {
-    std::vector<ModuleType> all;
+  [[nodiscard]] std::vector<ModuleInfo> types() const {
+    std::vector<ModuleInfo> all;
     all.reserve(types_.size());
     for (const auto& [path, type] : types_) all.push_back({path, std::string(type)});
     return all;

@@ -7,7 +7,9 @@
 #include <deque>
 #include <map>
 #include <metafx/io/pt2_importer.hpp>
+#include <metafx/io/pt2_results.hpp>
 #include <metafx/io/pt2_symbols.hpp>
+#include <metafx/ir/input_shapes.hpp>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -35,12 +37,14 @@ class ProgramReader {
     for (const auto [name, meta] : members(member(graph_json_, "tensor_values"))) recorded_.emplace(name, meta);
   }
 
-  AnyGraph read(const InputSizes& sizes, const OpTable& table, AnyFallback fallback) && {
+  AnyGraph read(const InputSizes& sizes, const OpTable& table, AnyFallback fallback, bool is_to_run) && {
     const Symbols symbols(input_records(), member(program_, "range_constraints"), sizes);
     Scope scope = bind_inputs(symbols.values());
-    Importer importer(graph_, table, std::move(fallback), device_);
+    Importer importer(graph_, table, std::move(fallback), device_,
+                      is_to_run ? std::optional(symbols.values()) : std::nullopt);
     add_outputs(importer, importer.add_graph(graph_json_, scope), scope);
-    graph_.annotations().module_types = importer.modules().types();
+    fix_input_shapes(graph_);
+    graph_.annotations().modules = importer.modules().types();
     for (const State& state : states_) {
       if (state.role != Role::Parameter || state.value) continue;
       graph_.annotations().unread_parameters.push_back({std::string(state.path), state.tensor});
@@ -139,7 +143,9 @@ class ProgramReader {
 
   // A decomposed program returns its updates to buffers and inputs, for the caller to write back.
   void add_outputs(Importer& importer, const std::vector<Binding>& outputs, const Scope& scope) {
+    const std::vector<ResultPath> paths = result_paths(program_);
     std::vector<Operand> results;
+    std::size_t user_outputs = 0;
     std::size_t next = 0;
     for (const Json spec : items(member(signature_, "output_specs"))) {
       require<Error>(next < outputs.size(), "the program is malformed: its signature has more outputs than its graph");
@@ -147,6 +153,9 @@ class ProgramReader {
       const auto [kind, value] = alternative(spec);
       if (kind == "user_output" || kind == "loss_output") {
         if (output.value()) results.push_back(output);
+        if (output.value() && user_outputs < paths.size())
+          graph_.annotations().result_paths.push_back(paths[user_outputs]);
+        ++user_outputs;
         continue;
       }
       const Opaque copy{.name = "copy_", .arguments = {{"self", OperandRange{0}}, {"src", OperandRange{1}}}};

@@ -25,19 +25,48 @@ struct NamedTensor {
   MetaTensor tensor;
 };
 
-/// A submodule's path and the name of its class.
-struct ModuleType {
+/// A module of a traced model.
+struct ModuleInfo {
+  /// The root's is empty.
   std::string path;
+  /// The name of its class, such as `"Conv2d"`.
   std::string type;
+  /// The class is one of `torch::nn`.
+  bool is_builtin = false;
+  /// It has parameters or buffers of its own, besides those of its children.
+  bool has_state = false;
+  /// It only runs its children, in order.
+  bool is_sequential = false;
 };
+
+/// The step leaves `value` as the gradient of the placeholder `of`.
+struct Gradient {
+  Value value;
+  NodeId of = NodeId::None;
+};
+
+/// Where a tensor lies in a nested result: the key or position at each depth.
+using ResultPath = std::vector<std::string>;
 
 /// What is known of a traced program beyond the flow of its values.
 struct Annotations {
   std::vector<Hold> holds{};
   std::vector<Save> saves{};
+  /// In a joint graph: the gradients, and what forward returned.
+  std::vector<Gradient> gradients{};
+  std::vector<Value> model_outputs{};
+
+  /// The sizes for which the graph holds, by placeholder; none if it holds for any. A negative size may be anything,
+  /// and equal ones are tied.
+  std::vector<Dims> input_shapes{};
+  /// A rewrite has read sizes, so its edits cannot be carried over to others.
+  bool has_sized_edits = false;
+  /// By result; none if the results are a flat list.
+  std::vector<ResultPath> result_paths{};
   /// Parameters of the model that the program never reads.
   std::vector<NamedTensor> unread_parameters{};
-  std::vector<ModuleType> module_types{};
+  /// Each before its children.
+  std::vector<ModuleInfo> modules{};
 };
 
 }  // namespace metafx

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <metafx/ir/annotations.hpp>
 #include <metafx/ir/node.hpp>
+#include <metafx/ir/node_names.hpp>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -13,25 +14,17 @@
 
 namespace metafx {
 
-/// What can be said of a new node besides what it computes.
-struct NodeOptions {
-  /// Made unique and a valid identifier. By default it comes from the target.
-  std::string_view name{};
-  std::string_view module{};
-  Mode mode{};
-  Phase phase = Phase::Forward;
-  NodeId origin = NodeId::None;
-};
-
 /// A graph over any op set. Passes that need no op types take this; `Graph<Ops>` adds the typed view.
 class AnyGraph {
  public:
   class InsertionScope;
 
-  /// The nodes in the order in which they run.
-  [[nodiscard]] constexpr NodeRange<AnyNode> nodes() const { return {data_, first_}; }
+  /// The nodes in the order in which they run. As in torch.fx, a layer's own parameters and buffers are not among them.
+  [[nodiscard]] constexpr NodeRange<AnyNode> nodes() const { return {data_, first_, false}; }
+  /// The nodes with those of the layers' state, and so every node that an operand can name.
+  [[nodiscard]] constexpr NodeRange<AnyNode> all_nodes() const { return {data_, first_, true}; }
   [[nodiscard]] constexpr AnyNode node(NodeId id) const { return {data_, checked(id)}; }
-  /// The number of nodes.
+  /// The number of `all_nodes()`.
   [[nodiscard]] constexpr std::size_t size() const { return size_; }
   /// Whether `id` names a node that has not been erased.
   [[nodiscard]] constexpr bool contains(NodeId id) const { return detail::to_index(id) < id_limit() && !at(id).erased; }
@@ -50,6 +43,9 @@ class AnyGraph {
     require<GraphError>(has_output(), "the graph has no output node");
     return at(last_).operands;
   }
+
+  /// The value that is read at one of a node's `uses()`.
+  [[nodiscard]] constexpr Value value_at(Use use) const { return *at(use.user).operands[use.position].value(); }
 
   /// The metadata of `operand`: undefined if it is absent, and a wrapped number if it is one.
   [[nodiscard]] constexpr MetaTensor metadata(const Operand& operand) const {
@@ -72,12 +68,12 @@ class AnyGraph {
 
   /// Adds an argument after the last one. Without `tensor`, shapes stay unknown until they are propagated.
   constexpr Value placeholder(std::string_view name, const MetaTensor& tensor = {}, Role role = Role::Input) {
-    return add_source(Placeholder{name, role}, tensor);
+    return add_source(Placeholder{name, role}, tensor, {});
   }
 
   /// Adds a read of the model's tensor at `path`.
   constexpr Value get_attr(std::string_view path, const MetaTensor& tensor, Role role = Role::Parameter) {
-    return add_source(GetAttr{path, role}, tensor);
+    return add_source(GetAttr{path, role}, tensor, {.module = detail::before_last(path, ".")});
   }
 
   /// Adds a call of any kind, and runs its shape rule if the operands have shapes. Optional operands may be
@@ -98,10 +94,11 @@ class AnyGraph {
   /// `StorageId::New` is given one.
   constexpr NodeId add(NodeKind kind, AnyOp op, std::vector<Operand> operands,
                        std::optional<std::vector<MetaTensor>> outputs, const NodeOptions& options = {}) {
-    check_new(kind, op, operands);
+    check_new(kind, op, operands, options);
+    Body body = options.body != nullptr ? *options.body : Body{};
     std::string_view no_target;
     const std::string_view target = std::exchange(detail::target_of(kind, no_target), {});
-    const NameId name = claim_name(options.name.empty() ? target : options.name, op);
+    const NameId name = detail::claim_name(data_.names, options.name.empty() ? target : options.name, op);
     const auto id = static_cast<NodeId>(id_limit());
     detail::NodeData& added = data_.nodes.emplace_back();
     added.kind = kind;
@@ -110,6 +107,8 @@ class AnyGraph {
     added.module = data_.names.intern(options.module);
     added.op = std::move(op);
     added.operands = std::move(operands);
+    added.body = std::move(body);
+    added.region = options.region;
     added.origin = options.origin;
     added.mode = options.mode;
     added.phase = options.phase;
@@ -120,6 +119,9 @@ class AnyGraph {
     place_storages(added.outputs);
     for (std::uint32_t position = 0; position < added.operands.size(); ++position) note_use({id, position});
     link(id);
+    if (!regions_.empty() && added.region == RegionId::None && node(id).is_call()) {
+      added.region = region_between(added.previous, added.next);
+    }
     touch(detail::hash_text(data_.names[name], added.op.hash()));
     return id;
   }
@@ -160,7 +162,72 @@ class AnyGraph {
     }
     for (std::uint32_t position = 0; position < erased.operands.size(); ++position) drop_use({id, position});
     unlink(id);
+    data_.names.release(erased.name);
     touch(detail::to_index(id));
+  }
+
+  /// Gives a node another name, which is made unique and a valid identifier.
+  constexpr void rename(NodeId id, std::string_view name) {
+    data_.names.release(at(checked(id)).name);
+    at(id).name = detail::claim_name(data_.names, name, at(id).op);
+    touch(detail::to_index(id));
+  }
+
+  /// Gives a call another op that takes the same operands. Its body is replaced too, since that ran the old op.
+  constexpr void set_op(NodeId id, AnyOp op, const Body* body = nullptr) {
+    check_new(node(id).kind(), op, node(id).operands(), {.body = body});
+    at(id).op = std::move(op);
+    at(id).body = body != nullptr ? *body : Body{};
+    has_metadata_ = false;
+    touch(at(id).op.hash());
+  }
+
+  /// The regions, indexed by id. Some may have no calls.
+  [[nodiscard]] constexpr std::span<const Region> regions() const { return regions_; }
+  [[nodiscard]] constexpr Region region(RegionId id) const {
+    require<GraphError>(static_cast<std::size_t>(id) < regions_.size(), "the graph has no region ",
+                        static_cast<std::size_t>(id));
+    return regions_[static_cast<std::size_t>(id)];
+  }
+
+  /// Adds a region that has no calls yet. `enclose` makes one of existing calls.
+  constexpr RegionId add_region(const Region& added) {
+    if (added.parent != RegionId::None) static_cast<void>(region(added.parent));
+    regions_.push_back(added);
+    return static_cast<RegionId>(regions_.size() - 1);
+  }
+
+  /// Moves a call into a region, or out of all.
+  constexpr void set_region(NodeId id, RegionId to) {
+    require<GraphError>(node(id).is_call(), "node ", node(id).name(), " is no call, so it cannot be in a region");
+    if (to != RegionId::None) static_cast<void>(region(to));
+    at(id).region = to;
+    touch(detail::hash_mix(detail::to_index(id), static_cast<std::uint64_t>(to)));
+  }
+
+  /// Moves a region into another, or out of all.
+  constexpr void set_parent(RegionId id, RegionId parent) {
+    require<GraphError>(id != RegionId::None && common_region(id, parent) != id, "a region cannot be inside itself");
+    regions_[static_cast<std::size_t>(id)].parent = parent;
+    touch(static_cast<std::uint64_t>(id));
+  }
+
+  /// The innermost region that is or holds both `a` and `b`.
+  [[nodiscard]] constexpr RegionId common_region(RegionId a, RegionId b) const {
+    for (; a != RegionId::None; a = region(a).parent) {
+      for (RegionId inner = b; inner != RegionId::None; inner = region(inner).parent) {
+        if (inner == a) return a;
+      }
+    }
+    return a;
+  }
+
+  /// The innermost region that holds both the last call up to `before` and the first from `after` on.
+  [[nodiscard]] constexpr RegionId region_between(NodeId before, NodeId after) const {
+    while (before != NodeId::None && !node(before).is_call()) before = at(before).previous;
+    while (after != NodeId::None && !node(after).is_call()) after = at(after).next;
+    if (before == NodeId::None || after == NodeId::None) return RegionId::None;
+    return common_region(at(before).region, at(after).region);
   }
 
   /// Moves a node to the module at `path`.
@@ -174,7 +241,7 @@ class AnyGraph {
   constexpr void set_metadata(const OutputsOf& outputs_of) {
     storage_limit_ = 1;
     std::uint64_t mixed = 0;
-    for (const AnyNode node : nodes()) {
+    for (const AnyNode node : all_nodes()) {
       const MetaTensors outputs = outputs_of(node);
       at(node.id()).outputs.assign(outputs.begin(), outputs.end());
       at(node.id()).has_metadata = true;
@@ -214,15 +281,22 @@ class AnyGraph {
     if (value && node(value->node).has_metadata()) static_cast<void>(metadata(operand));
   }
 
-  constexpr void check_new(const NodeKind& kind, const AnyOp& op, std::span<const Operand> operands) const {
+  constexpr void check_new(const NodeKind& kind, const AnyOp& op, std::span<const Operand> operands,
+                           const NodeOptions& options) const {
     const bool is_output = std::holds_alternative<Output>(kind);
     const bool is_source = std::holds_alternative<Placeholder>(kind) || std::holds_alternative<GetAttr>(kind);
     require<GraphError>(!is_output || !has_output(), "the graph has an output node already");
     require<GraphError>((is_output || is_source) != (op.is_typed() || op.is<Opaque>()),
                         "only calls have an op, and all do");
     require<GraphError>(!is_source || operands.empty(), "a ", opcode_of(kind), " node has no operands");
-    if (!op.accepts(operands.size()))
+    const bool has_extras =
+        options.body != nullptr && op.is_typed() && operands.size() > detail::info_of(op).signature->size();
+    if (!op.accepts(operands.size()) && !has_extras) {
       detail::fail<GraphError>(op.name(), " cannot have ", operands.size(), " operands");
+    }
+    if (options.region != RegionId::None) static_cast<void>(region(options.region));
+    require<GraphError>(!(is_output || is_source) || (options.region == RegionId::None && options.body == nullptr),
+                        "only a call can have a region or a body");
     for (const Operand& operand : operands) check_operand(operand);
   }
 
@@ -248,26 +322,10 @@ class AnyGraph {
     return outputs;
   }
 
-  constexpr Value add_source(const NodeKind& kind, const MetaTensor& tensor) {
-    if (!tensor.defined()) return {add(kind, {}, {}, std::nullopt)};
+  constexpr Value add_source(const NodeKind& kind, const MetaTensor& tensor, const NodeOptions& options) {
+    if (!tensor.defined()) return {add(kind, {}, {}, std::nullopt, options)};
     tensor.check_geometry();
-    return {add(kind, {}, {}, std::vector{tensor})};
-  }
-
-  constexpr NameId claim_name(std::string_view wanted, const AnyOp& op) {
-    if (!wanted.empty()) return claim_identifier(wanted);
-    if (op.is<Opaque>()) return claim_opaque_name(op);
-    return claim_identifier(op.is_typed() ? detail::after_last(detail::info_of(op).name, "::") : "node");
-  }
-
-  NameId claim_opaque_name(const AnyOp& op) { return claim_identifier(detail::after_last(op.name(), "::")); }
-
-  constexpr NameId claim_identifier(std::string_view wanted) {
-    const bool starts_well = !wanted.empty() && !detail::is_digit(wanted[0]);
-    if (starts_well && std::ranges::all_of(wanted, detail::is_word_character)) return data_.names.claim_unique(wanted);
-    std::vector<char> name(starts_well ? 0 : 1, '_');
-    for (const char c : wanted) name.push_back(detail::is_word_character(c) ? c : '_');
-    return data_.names.claim_unique({name.data(), name.size()});
+    return {add(kind, {}, {}, std::vector{tensor}, options)};
   }
 
   constexpr void place_storages(std::vector<MetaTensor>& outputs) {
@@ -331,6 +389,7 @@ class AnyGraph {
 
   detail::GraphData data_;
   Annotations annotations_;
+  std::vector<Region> regions_;
   NodeId first_ = NodeId::None;
   NodeId last_ = NodeId::None;
   NodeId last_placeholder_ = NodeId::None;

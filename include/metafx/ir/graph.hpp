@@ -3,6 +3,7 @@
 #include <iostream>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ir/print.hpp>
+#include <metafx/ir/regions.hpp>
 #include <metafx/ir/verify.hpp>
 #include <metafx/op/op_set.hpp>
 #include <ostream>
@@ -26,8 +27,9 @@ class Graph : public AnyGraph {
   /// Adopts a graph whose typed ops are all in `Ops`.
   constexpr explicit Graph(AnyGraph graph) : AnyGraph(std::move(graph)) {}
 
-  /// The nodes in the order in which they run.
-  [[nodiscard]] constexpr NodeRange<Node<Ops>> nodes() const { return {data(), first()}; }
+  /// As `AnyGraph::nodes`, `all_nodes` and `node`, with handles that `visit` takes.
+  [[nodiscard]] constexpr NodeRange<Node<Ops>> nodes() const { return {data(), first(), false}; }
+  [[nodiscard]] constexpr NodeRange<Node<Ops>> all_nodes() const { return {data(), first(), true}; }
   [[nodiscard]] constexpr Node<Ops> node(NodeId id) const { return {data(), AnyGraph::node(id).id()}; }
 
   /// Adds `op(operands...)`, and returns its first result.

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <metafx/ir/body.hpp>
 #include <metafx/ir/node_kind.hpp>
+#include <metafx/ir/region.hpp>
 #include <metafx/ir/value.hpp>
 #include <metafx/op/any_op.hpp>
 #include <metafx/op/visit.hpp>
@@ -18,6 +21,21 @@
 #include <vector>
 
 namespace metafx {
+
+/// What can be said of a new node besides what it computes.
+struct NodeOptions {
+  /// Made unique and a valid identifier. By default it comes from the target.
+  std::string_view name{};
+  std::string_view module{};
+  Mode mode{};
+  Phase phase = Phase::Forward;
+  NodeId origin = NodeId::None;
+  /// By default a call joins the region that holds the calls on both sides of it.
+  RegionId region = RegionId::None;
+  /// The calls that the node stands for, which are copied.
+  const Body* body = nullptr;
+};
+
 namespace detail {
 
 struct NodeData {
@@ -30,6 +48,8 @@ struct NodeData {
   std::vector<Operand> operands{};
   std::vector<Use> uses{};
   std::vector<MetaTensor> outputs{};
+  Body body{};
+  RegionId region = RegionId::None;
   NodeId previous = NodeId::None;
   NodeId next = NodeId::None;
   NodeId origin = NodeId::None;
@@ -52,6 +72,22 @@ constexpr std::string_view& target_of(NodeKind& kind, std::string_view& fallback
   if (auto* attribute = std::get_if<GetAttr>(&kind)) return attribute->target;
   if (auto* layer = std::get_if<CallModule>(&kind)) return layer->target;
   return fallback;
+}
+
+// Whether `path` is the module `ancestor` or inside it.
+constexpr bool is_within(std::string_view path, std::string_view ancestor) {
+  if (ancestor.empty() || path == ancestor) return true;
+  return path.starts_with(ancestor) && path[ancestor.size()] == '.';
+}
+
+// Whether `node` is an attribute that only the layers that own it read.
+constexpr bool is_layer_state(const GraphData& graph, const NodeData& node) {
+  if (!std::holds_alternative<GetAttr>(node.kind) || node.uses.empty()) return false;
+  return std::ranges::all_of(node.uses, [&](Use use) {
+    const NodeData& user = graph.nodes[to_index(use.user)];
+    return std::holds_alternative<CallModule>(user.kind) &&
+           is_within(graph.names[node.target], graph.names[user.target]);
+  });
 }
 
 // "layer3.0.conv1 (conv2d)": how errors name a node.
@@ -109,6 +145,10 @@ class AnyNode {
 
   /// The operands. The span lasts until the node is edited.
   [[nodiscard]] constexpr std::span<const Operand> operands() const { return data().operands; }
+  /// The operands of `op()`. Those that follow them are read only by the body, as a batch norm's counter is.
+  [[nodiscard]] constexpr std::span<const Operand> op_operands() const {
+    return op().accepts(operands().size()) ? operands() : operands().first(detail::info_of(op()).signature->size());
+  }
   /// Every place that reads a result. The span lasts until the graph is edited.
   [[nodiscard]] constexpr std::span<const Use> uses() const { return data().uses; }
 
@@ -136,6 +176,18 @@ class AnyNode {
   [[nodiscard]] constexpr Phase phase() const { return data().phase; }
   /// In a joint graph, the node of the forward graph that caused this kernel, or `NodeId::None`.
   [[nodiscard]] constexpr NodeId origin() const { return data().origin; }
+
+  /// The innermost region that holds the call, or `RegionId::None`.
+  [[nodiscard]] constexpr RegionId region() const { return data().region; }
+  /// The calls that the node stands for, or null if it is just its op. It lasts until the graph is edited.
+  [[nodiscard]] constexpr const Body* body() const { return data().body.calls.empty() ? nullptr : &data().body; }
+  /// Whether this is a parameter or buffer that only its own layer reads. `nodes()` leaves those out.
+  [[nodiscard]] constexpr bool is_layer_state() const { return detail::is_layer_state(*graph_, data()); }
+
+  /// The options that would make a node like this one.
+  [[nodiscard]] constexpr NodeOptions options() const {
+    return {name(), module(), mode(), phase(), origin(), region(), body()};
+  }
 
   /// The node after this one, or `NodeId::None`.
   [[nodiscard]] constexpr NodeId next() const { return data().next; }
@@ -189,14 +241,16 @@ class NodeRange {
     using difference_type = std::ptrdiff_t;
 
     constexpr Iterator() = default;
-    constexpr Iterator(const detail::GraphData& graph, NodeId id) : graph_(&graph), id_(id) {}
+    constexpr Iterator(const detail::GraphData& graph, NodeId id, bool with_layer_state)
+        : graph_(&graph), id_(id), with_layer_state_(with_layer_state) {
+      settle();
+    }
 
     constexpr Handle operator*() const { return {*graph_, id_}; }
 
     constexpr Iterator& operator++() {
-      // An erased node keeps its link, which leads back into the list.
       id_ = data(id_).next;
-      while (id_ != NodeId::None && data(id_).erased) id_ = data(id_).next;
+      settle();
       return *this;
     }
     constexpr Iterator operator++(int) {
@@ -212,11 +266,21 @@ class NodeRange {
       return graph_->nodes[detail::to_index(id)];
     }
 
+    // An erased node keeps its link, which leads back into the list.
+    constexpr void settle() {
+      while (id_ != NodeId::None &&
+             (data(id_).erased || (!with_layer_state_ && detail::is_layer_state(*graph_, data(id_))))) {
+        id_ = data(id_).next;
+      }
+    }
+
     const detail::GraphData* graph_ = nullptr;
     NodeId id_ = NodeId::None;
+    bool with_layer_state_ = false;
   };
 
-  constexpr NodeRange(const detail::GraphData& graph, NodeId first) : first_(graph, first) {}
+  constexpr NodeRange(const detail::GraphData& graph, NodeId first, bool with_layer_state)
+      : first_(graph, first, with_layer_state) {}
 
   [[nodiscard]] constexpr Iterator begin() const { return first_; }
   [[nodiscard]] constexpr Iterator end() const { return {}; }

@@ -13,6 +13,12 @@ namespace metafx {
 /// What a tensor that enters a graph is to the model.
 enum class Role : std::uint8_t { Input, Parameter, Buffer, Constant };
 
+/// The role in lower case, such as `"parameter"`.
+constexpr std::string_view name_of(Role role) {
+  constexpr std::array names{"input", "parameter", "buffer", "constant"};
+  return names[static_cast<std::size_t>(role)];
+}
+
 /// An argument of the graph.
 struct Placeholder {
   std::string_view target;
@@ -49,11 +55,16 @@ constexpr std::string_view opcode_of(const NodeKind& kind) {
 }
 
 /// The part of a training step that a node belongs to.
-enum class Phase : std::uint8_t { Forward, Loss, Backward };
+enum class Phase : std::uint8_t {
+  Forward,
+  Loss,
+  Backward,
+  Recompute,  ///< A kernel of forward that runs again during backward.
+};
 
-/// `"forward"`, `"loss"` or `"backward"`.
+/// The phase in lower case, such as `"backward"`.
 constexpr std::string_view name_of(Phase phase) {
-  constexpr std::array names{"forward", "loss", "backward"};
+  constexpr std::array names{"forward", "loss", "backward", "recompute"};
   return names[static_cast<std::size_t>(phase)];
 }
 

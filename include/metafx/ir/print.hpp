@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <iostream>
 #include <metafx/ir/any_graph.hpp>
+#include <metafx/ir/regions.hpp>
 #include <metafx/support/text_table.hpp>
 #include <ostream>
 #include <span>
@@ -33,10 +35,21 @@ struct ArgumentTexts {
   std::vector<std::string> attributes;
 };
 
+// As in torch.fx, a layer's settings and its own state are not among its arguments.
+inline ArgumentTexts layer_argument_texts(const AnyGraph& graph, AnyNode layer) {
+  ArgumentTexts texts;
+  for (const Operand& operand : layer.operands()) {
+    const auto value = operand.value();
+    if (value && !graph.node(value->node).is_layer_state()) texts.operands.push_back(operand_text(graph, operand));
+  }
+  return texts;
+}
+
 inline ArgumentTexts argument_texts(const AnyGraph& graph, AnyNode node) {
   if (!node.is_call()) return {{operands_text(graph, node.operands())}, {}};
+  if (node.is<CallModule>()) return layer_argument_texts(graph, node);
   ArgumentTexts texts;
-  for (const auto& [name, value] : node.op().spelled(node.operands().size()).arguments) {
+  for (const auto& [name, value] : node.op().spelled(node.op_operands().size()).arguments) {
     if (const auto* range = std::get_if<OperandRange>(&value)) {
       const std::string text = operands_text(graph, node.operands().subspan(range->first, range->count));
       texts.operands.push_back(range->is_list ? '[' + text + ']' : text);
@@ -49,16 +62,31 @@ inline ArgumentTexts argument_texts(const AnyGraph& graph, AnyNode node) {
 
 }  // namespace detail
 
-/// Prints a row per node: opcode, name, target, args, kwargs and results.
+/// Prints a row per node: opcode, name, target, args, kwargs and results, and its region or phase if any has one.
 inline void print_tabular(const AnyGraph& graph, std::ostream& out = std::cout) {
-  detail::TextTable table(std::vector(6, detail::TextTable::Align::Left));
-  table.add_row({"opcode", "name", "target", "args", "kwargs", "results"});
+  const std::vector<std::string> regions = region_names(graph);
+  const bool has_regions =
+      std::ranges::any_of(graph.nodes(), [](AnyNode node) { return node.region() != RegionId::None; });
+  const bool has_phases =
+      std::ranges::any_of(graph.nodes(), [](AnyNode node) { return node.phase() != Phase::Forward; });
+  std::vector<std::string> row{"opcode", "name", "target", "args", "kwargs", "results"};
+  if (has_regions) row.emplace_back("region");
+  if (has_phases) row.emplace_back("phase");
+  detail::TextTable table(std::vector(row.size(), detail::TextTable::Align::Left));
+  table.add_row(row);
   table.add_rule();
   for (const AnyNode node : graph.nodes()) {
     const auto [operands, attributes] = detail::argument_texts(graph, node);
-    table.add_row({std::string(opcode_of(node.kind())), std::string(node.name()), node.target(),
-                   '(' + detail::join(operands) + ')', '{' + detail::join(attributes) + '}',
-                   node.has_metadata() ? detail::join(node.outputs()) : "?"});
+    row = {std::string(opcode_of(node.kind())),
+           std::string(node.name()),
+           node.target(),
+           '(' + detail::join(operands) + ')',
+           '{' + detail::join(attributes) + '}',
+           node.has_metadata() ? detail::join(node.outputs()) : "?"};
+    if (has_regions)
+      row.push_back(node.region() == RegionId::None ? "" : regions[static_cast<std::size_t>(node.region())]);
+    if (has_phases) row.emplace_back(node.is_call() ? name_of(node.phase()) : "");
+    table.add_row(row);
   }
   out << table;
 }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <metafx/ir/any_graph.hpp>
+#include <metafx/ir/regions.hpp>
 #include <variant>
 #include <vector>
 
@@ -29,15 +30,47 @@ inline void verify_opaque(AnyNode node) {
   }
 }
 
+constexpr void verify_body(AnyNode node, const Body& body) {
+  const auto check = [&](std::span<const Operand> operands, std::size_t calls_so_far) {
+    for (const Operand& operand : operands) {
+      const auto value = operand.value();
+      const bool exists = !value || (value->node == NodeId{0} ? value->index < node.operands().size()
+                                                              : to_index(value->node) <= calls_so_far);
+      require<GraphError>(exists, "the body of node ", node.name(), " reads a value that does not exist");
+    }
+  };
+  for (std::size_t i = 0; i < body.calls.size(); ++i) check(body.calls[i].operands, i);
+  check(body.results, body.calls.size());
+}
+
+constexpr void verify_regions(const AnyGraph& graph) {
+  std::vector<char> entered(graph.regions().size());
+  std::vector<RegionId> open;
+  for (const AnyNode node : graph.nodes()) {
+    if (!node.is_call()) continue;
+    const std::vector<RegionId> regions = regions_of(graph, node);
+    for (std::size_t depth = 0; depth < regions.size(); ++depth) {
+      char& was_entered = entered[static_cast<std::size_t>(regions[depth])];
+      require<GraphError>(was_entered == 0 || (depth < open.size() && open[depth] == regions[depth]), "node ",
+                          node.name(), " is in a region that has ended: a region's calls must be consecutive");
+      was_entered = 1;
+    }
+    open = regions;
+  }
+}
+
 }  // namespace detail
 
-/// Throws a `GraphError` that names the node unless the graph can run: it ends in an output, and every
-/// operand exists when it is read. Use lists, names and arity need no check, as each edit keeps them right.
+/// Throws a `GraphError` that names the node unless the graph can run: it ends in an output, every operand
+/// exists when it is read, and each region is one run of calls. Each edit itself keeps use lists, names and arity
+/// right.
 constexpr void verify(const AnyGraph& graph) {
   static_cast<void>(graph.results());
   std::vector<char> has_run(graph.id_limit());
-  for (const AnyNode node : graph.nodes()) {
+  if (!graph.regions().empty()) detail::verify_regions(graph);
+  for (const AnyNode node : graph.all_nodes()) {
     detail::verify_operands(graph, node, has_run);
+    if (node.body() != nullptr) detail::verify_body(node, *node.body());
     if (node.is<Opaque>()) detail::verify_opaque(node);
     require<GraphError>(!node.is<CallMethod>() || (!node.operands().empty() && node.operands()[0].value()), "node ",
                         node.name(), " calls a method, so its first operand must be a tensor");

@@ -4,9 +4,11 @@
 
 #include <ATen/ScalarOps.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/InferenceMode.h>
 
 #include <algorithm>
 #include <cstddef>
+#include <metafx/ir/value.hpp>
 #include <metafx/libtorch/spelling.hpp>
 #include <optional>
 #include <span>
@@ -17,22 +19,63 @@
 
 namespace metafx::detail {
 
-// Builds the boxed arguments of one overload. Each operand is a tensor, a number or None.
+// An overload of an operator with all its arguments but the tensors, so that running it looks nothing up.
+struct PreparedCall {
+  // Where tensors go.
+  struct Slot {
+    std::size_t position;
+    OperandRange range;
+  };
+
+  c10::OperatorHandle handle;
+  Stack arguments{};
+  std::vector<Slot> slots{};
+  // The arguments that name the device of the trace, which stands for that of the run.
+  std::vector<std::size_t> devices{};
+
+  // Leaves the boxed results in `stack`.
+  void run(std::span<const c10::IValue> operands, at::Device device, Stack& stack) const {
+    stack = arguments;
+    for (const std::size_t position : devices) stack[position] = device;
+    for (const auto& [position, range] : slots) {
+      if (!range.is_list) {
+        stack[position] = operands[range.first];
+        continue;
+      }
+      const c10::impl::GenericList list(
+          without_optional(*handle.schema().arguments()[position].type()).containedType(0));
+      list.reserve(range.count);
+      for (const c10::IValue& item : operands.subspan(range.first, range.count)) list.push_back(item);
+      stack[position] = list;
+    }
+    try {
+      handle.callBoxed(stack);
+    } catch (const c10::Error& error) {
+      fail(first_line_of(error));
+    }
+  }
+};
+
+// Fits an op's attributes and operands to one overload.
 class ArgumentBuilder {
  public:
-  ArgumentBuilder(const AnyOp& op, std::span<const c10::IValue> operands)
+  ArgumentBuilder(const AnyOp& op, std::span<const Operand> operands)
       : op_(&op), call_(op.spelled(operands.size())), operands_(operands) {}
 
   // Nothing, if the overload cannot take these arguments.
-  [[nodiscard]] std::optional<Stack> build(const c10::FunctionSchema& schema) const {
-    Stack stack;
-    stack.reserve(schema.arguments().size());
-    for (const c10::Argument& formal : schema.arguments()) {
+  [[nodiscard]] std::optional<PreparedCall> build(const c10::OperatorHandle& handle) const {
+    PreparedCall prepared{handle};
+    prepared.arguments.reserve(handle.schema().arguments().size());
+    for (const c10::Argument& formal : handle.schema().arguments()) {
       std::optional<c10::IValue> value = argument(formal);
       if (!value) return std::nullopt;
-      stack.push_back(std::move(*value));
+      const auto* range = std::get_if<OperandRange>(find(formal.name()));
+      if (range != nullptr && (range->is_list || operands_[range->first].value()))
+        prepared.slots.push_back({prepared.arguments.size(), *range});
+      if (value->isDevice() && value->toDevice().is_cpu()) prepared.devices.push_back(prepared.arguments.size());
+      prepared.arguments.push_back(std::move(*value));
     }
-    return stack;
+    return prepared;
   }
 
   // Whether the overload has a place for every attribute that differs from its default.
@@ -107,23 +150,15 @@ class ArgumentBuilder {
 
   [[nodiscard]] Converted convert(OperandRange range, const c10::Type& type) const {
     require<Error>(range.first + range.count <= operands_.size(), "an argument names an operand that is not there");
-    if (!range.is_list) return operand(operands_[range.first], type);
-    if (!is_tensor_list_type(type)) return std::nullopt;
-    const c10::impl::GenericList list(type.containedType(0));
-    list.reserve(range.count);
-    for (const c10::IValue& item : operands_.subspan(range.first, range.count)) list.push_back(item);
-    return c10::IValue(list);
-  }
-
-  static Converted operand(const c10::IValue& given, const c10::Type& type) {
-    if (given.isScalar()) return convert(scalar_of(given.toScalar()), type);
-    if (given.isTensor() && given.toTensor().defined() && !is_tensor_type(type)) return std::nullopt;
-    return given;
+    const Converted placeholder = c10::IValue();
+    if (range.is_list) return is_tensor_list_type(type) ? placeholder : std::nullopt;
+    if (const auto number = operands_[range.first].number()) return convert(*number, type);
+    return is_tensor_type(type) || !operands_[range.first].value() ? placeholder : std::nullopt;
   }
 
   const AnyOp* op_;
   Opaque call_;
-  std::span<const c10::IValue> operands_;
+  std::span<const Operand> operands_;
 };
 
 inline c10::OperatorHandle find_operator(const std::string& name, std::string_view overload) {
@@ -134,24 +169,30 @@ inline c10::OperatorHandle find_operator(const std::string& name, std::string_vi
   return *found;
 }
 
-// Runs the first overload of `op` that can take its attributes and operands, and returns the boxed results.
-inline Stack call_aten(const AnyOp& op, std::span<const c10::IValue> operands) {
+// The first overload of `op` that can take its attributes and operands.
+inline PreparedCall prepare_call(const AnyOp& op, std::span<const Operand> operands) {
+  const c10::InferenceMode savable_numbers(false);
   const ArgumentBuilder builder(op, operands);
   const std::string name = op.name();
   const std::string overloads = op.overloads();
   const bool is_choice = overloads.find(' ') != std::string::npos;
   for (std::string_view rest = overloads; !rest.empty();) {
-    const c10::OperatorHandle handle = find_operator(name, take_until(rest, " "));
-    std::optional<Stack> stack = builder.build(handle.schema());
-    if (!stack || (is_choice && !builder.conveys_attributes(handle.schema()))) continue;
-    try {
-      handle.callBoxed(*stack);
-    } catch (const c10::Error& error) {
-      fail(first_line_of(error));
-    }
-    return std::move(*stack);
+    std::optional<PreparedCall> prepared = builder.build(find_operator(name, take_until(rest, " ")));
+    if (prepared && (!is_choice || builder.conveys_attributes(prepared->handle.schema()))) return std::move(*prepared);
   }
   fail("the arguments fit no overload of ", name, " (", overloads, ")");
+}
+
+// Runs `op` on tensors, numbers and Nones, and returns the boxed results.
+inline Stack call_aten(const AnyOp& op, std::span<const c10::IValue> operands) {
+  std::vector<Operand> kinds(operands.size());
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (operands[i].isScalar()) kinds[i] = scalar_of(operands[i].toScalar());
+    if (operands[i].isTensor()) kinds[i] = Value{NodeId{0}};
+  }
+  Stack stack;
+  prepare_call(op, kinds).run(operands, at::kCPU, stack);
+  return stack;
 }
 
 }  // namespace metafx::detail

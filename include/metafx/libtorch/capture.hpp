@@ -1,15 +1,16 @@
 #pragma once
 
-#include <cstddef>
+#include <concepts>
 #include <map>
+#include <memory>
 #include <metafx/analysis/step.hpp>
-#include <metafx/libtorch/aten_domain.hpp>
-#include <metafx/libtorch/model.hpp>
-#include <metafx/libtorch/model_recorder.hpp>
+#include <metafx/ir/graph.hpp>
+#include <metafx/libtorch/arguments.hpp>
+#include <metafx/libtorch/executable.hpp>
+#include <metafx/libtorch/step_recorder.hpp>
 #include <metafx/ops/default_ops.hpp>
 #include <span>
 #include <string>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -17,31 +18,12 @@
 namespace metafx {
 namespace detail {
 
-inline void declare_state(ModelRecorder& recorder, const torch::nn::Module& module) {
-  for (const auto& item : module.named_parameters()) recorder.declare(item.key(), item.value(), Role::Parameter);
-  for (const auto& item : module.named_buffers()) recorder.declare(item.key(), item.value(), Role::Buffer);
-  recorder.declare_module("", class_name(module));
-  for (const auto& item : module.named_modules("", false))
-    recorder.declare_module(item.key(), class_name(*item.value()));
-}
-
-template <class Model, class... Args>
-std::vector<at::Tensor> run_forward(ModelRecorder& recorder, Model& model, Args&&... args) {
-  const auto make_input = [&](const auto& tensor) { return recorder.make_input(tensor); };
-  // Braces make the inputs from left to right.
-  std::tuple<decltype(with_inputs(std::forward<Args>(args), make_input))...> inputs{
-      with_inputs(std::forward<Args>(args), make_input)...};
-  std::vector<at::Tensor> outputs;
-  flatten_into(outputs, std::apply([&](auto&... input) { return call_model(model, input...); }, inputs));
-  return outputs;
-}
-
 class OriginObserver {
  public:
   explicit OriginObserver(JointRecorder& recorder) : recorder_(&recorder) {}
 
-  void before(AnyNode node) const { recorder_->begin_origin(node.id()); }
-  void after(AnyNode /*node*/, std::span<const c10::IValue> /*results*/) const { recorder_->end_origin(); }
+  void before(AnyNode node) const { recorder_->set_origin(node.origin()); }
+  void after(AnyNode /*node*/, std::span<const c10::IValue> /*results*/) const {}
 
  private:
   JointRecorder* recorder_;
@@ -53,11 +35,11 @@ class GraphSources {
   explicit GraphSources(JointRecorder& recorder) : recorder_(&recorder) {}
 
   at::Tensor operator()(AnyNode node) {
-    if (node.is<GetAttr>() && node.uses().empty()) return {};
     at::Tensor& tensor = tensors_[{node.is<GetAttr>(), node.is<GetAttr>() ? node.target() : std::string(node.name())}];
     if (tensor.defined()) return tensor;
     c10::Storage& storage = storages_[node.output().storage];
-    tensor = recorder_->make_source(node.target(), node.output(), node.role().value_or(Role::Input), storage);
+    tensor =
+        recorder_->make_source(node.target(), node.output(), node.role().value_or(Role::Input), node.id(), storage);
     storage = tensor.storage();
     return tensor;
   }
@@ -70,42 +52,33 @@ class GraphSources {
 
 inline AnyGraph capture_joint(const AnyGraph& forward, const OpTable& table, const StepOptions& options) {
   require_metadata(forward);
-  verify(forward);
+  auto executable = std::make_shared<const Executable>(forward);
   JointRecorder recorder(table, options);
   GraphSources sources(recorder);
-  std::vector<c10::IValue> inputs;
-  for (const AnyNode node : forward.nodes()) {
-    if (node.is<Placeholder>()) inputs.emplace_back(sources(node));
-  }
-  std::vector<at::Tensor> outputs;
-  Interpreter interpreter(AtenDomain(std::ref(sources)), OriginObserver(recorder));
-  flatten_into(outputs, tensors_among(interpreter.run(forward, inputs)));
+  Tensors inputs;
+  for (const AnyNode node : placeholders(forward)) inputs.push_back(sources(node));
+  const auto attributes = [&](AnyNode node) { return sources(forward.node(node.origin())); };
+  Tensors outputs = Executable::run(std::move(executable), inputs, at::kCPU, attributes, OriginObserver(recorder));
+  std::erase_if(outputs, [](const at::Tensor& output) { return !output.defined(); });
   return recorder.finish(std::move(outputs), forward);
 }
 
 }  // namespace detail
 
-class ExportedProgram;
-
-/// Something that `capture_step` can run: a `torch::nn` module, a holder of or pointer to one, or a callable.
-template <class T>
-concept Model =
-    !std::derived_from<std::remove_cvref_t<T>, AnyGraph> && !std::same_as<std::remove_cvref_t<T>, ExportedProgram>;
-
-/// Runs one step of `model(args...)` without data, and returns its graphs. Each `MetaTensor` or tensor among
+/// Runs one step of `model(args...)` without data, and returns its graphs. Each `MetaArg`, `MetaTensor` or tensor among
 /// `args` becomes an input, and the rest are passed as they are. The model is left untouched.
 template <class Ops = DefaultOps, Model M, class... Args>
 Step<Ops> capture_step(M&& model, StepOptions options, Args&&... args) {
   auto& root = detail::unwrap_model(model);
-  detail::ModelRecorder recorder(OpTable::of<Ops>(), options);
-  if constexpr (detail::ModuleObject<decltype(root)>) detail::declare_state(recorder, root);
-  auto [forward, joint] = recorder.finish_step(detail::run_forward(recorder, root, std::forward<Args>(args)...));
+  detail::StepRecorder recorder(OpTable::of<Ops>(), options, detail::inventory_of(root));
+  const auto make_input = [&](const auto& tensor) { return recorder.make_input(tensor); };
+  auto [forward, joint] = recorder.finish_step(detail::call_with_inputs(root, make_input, std::forward<Args>(args)...));
   return {Graph<Ops>(std::move(forward)), Graph<Ops>(std::move(joint)), options};
 }
 
 /// Captures a training step of `model(args...)`.
 template <class Ops = DefaultOps, Model M, class... Args>
-  requires(!(std::same_as<std::remove_cvref_t<Args>, StepOptions> || ...))
+  requires detail::NoneIs<StepOptions, Args...>
 Step<Ops> capture_step(M&& model, Args&&... args) {
   return capture_step<Ops>(std::forward<M>(model), StepOptions{}, std::forward<Args>(args)...);
 }
@@ -115,6 +88,13 @@ template <class Ops>
 Step<Ops> capture_step(Graph<Ops> forward, StepOptions options = {}) {
   Graph<Ops> joint(detail::capture_joint(forward, OpTable::of<Ops>(), options));
   return {std::move(forward), std::move(joint), options};
+}
+
+/// The kernels of `model(args...).sum().backward()`, with a placeholder for each input and weight. Nothing is
+/// allocated.
+template <class Ops = DefaultOps, Model M, class... Args>
+Graph<Ops> meta_trace(M&& model, Args&&... args) {
+  return capture_step<Ops>(std::forward<M>(model), std::forward<Args>(args)...).joint;
 }
 
 }  // namespace metafx

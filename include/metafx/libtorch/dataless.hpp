@@ -8,16 +8,13 @@
 #include <memory>
 #include <metafx/ir/value.hpp>
 #include <metafx/libtorch/convert.hpp>
+#include <metafx/libtorch/hooks.hpp>
+#include <span>
 #include <utility>
 #include <vector>
 
 namespace metafx {
 namespace detail {
-
-// Carried by data-less tensors. It is below autograd, so it sees the kernels that would run.
-inline constexpr c10::DispatchKey kernel_key = c10::DispatchKey::PrivateUse3;
-// Set on the tracing thread. It is above autocast and autograd, so it sees every call whole.
-inline constexpr c10::DispatchKey call_key = c10::DispatchKey::DeferredInit;
 
 // When each data-less storage of one trace would have been freed.
 class Ledger {
@@ -48,8 +45,7 @@ class DatalessStorage final : public c10::StorageImpl {
       : c10::StorageImpl(use_byte_size_t(), bytes, c10::DataPtr(nullptr, at::kCPU), nullptr, false),
         ledger_(ledger),
         id_(ledger->open()) {
-    release_data_and_set_meta_custom_data_ptr_error_msg_(
-        "a tensor without data was read: it comes from a trace or a NoDataGuard");
+    forget_values();
   }
   ~DatalessStorage() override { close(); }
 
@@ -74,15 +70,47 @@ class DatalessStorage final : public c10::StorageImpl {
     ledger_ = ledger;
     id_ = ledger->open();
     set_nbytes(to_index(bytes));
+    forget_values();
   }
 
+  // A small constant keeps its values, where the program can also reach them through a pointer.
+  [[nodiscard]] bool has_values() const { return has_values_; }
+  [[nodiscard]] bool could_have_values() const { return nbytes() <= most_bytes_with_values && values_.empty(); }
+  std::span<std::byte> values() { return values_; }
+
+  // The values start as a pattern that no program writes by chance, so that a write through a pointer shows.
+  void give_values() {
+    values_.resize(std::max<std::size_t>(nbytes(), 1));
+    for (std::size_t i = 0; i < values_.size(); ++i) values_[i] = static_cast<std::byte>(0xa5 + (i * 29));
+    set_data_ptr_noswap(c10::DataPtr(values_.data(), at::kCPU));
+    clear_data_ptr_access_error_msg_();
+    has_values_ = true;
+    account_for_values();
+  }
+
+  // The bytes stay, since the program may still have a pointer to them.
+  void forget_values() {
+    has_values_ = false;
+    release_data_and_set_meta_custom_data_ptr_error_msg_(
+        "a tensor without data was read: it comes from a trace or a NoDataGuard");
+  }
+
+  void account_for_values() { accounted_ = values_; }
+  [[nodiscard]] bool was_written_directly() const { return has_values_ && values_ != accounted_; }
+
  private:
+  static constexpr std::size_t most_bytes_with_values = std::size_t{64} << 10U;
+
   void close() {
     if (const auto ledger = std::exchange(ledger_, {}).lock()) ledger->close(id_);
   }
 
   std::weak_ptr<Ledger> ledger_;
   StorageId id_;
+  std::vector<std::byte> values_;
+  // The values as the last operator left them.
+  std::vector<std::byte> accounted_;
+  bool has_values_ = false;
 };
 
 // Null for a tensor that has data.

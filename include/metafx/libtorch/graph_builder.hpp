@@ -62,6 +62,12 @@ class GraphBuilder {
     return Value{add(CallFunction{}, view, {*base}, {&tensor, 1}, options)};
   }
 
+  // Puts `replacement` in the place of `unread`, the only value in its storage so far.
+  void replace_unread(Value unread, Value replacement) {
+    aliases_of(graph_.metadata(unread).storage) = {replacement};
+    graph_.erase(unread.node);
+  }
+
   // The value that brought a storage into the graph.
   std::optional<Value> first_value_in(StorageId storage) {
     const std::vector<Value>& aliases = aliases_of(storage);
@@ -76,6 +82,7 @@ class GraphBuilder {
   };
 
   [[nodiscard]] bool describes(Value value, const MetaTensor& meta) const {
+    if (!graph_.contains(value.node)) return false;
     const MetaTensor& known = graph_.node(value.node).output(value.index);
     return known.storage == meta.storage && known.dtype == meta.dtype && same_geometry(known, meta);
   }

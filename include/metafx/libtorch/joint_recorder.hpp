@@ -13,6 +13,7 @@
 #include <metafx/libtorch/save_probe.hpp>
 #include <metafx/libtorch/session.hpp>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -25,23 +26,31 @@ class JointRecorder : public SessionListener {
       : inference_(options.inference), grad_mode_(!options.inference), session_(table, this) {}
 
   // Makes a tensor that is there before the step, on `storage` if one is given.
-  at::Tensor make_source(std::string_view name, const MetaTensor& meta, Role role, c10::Storage storage = {}) {
+  at::Tensor make_source(std::string_view name, const MetaTensor& meta, Role role, NodeId origin,
+                         c10::Storage storage = {}) {
     meta.check_geometry();
     if (!storage) storage = make_storage(std::max(meta.storage_bytes, meta.extent_bytes()), session_.ledger());
     at::Tensor tensor = make_dataless(meta, std::move(storage));
     if (meta.requires_grad && is_inexact(meta.dtype)) tensor.set_requires_grad(true);
-    add_source(name, tensor, role);
+    // Made at the first use, the accumulator's reference to the tensor would look like a save.
+    if (tensor.requires_grad()) accumulators_.push_back(torch::autograd::impl::gradient_edge(tensor));
+    add_source(name, tensor, role, origin);
     return tensor;
   }
 
-  // The kernels from now until `end_origin` come from this node of the forward graph.
-  void begin_origin(NodeId origin) { origin_ = origin; }
-  void end_origin() { sequence_ends_.push_back({at::sequence_number::peek(), origin_}); }
+  // The calls from now on come from this node of the forward graph.
+  void set_origin(NodeId origin) {
+    if (phase_ == Phase::Forward) origin_ = origin;
+  }
 
   // Runs the rest of the step, and returns its graph. Nothing else may hold `outputs`, or they would live on.
   AnyGraph finish(std::vector<at::Tensor> outputs, const AnyGraph& forward) {
     phase_ = Phase::Loss;
     origin_ = NodeId::None;
+    for (const at::Tensor& output : outputs) {
+      if (const auto value = builder_.first_value_in(traced_meta(output).storage))
+        annotations().model_outputs.push_back(*value);
+    }
     std::vector<at::Tensor> results = inference_ ? std::move(outputs) : train(std::move(outputs));
     std::vector<Operand> operands;
     operands.reserve(results.size());
@@ -49,27 +58,51 @@ class JointRecorder : public SessionListener {
     AnyGraph& joint = builder_.graph();
     note_holds(joint.output(std::move(operands)));
     for (const AnyNode kernel : joint.nodes()) {
-      if (kernel.origin() != NodeId::None) joint.set_module(kernel.id(), forward.node(kernel.origin()).module());
+      if (forward.contains(kernel.origin())) joint.set_module(kernel.id(), forward.node(kernel.origin()).module());
     }
     return std::move(joint);
   }
 
   void on_twin(const at::Tensor& /*original*/, const at::Tensor& twin) override {
-    add_source("constant", twin, Role::Constant);
+    add_source("constant", twin, Role::Constant, NodeId::None);
   }
 
   void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
-    if (phase_ != Phase::Forward || inference_) return proceed();
-    const std::size_t first_new = ledger().size();
-    if (SaveProbe::could_save(call)) {
-      const SaveProbe probe(call.arguments());
-      proceed();
-      probe.report_saved(call.results(),
-                         [&](const at::Tensor& tensor) { note_saved(traced_meta(tensor).storage, origin_); });
-    } else {
-      proceed();
+    const bool has_origin = call.is_outermost && (phase_ == Phase::Forward || phase_ == Phase::Recompute);
+    if (has_origin && phase_ == Phase::Recompute)
+      origin_ = replayed_ < origins_.size() ? origins_[replayed_++] : NodeId::None;
+    phase_ == Phase::Forward && !inference_ ? watch_saves(call, proceed) : proceed();
+    if (!has_origin) return;
+    origins_.push_back(origin_);
+    sequence_ends_.push_back({at::sequence_number::peek(), origin_});
+  }
+
+  [[nodiscard]] bool runs_backward() const override { return true; }
+
+  std::size_t enter_checkpoint() override {
+    checkpoints_.push_back({origins_.size(), annotations().saves.size()});
+    return checkpoints_.size() - 1;
+  }
+
+  // What the calls inside saved is gone by now.
+  void leave_checkpoint(std::size_t checkpoint, std::span<const at::Tensor> kept) override {
+    const auto [first_call, first_save] = checkpoints_[checkpoint];
+    sequence_ends_.push_back({at::sequence_number::peek(), origin_});
+    if (phase_ != Phase::Forward) return;
+    for (std::vector<Save>& saves = annotations().saves; saves.size() > first_save; saves.pop_back()) {
+      last_saver_[static_cast<std::size_t>(builder_.graph().metadata(saves.back().value).storage)].reset();
     }
-    if (call.is_outermost) note_survivors(first_new, call.results());
+    for (const at::Tensor& tensor : kept) {
+      if (session_.owns(tensor) && first_call < origins_.size())
+        note_saved(traced_meta(tensor).storage, origins_[first_call]);
+    }
+  }
+
+  void replay_checkpoint(std::size_t checkpoint, c10::function_ref<void()> replay) override {
+    replayed_ = checkpoints_[checkpoint].first_call;
+    const auto leave =
+        c10::make_scope_exit([this, outer = std::exchange(phase_, Phase::Recompute)] { phase_ = outer; });
+    replay();
   }
 
   void on_kernel(BoundCall call, const std::vector<at::Tensor>& results) override {
@@ -84,16 +117,38 @@ class JointRecorder : public SessionListener {
   Session& session() { return session_; }
   [[nodiscard]] Phase phase() const { return phase_; }
 
-  void add_source(std::string_view name, const at::Tensor& tensor, Role role) {
-    builder_.add(Placeholder{name, role}, {}, {}, {&tensor, 1});
-    sources_.push_back(tensor);
+  void add_source(std::string_view name, const at::Tensor& tensor, Role role, NodeId origin) {
+    sources_.push_back({tensor, builder_.add(Placeholder{name, role}, {}, {}, {&tensor, 1}, {.origin = origin})});
   }
 
  private:
+  struct Source {
+    at::Tensor tensor;
+    NodeId node;
+  };
   struct SequenceEnd {
     std::uint64_t end;
     NodeId origin;
   };
+  struct Checkpoint {
+    std::size_t first_call;
+    std::size_t first_save;
+  };
+
+  Annotations& annotations() { return builder_.graph().annotations(); }
+
+  void watch_saves(const DispatchedCall& call, c10::function_ref<void()> proceed) {
+    const std::size_t first_new = ledger().size();
+    if (SaveProbe::could_save(call)) {
+      const SaveProbe probe(call.arguments());
+      proceed();
+      probe.report_saved(call.results(),
+                         [&](const at::Tensor& tensor) { note_saved(traced_meta(tensor).storage, origin_); });
+    } else {
+      proceed();
+    }
+    if (call.is_outermost) note_survivors(first_new, call.results());
+  }
 
   [[nodiscard]] const Ledger& ledger() const { return *session_.ledger(); }
 
@@ -123,8 +178,11 @@ class JointRecorder : public SessionListener {
     }
 
     std::vector<at::Tensor> results{loss};
-    for (const at::Tensor& source : sources_) {
-      if (source.is_leaf() && source.grad().defined()) results.push_back(source.grad());
+    for (const auto& [source, node] : sources_) {
+      if (!source.is_leaf() || !source.grad().defined()) continue;
+      results.push_back(source.grad());
+      if (const auto value = builder_.first_value_in(traced_meta(source.grad()).storage))
+        annotations().gradients.push_back({*value, node});
     }
     for (at::Tensor& gradient : session_.twins().stray_gradients()) results.push_back(std::move(gradient));
     return results;
@@ -171,15 +229,14 @@ class JointRecorder : public SessionListener {
     const auto index = static_cast<std::size_t>(storage);
     const auto value = builder_.first_value_in(storage);
     if (index >= last_saver_.size()) last_saver_.resize(index + 1);
-    if (value && std::exchange(last_saver_[index], by) != by)
-      builder_.graph().annotations().saves.push_back({*value, by});
+    if (value && std::exchange(last_saver_[index], by) != by) annotations().saves.push_back({*value, by});
   }
 
   void note_holds(NodeId end) {
     for (std::size_t id = 0; id < ledger().size(); ++id) {
       const auto value = builder_.first_value_in(static_cast<StorageId>(id));
       if (!value || builder_.graph().node(value->node).is<Placeholder>()) continue;
-      builder_.graph().annotations().holds.push_back({*value, ledger()[id].alive ? end : ledger()[id].freed_after});
+      annotations().holds.push_back({*value, ledger()[id].alive ? end : ledger()[id].freed_after});
     }
   }
 
@@ -187,7 +244,12 @@ class JointRecorder : public SessionListener {
   Phase phase_ = Phase::Forward;
   NodeId origin_ = NodeId::None;
   GraphBuilder builder_;
-  std::vector<at::Tensor> sources_;
+  std::vector<Source> sources_;
+  std::vector<torch::autograd::Edge> accumulators_;
+  // The origin of each call of forward so far. A recomputation makes the same calls again.
+  std::vector<NodeId> origins_;
+  std::size_t replayed_ = 0;
+  std::vector<Checkpoint> checkpoints_;
   std::vector<SequenceEnd> sequence_ends_;
   std::vector<std::optional<NodeId>> last_saver_;
   c10::InferenceMode ordinary_tensors_{false};

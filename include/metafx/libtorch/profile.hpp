@@ -3,20 +3,30 @@
 #include <concepts>
 #include <metafx/analysis/summarize.hpp>
 #include <metafx/libtorch/capture.hpp>
+#include <metafx/libtorch/graph_module.hpp>
 #include <type_traits>
 #include <utility>
 
 namespace metafx {
+namespace detail {
+
+template <class T>
+inline constexpr bool is_graph_module = false;
+template <class Ops>
+inline constexpr bool is_graph_module<GraphModule<Ops>> = true;
+
+}  // namespace detail
 
 /// The shapes, FLOPs and memory of one step of `model(args...)`, with arguments as for `capture_step`.
 template <class Ops = DefaultOps, Model M, class... Args>
+  requires(!detail::is_graph_module<std::remove_cvref_t<M>>)
 Profile profile(M&& model, StepOptions options, Args&&... args) {
   return summarize(capture_step<Ops>(std::forward<M>(model), options, std::forward<Args>(args)...));
 }
 
 /// Profiles a training step: `std::cout << profile(model, meta({32, 3, 224, 224}));`.
 template <class Ops = DefaultOps, Model M, class... Args>
-  requires(!(std::same_as<std::remove_cvref_t<Args>, StepOptions> || ...))
+  requires(detail::NoneIs<StepOptions, Args...> && !detail::is_graph_module<std::remove_cvref_t<M>>)
 Profile profile(M&& model, Args&&... args) {
   return summarize(capture_step<Ops>(std::forward<M>(model), std::forward<Args>(args)...));
 }
@@ -25,6 +35,20 @@ Profile profile(M&& model, Args&&... args) {
 template <class Ops>
 Profile profile(Graph<Ops> forward, StepOptions options = {}) {
   return summarize(capture_step(std::move(forward), options));
+}
+
+/// Profiles one step of a `GraphModule`, with its regions, for `args` or else the inputs that its graph has.
+template <class Ops, class... Args>
+Profile profile(GraphModule<Ops> module, StepOptions options, const Args&... args) {
+  module.propagate_shapes(args...);
+  return profile(std::move(module.graph()), options);
+}
+
+/// Profiles a training step of a `GraphModule`.
+template <class Ops, class... Args>
+  requires detail::NoneIs<StepOptions, Args...>
+Profile profile(const GraphModule<Ops>& module, const Args&... args) {
+  return profile(module, StepOptions{}, args...);
 }
 
 }  // namespace metafx

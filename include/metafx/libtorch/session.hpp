@@ -5,14 +5,13 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/FunctionRef.h>
 #include <c10/util/ScopeExit.h>
-#include <c10/util/ThreadLocalDebugInfo.h>
-#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
-#include <torch/library.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <metafx/libtorch/hooks.hpp>
 #include <metafx/libtorch/kernel.hpp>
+#include <metafx/libtorch/known_values.hpp>
 #include <metafx/libtorch/twins.hpp>
 #include <mutex>
 #include <unordered_map>
@@ -46,29 +45,18 @@ struct DispatchedCall {
 };
 
 // Hears what a session does. It is virtual because the dispatcher's hooks are registered once per process.
-class SessionListener {
+class SessionListener : public TraceEvents {
  public:
-  SessionListener() = default;
-  SessionListener(const SessionListener&) = delete;
-  SessionListener& operator=(const SessionListener&) = delete;
-  virtual ~SessionListener() = default;
-
   virtual void on_twin(const at::Tensor& original, const at::Tensor& twin) = 0;
   // Must call `proceed` once.
   virtual void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) = 0;
   virtual void on_kernel(BoundCall call, const std::vector<at::Tensor>& results) = 0;
 };
 
-class Session {
+class Session final : Interceptor {
  public:
   explicit Session(const OpTable& table, SessionListener* listener = nullptr)
-      : table_(&table), listener_(listener), slot_(slot_kind(), std::make_shared<Slot>(this)) {
-    install_hooks();
-  }
-
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  ~Session() = default;
+      : table_(&table), listener_(listener), hooks_({.session = this, .events = listener}) {}
 
   [[nodiscard]] const OpTable& table() const { return *table_; }
   [[nodiscard]] const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
@@ -86,68 +74,12 @@ class Session {
   at::Tensor adopt(const at::Tensor& tensor) {
     if (!tensor.defined() || owns(tensor)) return tensor;
     const auto [twin, is_new] = twins_.twin_of(tensor);
+    if (is_new) copy_values(tensor, twin);
     if (is_new && listener_ != nullptr) listener_->on_twin(tensor, twin);
     return twin;
   }
 
  private:
-  // The slot is in libc10, so every shared library that includes this header finds the same session.
-  struct Slot : c10::DebugInfoBase {
-    explicit Slot(Session* owner) : session(owner) {}
-    Session* session;
-  };
-
-  static c10::DebugInfoKind slot_kind() { return c10::DebugInfoKind::TEST_INFO_2; }
-
-  static Session* current() {
-    const auto* slot = dynamic_cast<const Slot*>(c10::ThreadLocalDebugInfo::get(slot_kind()));
-    return slot != nullptr ? slot->session : nullptr;
-  }
-
-  static c10::DispatchKeySet below_call_key(c10::DispatchKeySet keys) {
-    return keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, call_key);
-  }
-
-  static void call_hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
-    Session* session = current();
-    session != nullptr ? session->call(op, keys, *stack) : op.redispatchBoxed(below_call_key(keys), stack);
-  }
-
-  static void kernel_hook(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
-    Session* session = current();
-    require<Error>(session != nullptr, short_name(op.schema()),
-                   " was given a tensor without data, which can be used only in a trace or under a NoDataGuard");
-    session->kernel(op, *stack);
-  }
-
-  // Registrations last as long as the process, and a marker operator tells other libraries that they exist.
-  static void keep_forever(c10::RegistrationHandleRAII registration) {
-    static auto* const kept = new std::vector<c10::RegistrationHandleRAII>;
-    kept->push_back(std::move(registration));
-  }
-
-  static void install_hooks() {
-    [[maybe_unused]] static const bool installed = [] {
-      c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-      if (dispatcher.findOp({"metafx::installed", ""})) return true;
-      for (const c10::DispatchKey key : {call_key, kernel_key}) {
-        require<Error>(!dispatcher.hasBackendFallbackForDispatchKey(key), "another library owns the dispatch key ",
-                       key);
-      }
-      using c10::KernelFunction;
-      keep_forever(
-          dispatcher.registerFallback(call_key, KernelFunction::makeFromBoxedFunction<&call_hook>(), "metafx"));
-      keep_forever(
-          dispatcher.registerFallback(kernel_key, KernelFunction::makeFromBoxedFunction<&kernel_hook>(), "metafx"));
-      // Custom operators without a derivative behave as they do on the CPU.
-      static auto* const autograd =
-          new torch::Library(torch::Library::IMPL, "_", c10::DispatchKey::AutogradPrivateUse3, __FILE__, __LINE__);
-      autograd->fallback(torch::autograd::basicAutogradNotImplementedFallback());
-      keep_forever(dispatcher.registerDef(torch::schema("metafx::installed() -> ()"), "metafx"));
-      return true;
-    }();
-  }
-
   // On a backend key an operator's composite kernel outranks the fallback, so each needs a kernel of its own.
   // That is registered when the operator is first called: doing it for all would take 70 ms.
   static OperatorFacts study(const c10::OperatorHandle& op) {
@@ -175,7 +107,7 @@ class Session {
     return found != facts_.end() ? found->second : facts_.emplace(&op.schema(), study(op)).first->second;
   }
 
-  void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) {
+  void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) override {
     const OperatorFacts& facts = facts_of(op);
     const auto arguments = std::span(stack).last(op.schema().arguments().size());
     bool has_dataless = false;
@@ -194,16 +126,20 @@ class Session {
     }
 
     const DispatchedCall call{op.schema(), facts, stack, !in_call_};
-    const auto proceed = [&] {
-      const auto leave = c10::make_scope_exit([this, outer = std::exchange(in_call_, true)] { in_call_ = outer; });
+    const auto run = [&] {
       if (has_dataless ? reads_data_itself(call) : facts.returns_tensors && !facts.is_composite) {
         kernel(op, stack);  // no argument would lead the dispatcher to our kernel
       } else if (has_dataless || facts.is_composite) {
         op.redispatchBoxed(below_call_key(keys), &stack);
       } else {
-        const c10::impl::ExcludeDispatchKeyGuard untraced(call_key);
+        const Untraced untraced;
         op.redispatchBoxed(below_call_key(keys), &stack);
       }
+    };
+    const auto proceed = [&] {
+      const auto leave = c10::make_scope_exit([this, outer = std::exchange(in_call_, true)] { in_call_ = outer; });
+      CallWatcher* watcher = call.is_outermost ? current_hooks().watcher : nullptr;
+      watcher != nullptr ? watcher->watch(op.schema(), stack, run) : run();
     };
     listener_ != nullptr ? listener_->on_call(call, proceed) : proceed();
   }
@@ -214,10 +150,12 @@ class Session {
            !(at::GradMode::is_enabled() && call.arguments()[0].toTensor().requires_grad());
   }
 
-  void kernel(const c10::OperatorHandle& op, Stack& stack) {
+  void kernel(const c10::OperatorHandle& op, Stack& stack) override {
     const c10::FunctionSchema& schema = op.schema();
     const OperatorFacts& facts = facts_of(op);
     const auto arguments = torch::jit::last(stack, schema.arguments().size());
+    KnownValues values(op, arguments);
+    if (values.are_all_known() && !facts.returns_tensors && !schema.returns().empty()) return values.answer(stack);
     if (schema.name() == "aten::equal") return answer_equal(stack);
     BoundCall call = bind_call(*table_, schema, arguments);
     if (!call.op.is_typed() && facts.has_composite_kernel && !facts.has_meta_kernel) {
@@ -228,6 +166,7 @@ class Session {
 
     Stack results =
         call.op.is_typed() ? results_by_rule(schema, call, ledger_) : MetaKernelCall(ledger_).run(op, arguments.vec());
+    values.pass_on(results);
     if (listener_ != nullptr) listener_->on_kernel(std::move(call), tensors_among(results));
     torch::jit::drop(stack, arguments.size());
     for (c10::IValue& result : results) stack.push_back(std::move(result));
@@ -254,8 +193,7 @@ class Session {
   Twins twins_{ledger_};
   std::unordered_map<const c10::FunctionSchema*, OperatorFacts> facts_;
   bool in_call_ = false;
-  c10::DebugInfoGuard slot_;
-  c10::impl::IncludeDispatchKeyGuard key_{call_key};
+  HookScope hooks_;
 };
 
 }  // namespace metafx::detail

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <metafx/libtorch/convert.hpp>
+#include <metafx/libtorch/hooks.hpp>
 #include <metafx/op/op_table.hpp>
 #include <optional>
 #include <string>
@@ -15,8 +16,6 @@
 #include <vector>
 
 namespace metafx::detail {
-
-using Stack = std::vector<c10::IValue>;
 
 // What a call was given in the place of a tensor: a tensor, a plain number, or nothing.
 struct Given {
@@ -91,6 +90,17 @@ inline std::vector<at::Tensor> tensors_among(c10::ArrayRef<c10::IValue> results)
     if (result.isList()) for_each_tensor(result, [&](const at::Tensor& tensor) { tensors.push_back(tensor); });
   }
   return tensors;
+}
+
+// The normalisations' schemas do not say that they update their running statistics.
+inline bool may_write(const c10::FunctionSchema& schema, std::size_t position, c10::ArrayRef<c10::IValue> arguments) {
+  const c10::Argument& formal = schema.arguments()[position];
+  if (formal.alias_info() != nullptr && formal.alias_info()->isWrite()) return true;
+  if (formal.name() != "running_mean" && formal.name() != "running_var") return false;
+  const auto flag = schema.argumentIndexWithName("training") ? schema.argumentIndexWithName("training")
+                                                             : schema.argumentIndexWithName("use_input_stats");
+  return flag ? arguments[to_index(*flag)].toBool()
+              : !schema.name().ends_with("no_training") && !schema.name().ends_with("backward");
 }
 
 inline Attribute attribute_of(const c10::Argument& formal, const c10::IValue& value) {

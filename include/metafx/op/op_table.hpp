@@ -25,10 +25,12 @@ class OpTable {
   /// these arguments, `call` itself. A default `Operand` is an absent one.
   template <std::constructible_from<Scalar> Operand>
   [[nodiscard]] AnyOp bind(const Opaque& call, std::vector<Operand>& operands) const {
-    const auto found = entries_.find({call.name, call.overload});
+    // An op that was made by hand lists all its overloads, and keeps the choice open.
+    const std::size_t space = call.overload.find(' ');
+    const auto found = entries_.find({call.name, std::string_view(call.overload).substr(0, space)});
     if (found == entries_.end() || !declares_arguments(*found->second, call)) return call;
     const detail::OpInfo& info = *found->second;
-    AnyOp op(info, found->first.second, attributes_of(info, call));
+    AnyOp op(info, space == std::string::npos ? found->first.second : "", attributes_of(info, call));
     operands = operands_of(info, call, operands);
     return op;
   }

@@ -39,13 +39,13 @@ struct ProductKernel {
   }
 };
 
-inline constexpr ProductKernel dot{"dot", "self tensor", 1, 1};
-inline constexpr ProductKernel mv{"mv", "self vec", 2, 1};
-inline constexpr ProductKernel mm{"mm", "self mat2", 2, 2};
-inline constexpr ProductKernel bmm{"bmm", "self mat2", 3, 3};
-inline constexpr ProductKernel addmv{"addmv", "self mat vec", 2, 1};
-inline constexpr ProductKernel addmm{"addmm", "self mat1 mat2", 2, 2};
-inline constexpr ProductKernel baddbmm{"baddbmm", "self batch1 batch2", 3, 3};
+inline constexpr ProductKernel dot_kernel{"dot", "self tensor", 1, 1};
+inline constexpr ProductKernel mv_kernel{"mv", "self vec", 2, 1};
+inline constexpr ProductKernel mm_kernel{"mm", "self mat2", 2, 2};
+inline constexpr ProductKernel bmm_kernel{"bmm", "self mat2", 3, 3};
+inline constexpr ProductKernel addmv_kernel{"addmv", "self mat vec", 2, 1};
+inline constexpr ProductKernel addmm_kernel{"addmm", "self mat1 mat2", 2, 2};
+inline constexpr ProductKernel baddbmm_kernel{"baddbmm", "self batch1 batch2", 3, 3};
 
 }  // namespace detail
 
@@ -85,13 +85,13 @@ struct AddProduct : Contraction {
   }
 };
 
-using Dot = Product<detail::dot>;             ///< `torch.dot`.
-using Mv = Product<detail::mv>;               ///< `torch.mv`.
-using Mm = Product<detail::mm>;               ///< `torch.mm`.
-using Bmm = Product<detail::bmm>;             ///< `torch.bmm`.
-using Addmv = AddProduct<detail::addmv>;      ///< `torch.addmv`.
-using Addmm = AddProduct<detail::addmm>;      ///< `torch.addmm`.
-using Baddbmm = AddProduct<detail::baddbmm>;  ///< `torch.baddbmm`.
+using Dot = Product<detail::dot_kernel>;             ///< `torch.dot`.
+using Mv = Product<detail::mv_kernel>;               ///< `torch.mv`.
+using Mm = Product<detail::mm_kernel>;               ///< `torch.mm`.
+using Bmm = Product<detail::bmm_kernel>;             ///< `torch.bmm`.
+using Addmv = AddProduct<detail::addmv_kernel>;      ///< `torch.addmv`.
+using Addmm = AddProduct<detail::addmm_kernel>;      ///< `torch.addmm`.
+using Baddbmm = AddProduct<detail::baddbmm_kernel>;  ///< `torch.baddbmm`.
 
 /// `torch.addbmm`, which sums the products of a batch.
 struct Addbmm : Contraction {

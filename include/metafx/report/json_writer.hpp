@@ -13,7 +13,8 @@ namespace metafx::detail {
 // Streams JSON. Unlike the usual libraries it needs no dependency in the core, and writes 128-bit counts exactly.
 class JsonWriter {
  public:
-  explicit JsonWriter(std::ostream& out) : out_(&out) {}
+  // The members of the top `broken_levels` get a line each.
+  explicit JsonWriter(std::ostream& out, std::size_t broken_levels = 2) : out_(&out), broken_levels_(broken_levels) {}
 
   JsonWriter& key(std::string_view name) {
     value(name);
@@ -28,14 +29,19 @@ class JsonWriter {
     for (const char c : text) write_character(c);
     *out_ << '"';
   }
-  void value(Count count) { write_bare(count.to_string()); }
+  // A number, null, true or false, as JSON spells it.
+  void literal(std::string_view text) {
+    begin_value();
+    *out_ << text;
+  }
+  void value(Count count) { literal(count.to_string()); }
 
   template <std::integral T>
   void value(T number) {
     if constexpr (std::same_as<T, bool>) {
-      write_bare(number ? "true" : "false");
+      literal(number ? "true" : "false");
     } else {
-      write_bare(std::to_string(number));
+      literal(std::to_string(number));
     }
   }
 
@@ -59,21 +65,13 @@ class JsonWriter {
  private:
   enum class Place : unsigned char { First, Later, AfterKey };
 
-  // The members of the top two levels get a line each.
-  static constexpr std::size_t broken_levels = 2;
-
   void break_line() { *out_ << '\n' << std::string(2 * depth_, ' '); }
 
   void begin_value() {
     const Place place = std::exchange(place_, Place::Later);
     if (place == Place::AfterKey || depth_ == 0) return;
-    if (place == Place::Later) *out_ << (depth_ <= broken_levels ? "," : ", ");
-    if (depth_ <= broken_levels) break_line();
-  }
-
-  void write_bare(std::string_view text) {
-    begin_value();
-    *out_ << text;
+    if (place == Place::Later) *out_ << (depth_ <= broken_levels_ ? "," : ", ");
+    if (depth_ <= broken_levels_) break_line();
   }
 
   void write_character(char c) {
@@ -94,11 +92,12 @@ class JsonWriter {
     ++depth_;
     body();
     --depth_;
-    if (std::exchange(place_, Place::Later) == Place::Later && depth_ < broken_levels) break_line();
+    if (std::exchange(place_, Place::Later) == Place::Later && depth_ < broken_levels_) break_line();
     *out_ << closing;
   }
 
   std::ostream* out_;
+  std::size_t broken_levels_;
   std::size_t depth_ = 0;
   Place place_ = Place::First;
 };

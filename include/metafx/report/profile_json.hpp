@@ -2,19 +2,13 @@
 
 #include <array>
 #include <metafx/analysis/profile.hpp>
-#include <metafx/report/json_writer.hpp>
+#include <metafx/report/tensor_json.hpp>
 #include <ostream>
 #include <span>
 #include <string_view>
 
 namespace metafx {
 namespace detail {
-
-inline void write_tensor_members(JsonWriter& json, const MetaTensor& tensor) {
-  json.key("shape").array(tensor.sizes);
-  json.key("dtype").value(name_of(tensor.dtype));
-  json.key("strides").array(tensor.strides);
-}
 
 inline void write_tensors(JsonWriter& json, MetaTensors tensors) {
   json.array(tensors, [&](const MetaTensor& tensor) { json.object([&] { write_tensor_members(json, tensor); }); });
@@ -39,6 +33,7 @@ inline void write_directions(JsonWriter& json, const ForwardBackward& counts) {
 inline void write_work_members(JsonWriter& json, const Totals& totals) {
   json.key("parameters").value(totals.parameters);
   write_directions(json.key("flops"), totals.flops);
+  json.key("recompute_flops").value(totals.recompute_flops);
   write_directions(json.key("elementwise"), totals.elementwise);
   write_directions(json.key("bytes_moved"), totals.bytes_moved);
   json.key("uncounted_kernels").value(totals.uncounted_kernels);

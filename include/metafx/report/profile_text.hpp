@@ -70,6 +70,8 @@ inline void print_totals(const Profile& profile, std::ostream& out) {
     table.add_row(
         {"FLOPs", concat(at_least, format_flops(profile.flops.total()), " = ", format_flops(profile.flops.forward),
                          " forward + ", format_flops(profile.flops.backward), " backward")});
+    if (profile.recompute_flops > 0)
+      table.add_row({"recomputed", format_flops(profile.recompute_flops) + " more, for checkpoints"});
     table.add_row({"saved", format_bytes(memory.saved_bytes) + " of activations are kept for backward"});
   }
   table.add_row({"peak memory", concat(format_bytes(memory.peak_bytes), " in ", name_of(memory.peak_phase), ", at ",

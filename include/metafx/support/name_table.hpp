@@ -42,6 +42,8 @@ class NameTable {
     return id;
   }
 
+  constexpr void release(NameId id) { entry(id).claimed = false; }
+
  private:
   struct Entry {
     std::uint32_t chunk = 0;

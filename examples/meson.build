@@ -1,0 +1,32 @@
+unoptimised = ['optimization=0']
+example_programs = []
+
+foreach name : ['graph', 'compile_time', 'custom_pass']
+  example_programs += executable(name, name + '.cpp', dependencies: metafx_dep, override_options: unoptimised)
+endforeach
+
+if libtorch.found() and simdjson.found()
+  names = ['bias_split', 'checkpoint', 'custom_op', 'fine_tune', 'meta_info', 'meta_trace', 'print_graph', 'symbolic_trace']
+  sources = []
+  foreach name : names
+    sources += name + '.cpp'
+  endforeach
+
+  # They are compiled as one target to share a precompiled header, and linked apart.
+  objects = static_library(
+    'examples',
+    sources,
+    dependencies: [metafx_libtorch_dep, op_table_dep],
+    cpp_pch: 'pch/libtorch.hpp',
+    override_options: unoptimised,
+    build_by_default: false,
+  )
+  foreach name : names
+    example_programs += executable(
+      name,
+      objects: objects.extract_objects(name + '.cpp'),
+      dependencies: [metafx_libtorch_dep, op_table_dep],
+      build_by_default: false,
+    )
+  endforeach
+endif

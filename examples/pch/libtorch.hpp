@@ -1,0 +1,3 @@
+#include <torch/torch.h>
+
+#include <metafx/libtorch.hpp>

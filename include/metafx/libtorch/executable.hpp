@@ -1,0 +1,116 @@
+#pragma once
+
+// A graph made ready to run on LibTorch's tensors, with or without data.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <metafx/interpret/interpreter.hpp>
+#include <metafx/ir/routine.hpp>
+#include <metafx/libtorch/aten_call.hpp>
+#include <metafx/libtorch/checkpoint.hpp>
+#include <metafx/libtorch/mode.hpp>
+#include <metafx/libtorch/offload.hpp>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+// It is shared, since a checkpoint runs its part again after the graph may have been edited or destroyed.
+class Executable {
+ public:
+  // Gives the tensor for an attribute of the graph, when it is first read.
+  using Attributes = std::function<at::Tensor(AnyNode)>;
+
+  explicit Executable(const AnyGraph& graph) : routine_(RoutineBuilder::build(graph)), main_(routine_) {}
+
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  ~Executable() = default;
+
+  // The nodes that `attributes` and the observers are given have as their origins those of the graph.
+  template <Observer<c10::IValue>... Observers>
+  static Tensors run(std::shared_ptr<const Executable> executable, const Tensors& inputs, at::Device device,
+                     Attributes attributes, Observers... observers) {
+    const Function& main = executable->main_;
+    return Run<Observers...>{std::move(executable), device, std::move(attributes), {std::move(observers)...}}(main,
+                                                                                                              inputs);
+  }
+
+ private:
+  struct Function {
+    explicit Function(const Routine& source) : routine(&source), calls(source.graph.id_limit()) {
+      for (const Routine& region : source.regions) regions.emplace_back(region);
+      for (const AnyNode node : source.graph.nodes()) {
+        if (!node.is_call() || source.callees.contains(node.id())) continue;
+        try {
+          calls[to_index(node.id())] = prepare_call(node.op(), node.operands());
+        } catch (const Error& error) {
+          fail(node.place(), ": ", error.what());
+        }
+      }
+    }
+
+    const Routine* routine;
+    std::vector<std::optional<PreparedCall>> calls;
+    std::vector<Function> regions;
+  };
+
+  template <class... Observers>
+  struct Run {
+    std::shared_ptr<const Executable> owner;
+    at::Device device;
+    Attributes attributes;
+    std::tuple<Observers...> observers;
+
+    Tensors operator()(const Function& function, const Tensors& inputs) const {
+      const auto interpret = [&](const Observers&... each) {
+        const std::vector<c10::IValue> boxed(inputs.begin(), inputs.end());
+        return Interpreter(PreparedDomain<Run>{this, &function}, each...).run(function.routine->graph, boxed);
+      };
+      return tensors_among(std::apply(interpret, observers));
+    }
+
+    [[nodiscard]] Tensors call_region(const Function& region, const Tensors& inputs) const {
+      const auto body = [run = *this, &region, inputs] { return run(region, inputs); };
+      return region.routine->kind == RegionKind::Checkpoint ? run_checkpointed(body, body, inputs)
+                                                            : run_offloaded(body);
+    }
+  };
+
+  template <class Context>
+  struct PreparedDomain {
+    using Tensor = c10::IValue;
+
+    static Tensor placeholder(AnyNode /*node*/, const Tensor& input) { return input; }
+    static Tensor number(Scalar /*value*/) { return {}; }  // the prepared call has it
+    [[nodiscard]] Tensor get_attr(AnyNode node) const { return context->attributes(node); }
+
+    void call(AnyNode node, std::span<const Tensor> operands, std::vector<Tensor>& results) {
+      const std::optional<PreparedCall>& prepared = function->calls[to_index(node.id())];
+      if (!prepared) {
+        const Function& region = function->regions[function->routine->callees.at(node.id())];
+        for (at::Tensor& result :
+             context->call_region(region, tensors_among(c10::ArrayRef(operands.data(), operands.size())))) {
+          results.emplace_back(std::move(result));
+        }
+        return;
+      }
+      in_mode(node.mode(), context->device, [&] { prepared->run(operands, context->device, results); });
+      if (results.size() == 1 && results[0].isTensor()) return;
+      const Tensors flat = tensors_among(results);
+      results.assign(flat.begin(), flat.end());
+    }
+
+    const Context* context;
+    const Function* function;
+  };
+
+  Routine routine_;
+  Function main_;
+};
+
+}  // namespace metafx::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+// Where a GraphModule's graph comes from, and comes from again for other sizes or another mode.
+
+#include <torch/nn/module.h>
+
+#include <functional>
+#include <memory>
+#include <metafx/ir/any_graph.hpp>
+#include <metafx/libtorch/forward_recorder.hpp>
+#include <vector>
+
+namespace metafx::detail {
+
+struct Capture {
+  AnyGraph graph;
+  NamedTensors attributes;
+};
+
+struct GraphSource {
+  std::function<Capture(MetaTensors inputs)> capture{};
+  // The sizes that `capture` may be asked for, given the graph that it first gave. Without it, it checks them itself.
+  std::function<std::vector<Dims>(const AnyGraph&)> input_shapes{};
+  // For a model that has modes: the `is_training()` of each module, the root's first.
+  std::function<std::vector<bool>()> modes{};
+  std::function<void(bool)> train{};
+};
+
+}  // namespace metafx::detail

@@ -1,0 +1,148 @@
+#pragma once
+
+// The two hooks that metafx has in LibTorch's dispatcher, and what they hand each call to on the current thread.
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/FunctionRef.h>
+#include <c10/util/ThreadLocalDebugInfo.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+#include <torch/library.h>
+
+#include <cstddef>
+#include <memory>
+#include <metafx/support/error.hpp>
+#include <metafx/support/text.hpp>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+using Stack = std::vector<c10::IValue>;
+
+// Carried by data-less tensors. It is below autograd, so it sees the kernels that would run.
+inline constexpr c10::DispatchKey kernel_key = c10::DispatchKey::PrivateUse3;
+// Set on a thread. It is above autocast and autograd, so it sees every call whole.
+inline constexpr c10::DispatchKey call_key = c10::DispatchKey::DeferredInit;
+
+// The hooks point to these, so they stay where they are.
+class Pinned {
+ public:
+  Pinned() = default;
+  Pinned(const Pinned&) = delete;
+  Pinned& operator=(const Pinned&) = delete;
+  virtual ~Pinned() = default;
+};
+
+// Runs calls in the dispatcher's place.
+class Interceptor : public Pinned {
+ public:
+  virtual void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) = 0;
+  virtual void kernel(const c10::OperatorHandle& op, Stack& stack) = 0;
+};
+
+// Sees the calls that the program itself makes, with or without data.
+class CallWatcher : public Pinned {
+ public:
+  // Must call `run` once, which replaces the arguments at the top of `stack` by the results.
+  virtual void watch(const c10::FunctionSchema& schema, const Stack& stack, c10::function_ref<void()> run) = 0;
+};
+
+// What a program tells the trace that it runs in.
+class TraceEvents : public Pinned {
+ public:
+  // A module is known by its address or, if that is null, by its name within the current one.
+  virtual void enter_module(const void* /*module*/, std::string_view /*name*/) {}
+  virtual void leave_module() {}
+
+  // If not, a checkpoint has only to call its function.
+  [[nodiscard]] virtual bool runs_backward() const = 0;
+  // Returns a number for the checkpoint. `kept` is what it holds until backward.
+  virtual std::size_t enter_checkpoint() = 0;
+  virtual void leave_checkpoint(std::size_t checkpoint, std::span<const at::Tensor> kept) = 0;
+  virtual void replay_checkpoint(std::size_t /*checkpoint*/, c10::function_ref<void()> replay) { replay(); }
+};
+
+struct Hooks {
+  Interceptor* session = nullptr;
+  TraceEvents* events = nullptr;
+  CallWatcher* watcher = nullptr;
+};
+
+// The slot is in libc10, so every shared library that includes this header finds the same hooks.
+struct HookSlot : c10::DebugInfoBase {
+  explicit HookSlot(const Hooks& held) : hooks(held) {}
+  static c10::DebugInfoKind kind() { return c10::DebugInfoKind::TEST_INFO_2; }
+
+  Hooks hooks;
+};
+
+inline Hooks current_hooks() {
+  const auto* slot = dynamic_cast<const HookSlot*>(c10::ThreadLocalDebugInfo::get(HookSlot::kind()));
+  return slot != nullptr ? slot->hooks : Hooks{};
+}
+
+// While it lives, the thread's calls reach no hook but that of data-less tensors.
+struct Untraced {
+  c10::impl::ExcludeDispatchKeyGuard guard{call_key};
+};
+
+inline c10::DispatchKeySet below_call_key(c10::DispatchKeySet keys) {
+  return keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, call_key);
+}
+
+inline void call_hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const Hooks hooks = current_hooks();
+  if (hooks.session != nullptr) return hooks.session->call(op, keys, *stack);
+  const Untraced inner_calls;
+  const auto run = [&] { op.redispatchBoxed(below_call_key(keys), stack); };
+  hooks.watcher != nullptr ? hooks.watcher->watch(op.schema(), *stack, run) : run();
+}
+
+inline void kernel_hook(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
+  Interceptor* session = current_hooks().session;
+  require<Error>(session != nullptr, after_last(op.schema().name(), "aten::"),
+                 " was given a tensor without data, which can be used only in a trace or under a NoDataGuard");
+  session->kernel(op, *stack);
+}
+
+// Registrations last as long as the process, and a marker operator tells other libraries that they exist.
+inline void keep_forever(c10::RegistrationHandleRAII registration) {
+  static auto* const kept = new std::vector<c10::RegistrationHandleRAII>;
+  kept->push_back(std::move(registration));
+}
+
+inline void install_hooks() {
+  [[maybe_unused]] static const bool installed = [] {
+    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+    if (dispatcher.findOp({"metafx::installed", ""})) return true;
+    for (const c10::DispatchKey key : {call_key, kernel_key}) {
+      require<Error>(!dispatcher.hasBackendFallbackForDispatchKey(key), "another library owns the dispatch key ", key);
+    }
+    using c10::KernelFunction;
+    keep_forever(dispatcher.registerFallback(call_key, KernelFunction::makeFromBoxedFunction<&call_hook>(), "metafx"));
+    keep_forever(
+        dispatcher.registerFallback(kernel_key, KernelFunction::makeFromBoxedFunction<&kernel_hook>(), "metafx"));
+    // Custom operators without a derivative behave as they do on the CPU.
+    static auto* const autograd =
+        new torch::Library(torch::Library::IMPL, "_", c10::DispatchKey::AutogradPrivateUse3, __FILE__, __LINE__);
+    autograd->fallback(torch::autograd::basicAutogradNotImplementedFallback());
+    keep_forever(dispatcher.registerDef(torch::schema("metafx::installed() -> ()"), "metafx"));
+    return true;
+  }();
+}
+
+// Sets the thread's hooks for one scope.
+class HookScope {
+ public:
+  explicit HookScope(const Hooks& hooks) : slot_(HookSlot::kind(), std::make_shared<HookSlot>(hooks)) {
+    install_hooks();
+  }
+
+ private:
+  c10::DebugInfoGuard slot_;
+  c10::impl::IncludeDispatchKeyGuard key_{call_key};
+};
+
+}  // namespace metafx::detail
