@@ -36,6 +36,7 @@ if get_option('libtorch').allowed()
           cpp.find_library('torch_cpu', dirs: root / 'lib'),
           cpp.find_library('c10', dirs: root / 'lib'),
           dependency('threads'),
+          dependency('dl'),
         ],
       )
     endif
@@ -60,6 +61,7 @@ if not meson.is_subproject()
   example_models_dep = declare_dependency(include_directories: 'examples')
 
   subdir('examples')
+  subdir('bench')
 
   cli11 = dependency('CLI11', include_type: 'system', required: false)
   has_command = libtorch.found() and simdjson.found() and cli11.found()

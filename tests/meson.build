@@ -46,7 +46,8 @@ if libtorch.found() and simdjson.found()
         'libtorch/tracer_test.cpp',
       ),
       'dependencies': [metafx_libtorch_dep],
-      'pch': 'pch/libtorch.hpp',
+      # Most of a file's time goes to templates that they all instantiate, which a precompiled header does not save.
+      'options': ['unity=on', 'unity_size=5'],
     },
   }
 endif
@@ -58,7 +59,7 @@ foreach name, suite : suites
     suite['sources'],
     dependencies: [test_dep, suite['dependencies']],
     cpp_pch: suite.get('pch', []),
-    override_options: unoptimised,
+    override_options: unoptimised + suite.get('options', []),
     build_by_default: false,
   )
   test(name, program, timeout: 900)

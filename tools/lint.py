@@ -13,6 +13,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE_FOLDERS = ["include", "tools", "tests", "examples", "bench"]
+# PyTorch's Python package is not in the environment.
+WITHOUT_STUBS = ["--ignore-missing-imports", "--allow-subclassing-any"]
 SHELL_SCRIPTS = ["dev", ".ci/run", "tools/libtorch-candidates"]
 
 
@@ -78,7 +80,8 @@ def main() -> int:
         "clang-format": passes("clang-format", "--dry-run", "--Werror", *cpp),
         "shellcheck": passes("shellcheck", *SHELL_SCRIPTS),
         "ruff": passes("ruff", "check", *python) and passes("ruff", "format", "--diff", *python),
-        "mypy": passes("mypy", "--strict", "tools/lint.py", "tests/run.py"),
+        "mypy": passes("mypy", "--strict", "tools/lint.py", "tests/run.py")
+        and passes("mypy", "--strict", *WITHOUT_STUBS, "bench"),
         "clang-tidy": passes_clang_tidy(Path(sys.argv[1]).resolve()),
     }
     for linter, passed in results.items():

@@ -2,6 +2,9 @@
 
 // The core: it needs only C++20 and Boost.Hana.
 
+// First, because a compiler prints the includes that lead to it before it names the op of a failed constant trace.
+#include <metafx/support/error.hpp>
+// The rest.
 #include <metafx/analysis/cost.hpp>
 #include <metafx/analysis/liveness.hpp>
 #include <metafx/analysis/meta_info.hpp>

@@ -19,7 +19,7 @@ using Two = OpSet<ops::Sin, ops::Mm>;
 VISITOR = "void f(AnyOp op) {{ visit<Two>(op, [](const Opaque&) {{}}, [](const ops::Sin&) {{}} {}); }}"
 MEMBER = "void g(Graph<Two>& graph, Value x) {{ graph.call_function(ops::{}{{}}, {{x}}); }}"
 CONSTANT = "static_assert(ops::Mm::infer(meta({{2, 3}}), meta({{{}, 5}})).numel() == 10);"
-TRACE = "\n#include <metafx/trace/trace.hpp>\n"
+TRACE = "\n#include <metafx/metafx.hpp>\nusing namespace metafx;\n"
 TRACED = (
     TRACE
     + """constexpr auto block = [](auto& t) {{ return relu(linear(t.input("x", {{8, 512}}), t.parameter("w", {{64, {}}}))); }};
@@ -31,13 +31,13 @@ def build_folder():
     return Path(os.environ["METAFX_BUILD"])
 
 
-def errors_of(code):
+def errors_of(code, prelude=PRELUDE):
     """Compiles `code` as the core example is compiled."""
     entries = json.loads((build_folder() / "compile_commands.json").read_text())
     words = shlex.split(next(entry["command"] for entry in entries if entry["file"].endswith("examples/graph.cpp")))
     command = [*words[: words.index("-MD")], "-fdiagnostics-color=never", "-fsyntax-only", "-xc++", "-"]
     done = subprocess.run(
-        command, input=PRELUDE + code, cwd=build_folder(), capture_output=True, text=True, check=False
+        command, input=prelude + code, cwd=build_folder(), capture_output=True, text=True, check=False
     )
     return done.stderr if done.returncode != 0 else None
 
@@ -63,7 +63,7 @@ class Compile(unittest.TestCase):
         self.assertIn("product_sizes", errors_of(CONSTANT.format(4)))
 
     def test_the_first_lines_of_a_failed_trace_name_the_op(self):
-        first_lines = errors_of(TRACED.format(256)).splitlines()[:6]
+        first_lines = errors_of(TRACED.format(256), prelude="").splitlines()[:8]
         self.assertRegex("\n".join(first_lines), r"expansion of .metafx::linear")
 
     def test_a_size_that_is_not_known_is_a_compile_error(self):

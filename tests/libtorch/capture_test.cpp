@@ -11,6 +11,7 @@
 #include "checks.hpp"
 #include "custom_ops.hpp"
 #include "graphs.hpp"
+#include "real_step.hpp"
 
 namespace metafx {
 namespace {
@@ -18,6 +19,7 @@ namespace {
 namespace nn = torch::nn;
 using testing::named;
 using testing::names_in;
+using testing::same;
 
 TORCH_LIBRARY(metafx_test, library) {
   library.def("gram(Tensor x, int repeats=1) -> Tensor");
@@ -47,11 +49,6 @@ std::vector<at::Tensor> snapshot(const nn::Module& model) {
     }
   }
   return state;
-}
-
-bool same(const std::vector<at::Tensor>& a, const std::vector<at::Tensor>& b) {
-  return std::ranges::equal(
-      a, b, [](const at::Tensor& x, const at::Tensor& y) { return x.dtype() == y.dtype() && x.equal(y); });
 }
 
 struct Square : torch::autograd::Function<Square> {

@@ -95,6 +95,13 @@ TEST_CASE("what a checkpoint could not run again is an error") {
   x.add_(1);
   CHECK_THROWS_WITH(product.sum().backward(), says("has been changed in place since"));
 
+  const auto [whole, part] = checkpoint([&] {
+    const at::Tensor y = w * 2;
+    return std::pair(y, y[0]);
+  });
+  whole.mul_(3);
+  CHECK_THROWS_WITH(part.backward(), says("returns twice"));
+
   Int count = 0;
   CHECK_THROWS_WITH(checkpoint([&] { return w.repeat({++count}); }).sum().backward(), says("other results"));
 }
@@ -147,6 +154,8 @@ TEST_CASE("offloading empties the saved storages until backward comes to them") 
   y.sum().backward();
   CHECK(saved.equal(w * 2));
   CHECK(w.grad().equal(2 * saved.cos()));
+
+  CHECK(offload([](const at::Tensor& x) { return x.sin(); }, w).equal(w.sin()));
 
   NestedCheckpoints model;
   const at::Tensor x = torch::randn({6, 8});

@@ -98,13 +98,13 @@ TEST_CASE("a GraphModule follows its model's mode and dtype, or says that it can
 }
 
 TEST_CASE("a model stays on its device, and its graph runs there") {
-  testing::Around<nn::Linear> model("fc", nn::Linear(4, 2), [](nn::Linear& fc, const at::Tensor& x) {
-    return fc(x) * torch::ones({2}, x.options());
-  });
-  model.to(at::kMeta);
+  const at::Tensor weight = torch::empty({2, 4}, at::device(at::kMeta).requires_grad(true));
+  const auto forward = [&](const at::Tensor& x) {
+    return x.mm(weight.t()) * torch::empty({2}, x.options()).fill_(2) + torch::tensor({1.0F, 2.0F}, x.options());
+  };
   const at::Tensor x = torch::empty({3, 4}, at::kMeta);
-  CHECK(symbolic_trace(model, x)(x).is_meta());
-  CHECK(model.layer->weight.is_meta());
+  CHECK(symbolic_trace(forward, x)(x).is_meta());
+  CHECK(weight.is_meta());
 }
 
 TEST_CASE("edits are verified before they run, and a pass that fails is undone") {

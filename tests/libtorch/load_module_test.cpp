@@ -87,7 +87,6 @@ TEST_CASE("a captured step is the same after saving and loading") {
   CHECK(fingerprint(loaded.forward) == fingerprint(step.forward));
   CHECK(fingerprint(loaded.joint) == fingerprint(step.joint));
   CHECK(json_of(summarize(loaded)) == json_of(summarize(step)));
-  if (const char* file = std::getenv("METAFX_WRITE_STEP")) save_step(step, file);  // NOLINT(concurrency-mt-unsafe)
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include <ATen/ops/square_native.h>
 #include <torch/jit.h>
 #include <torch/torch.h>
 
@@ -107,6 +108,7 @@ TEST_CASE("concrete args are baked in, and inputs and results may be nested") {
   GraphModule gm = symbolic_trace(NamedFunction{"mix", model}, std::vector{meta({3}), meta({3})},
                                   std::optional<MetaTensor>(), concrete_arg(table), true);
   CHECK(gm.name() == "mix");
+  CHECK(symbolic_trace(&at::native::square, meta({2})).name() == "square");
   CHECK(placeholders(gm.graph()).size() == 2);
 
   const std::vector xs{torch::randn({3}), torch::randn({3})};
@@ -128,7 +130,7 @@ TEST_CASE("small constants keep their values, however they are written") {
            torch::one_hot(torch::tensor(5));
   };
   GraphModule gm = symbolic_trace(model, meta({3}));
-  CHECK_THAT(names_in(gm.graph()), says("constant_0 lift_fresh_copy mul_"));
+  CHECK_THAT(names_in(gm.graph()), says("constant_0 lift_fresh_copy to mul_"));
   for (int run = 0; run < 2; ++run) {
     const at::Tensor x = torch::randn({3});
     CHECK(gm(x).equal(model(x)));
@@ -259,11 +261,12 @@ TEST_CASE("the bias split keeps results and gradients") {
 TEST_CASE("a TorchScript module is traced with its own paths and names") {
   torch::jit::Module layer("Layer");
   layer.register_parameter("weight", torch::randn({4, 4}, torch::requires_grad()), false);
-  layer.define("def forward(self, x):\n  return torch.relu(torch.linear(torch.sin(x), self.weight))");
+  layer.define("def forward(self, x):\n  return torch.relu(torch.linear(torch.sin(x), self.weight))\n");
   torch::jit::Module net("Net");
   net.register_module("inner", layer);
   net.define(
-      "def forward(self, ids, scale: float = 2.0):\n  assert ids.dim() == 2\n  return {'y': self.inner(ids) * scale}");
+      "def forward(self, ids, scale: float = 2.0):\n  assert ids.dim() == 2\n  return {'y': self.inner(ids) * "
+      "scale}\n");
 
   const at::Tensor x = torch::randn({3, 4});
   GraphModule gm = symbolic_trace(net, x);

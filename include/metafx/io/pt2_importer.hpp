@@ -11,6 +11,7 @@
 #include <metafx/ir/fallback_rule.hpp>
 #include <metafx/op/op_table.hpp>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <string_view>
@@ -254,10 +255,23 @@ class Importer {
       call.arguments.push_back(
           {std::string(text(member(input, "name"))), attribute(member(input, "arg"), scope, operands)});
     }
+    if (call.name == "_native_batch_norm_legit_functional") return add_batch_norm(call, std::move(operands), options);
     const Value first = add_call(call, std::move(operands), options, node);
     std::vector<Binding> results;
     for (std::uint32_t i = 0; i < graph_->node(first.node).outputs().size(); ++i)
       results.emplace_back(first.sibling(i));
+    return results;
+  }
+
+  // A decomposed program returns the new running statistics, but writing those back would upset autograd, which has
+  // saved the old ones. So they are updated in place again, as they were in the model.
+  std::vector<Binding> add_batch_norm(Opaque call, std::vector<Operand> operands, const NodeOptions& options) {
+    call.name = "native_batch_norm";
+    const Value first = add_call(call, std::move(operands), options);
+    std::vector<Binding> results{first, first.sibling(1), first.sibling(2)};
+    for (const Operand& statistic : graph_->node(first.node).operands() | std::views::drop(3)) {
+      results.push_back(statistic.value() ? Binding(*statistic.value()) : Binding());
+    }
     return results;
   }
 

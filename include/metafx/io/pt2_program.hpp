@@ -159,8 +159,8 @@ class ProgramReader {
         continue;
       }
       const Opaque copy{.name = "copy_", .arguments = {{"self", OperandRange{0}}, {"src", OperandRange{1}}}};
-      importer.add_call(copy, {importer.operand_of(mutated(kind, value, scope)), output},
-                        {.mode = {.grad_enabled = false}});
+      const Operand target = importer.operand_of(mutated(kind, value, scope));
+      if (target != output) importer.add_call(copy, {target, output}, {.mode = {.grad_enabled = false}});
     }
     graph_.output(std::move(results));
   }

@@ -6,6 +6,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -80,9 +81,8 @@ class CheckpointBackward final : public AutogradNode {
   Tensors apply(Tensors&& gradients) override {
     require<Error>(replay_.has_value(),
                    "checkpoint: backward has run through it already: pass retain_graph the first time");
-    require<Error>(
-        replay_->effects.are_reads_unchanged(),
-        "checkpoint: a tensor that its function reads has been changed in place since, so it cannot be run again");
+    require<Error>(replay_->effects.are_reads_unchanged(),
+                   "checkpoint: a tensor that its function reads, or returns twice, has been changed in place since");
     const SideEffects current = replay_->effects.now();
     replay_->effects.restore();
     try {
@@ -149,7 +149,7 @@ class CheckpointBackward final : public AutogradNode {
     }
     const bool is_higher_order = at::GradMode::is_enabled();
     if (!roots.empty())
-      torch::autograd::Engine::get_default_engine().execute(roots, gradients, is_higher_order, is_higher_order, true);
+      torch::autograd::Engine::get_default_engine().execute(roots, gradients, is_higher_order, is_higher_order, false);
     return std::move(collector->gradients);
   }
 
@@ -175,6 +175,15 @@ inline bool replace_history(Tensors& results, Replay replay) {
     replay.results.emplace_back(i, results[i].sizes().vec());
   }
   if (positions.empty()) return false;
+  // Autograd will not know that two results share memory, so a write to one must be an error.
+  for (const std::size_t i : positions) {
+    const auto is_alias = [&](std::size_t other) {
+      return other != i && results[other].has_storage() && shares_storage(results[i], results[other]);
+    };
+    const c10::VariableVersion& counter = results[i].unsafeGetTensorImpl()->version_counter();
+    if (results[i].has_storage() && std::ranges::any_of(positions, is_alias))
+      replay.effects.reads.push_back({counter, counter.current_version()});
+  }
   const auto node = make_autograd_node<CheckpointBackward>(std::move(edges), std::move(replay));
   for (const std::size_t i : positions) {
     results[i] = results[i].tensor_data();

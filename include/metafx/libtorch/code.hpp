@@ -40,7 +40,8 @@ class FunctionCode {
       }
       if (node.is_call()) write_call(node);
     }
-    const std::vector<std::string> results = texts_of(graph.results());
+    std::vector<std::string> results = texts_of(graph.results());
+    std::ranges::replace(results, std::string(), std::string("at::Tensor()"));
     const bool is_single = results.size() == 1;
     out << "\n  " << (is_single ? "at::Tensor " : "std::vector<at::Tensor> ") << routine_->name << '('
         << join(parameters) << ") {\n"

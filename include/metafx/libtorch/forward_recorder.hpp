@@ -13,7 +13,6 @@
 #include <metafx/libtorch/model.hpp>
 #include <metafx/libtorch/session.hpp>
 #include <metafx/ops/copy.hpp>
-#include <metafx/ops/factory.hpp>
 #include <metafx/trace/module_paths.hpp>
 #include <set>
 #include <string>
@@ -24,14 +23,16 @@
 
 namespace metafx::detail {
 
-// The interpreter lists its frames as "TOP(Net)::forward", "fc(Linear)::forward" and, for a function, "SELF(...)".
+// The interpreter lists its frames with dots between, a method's as "fc(Linear)::forward". "TOP" and "SELF" name no
+// child.
 inline std::string script_module_path() {
   std::string path;
-  for (const std::string& frame : torch::jit::currentModuleHierarchy()) {
-    const std::string_view name = std::string_view(frame).substr(0, frame.find('('));
-    const bool is_module =
-        frame.find(")::") != std::string::npos && name != "TOP" && name != "SELF" && name != "CALL_FUNCTION";
-    if (is_module) path = child_path(path, name);
+  for (const std::string& frames : torch::jit::currentModuleHierarchy()) {
+    for (std::string_view rest = frames; !rest.empty();) {
+      const std::string_view frame = take_until(rest, ".");
+      const std::string_view name = frame.substr(0, frame.find('('));
+      if (name != frame && name != "TOP" && name != "SELF") path = child_path(path, name);
+    }
   }
   return path;
 }
@@ -157,16 +158,25 @@ class ForwardRecorder {
     BoundCall bound = bind_call(session_->table(), call.schema, call.arguments());
     for (const Given& given : bound.operands) catch_up(given.tensor, options);
     std::vector<Operand> operands = builder_.operands_for(std::exchange(bound.operands, {}), options);
+    const bool is_literal = call.schema.name() == "aten::empty" && is_in_torch_tensor();
     proceed(next_id());
-    return builder_.add(CallFunction{}, std::move(bound.op), std::move(operands), tensors_among(call.results()),
-                        options);
+    const NodeId id =
+        builder_.add(CallFunction{}, std::move(bound.op), std::move(operands), tensors_among(call.results()), options);
+    if (is_literal) blank_literals_.insert(id);
+    return id;
   }
 
-  // The result of `empty` that brought the storage of `tensor` into the graph, if no node has read it yet.
-  std::optional<Value> unread_empty(const DatalessStorage& storage) {
+  // torch::tensor makes its tensor below autograd alone, while torch::empty goes below view tracking too.
+  static bool is_in_torch_tensor() {
+    using c10::impl::tls_is_dispatch_key_excluded;
+    return tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradCPU) &&
+           !tls_is_dispatch_key_excluded(c10::DispatchKey::ADInplaceOrView);
+  }
+
+  // Whether torch::tensor made the storage, and no node has read it yet.
+  bool is_blank_literal(const DatalessStorage& storage) {
     const std::optional<Value> base = builder_.first_value_in(storage.id());
-    return base && graph().node(base->node).is<ops::Empty>() && graph().node(base->node).uses().empty() ? base
-                                                                                                        : std::nullopt;
+    return base && blank_literals_.contains(base->node) && graph().node(base->node).uses().empty();
   }
 
   // torch::tensor({...}) fills an empty tensor element by element. Those calls are left out, and it becomes a constant.
@@ -174,7 +184,7 @@ class ForwardRecorder {
     const bool is_fill = call.schema.name() == "aten::fill_" && call.arguments()[1].isScalar();
     if (!is_fill && call.schema.name() != "aten::select") return false;
     const DatalessStorage* storage = dataless_storage(call.arguments()[0].toTensor());
-    if (storage == nullptr || !storage->has_values() || !unread_empty(*storage)) return false;
+    if (storage == nullptr || !storage->has_values() || !is_blank_literal(*storage)) return false;
     if (is_fill) literals_.insert(storage->id());
     return true;
   }
@@ -196,7 +206,7 @@ class ForwardRecorder {
     constant_meta.storage = session_->ledger()->open();
     session_->ledger()->close(constant_meta.storage);
     const Value constant = graph().get_attr(path, constant_meta, Role::Constant);
-    if (unread_empty(*storage)) {
+    if (is_blank_literal(*storage)) {
       builder_.replace_unread(
           *base, {graph().add(CallFunction{}, ops::LiftFreshCopy{}, {constant}, std::vector{meta}, options)});
     } else {
@@ -221,6 +231,7 @@ class ForwardRecorder {
   ModulePlacer::Paths scoped_;
   std::set<NodeId> unplaced_;
   std::vector<RegionId> regions_{RegionId::None};
+  std::set<NodeId> blank_literals_;
   std::set<StorageId> literals_;
   std::size_t unnamed_inputs_ = 0;
   std::size_t constants_ = 0;

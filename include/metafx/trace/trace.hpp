@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <metafx/analysis/cost.hpp>
@@ -19,9 +20,6 @@ namespace metafx {
 namespace detail {
 
 inline constexpr std::size_t most_deduced_inputs = 8;
-
-template <class T, std::size_t>
-using Repeated = T;
 
 template <class T>
 constexpr auto as_proxy(ProxyTracer& tracer, const T& argument) {
@@ -75,14 +73,16 @@ consteval std::size_t input_count() {
 }
 
 // Calls are direct and few, so that the compiler's account of a failed rule comes to the op early.
-template <class F, class... Args, std::size_t... Position>
-constexpr AnyGraph record(std::index_sequence<Position...> /*positions*/, const F& function, const Args&... args) {
-  static_assert(TracesWith<F, AsProxy<Args>...>, "the callable must take these arguments, after a tracer or alone");
+template <class F, class Arguments, std::size_t... Position>
+constexpr AnyGraph record(const F& function, const Arguments& args, std::index_sequence<Position...> /*positions*/) {
+  static_assert(TracesWith<F, AsProxy<std::tuple_element_t<Position, Arguments>>...>,
+                "the callable must take these arguments, after a tracer or alone");
   AnyGraph graph;
   ProxyTracer tracer(graph);
-  [[maybe_unused]] std::tuple<AsProxy<Args>...> given{as_proxy(tracer, args)...};
+  [[maybe_unused]] std::tuple<AsProxy<std::tuple_element_t<Position, Arguments>>...> given{
+      as_proxy(tracer, std::get<Position>(args))...};
   std::vector<Operand> results;
-  if constexpr (std::invocable<const F&, AsProxy<Args>...>) {
+  if constexpr (std::invocable<const F&, std::tuple_element_t<Position, decltype(given)>...>) {
     append_operands(results, function(std::move(std::get<Position>(given))...));
   } else {
     append_operands(results, function(tracer, std::move(std::get<Position>(given))...));
@@ -92,11 +92,6 @@ constexpr AnyGraph record(std::index_sequence<Position...> /*positions*/, const 
   return graph;
 }
 
-template <class F, std::size_t... Position>
-constexpr AnyGraph record_unsized(std::index_sequence<Position...> positions, const F& function) {
-  return record(positions, function, Repeated<MetaTensor, Position>()...);
-}
-
 }  // namespace detail
 
 /// The graph of a generic callable, with no LibTorch. Each `MetaArg` or `MetaTensor` among `args` becomes a `Proxy`,
@@ -104,9 +99,10 @@ constexpr AnyGraph record_unsized(std::index_sequence<Position...> positions, co
 template <class Ops = DefaultOps, class F, class... Args>
 constexpr Graph<Ops> trace(const F& function, const Args&... args) {
   if constexpr (sizeof...(Args) == 0) {
-    return Graph<Ops>(detail::record_unsized(std::make_index_sequence<detail::input_count<F>()>(), function));
+    constexpr std::size_t count = detail::input_count<F>();
+    return Graph<Ops>(detail::record(function, std::array<MetaTensor, count>(), std::make_index_sequence<count>()));
   } else {
-    return Graph<Ops>(detail::record(std::index_sequence_for<Args...>(), function, args...));
+    return Graph<Ops>(detail::record(function, std::tie(args...), std::index_sequence_for<Args...>()));
   }
 }
 

@@ -1,4 +1,0 @@
-#include <torch/torch.h>
-
-#include <catch2/catch_test_macros.hpp>
-#include <metafx/libtorch.hpp>
