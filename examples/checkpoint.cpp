@@ -8,7 +8,7 @@
 namespace {
 
 struct Residuals : torch::nn::Module {
-  torch::Tensor forward(torch::Tensor x) {
+  torch::Tensor forward(torch::Tensor x) const {
     for (int i = 0; i < 8; ++i) x = x + metafx::checkpoint(block, x);
     return x;
   }

@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parent.parent
 SOURCE_FOLDERS = ["include", "tools", "tests", "examples", "bench"]
 # PyTorch's Python package is not in the environment.
 WITHOUT_STUBS = ["--ignore-missing-imports", "--allow-subclassing-any"]
+# A renamed main() may not leave out its return; the build checks all other functions.
+CLANG_FLAGS = ["-fconstexpr-steps=100000000", "-Wno-return-type"]
 SHELL_SCRIPTS = ["dev", ".ci/run", "tools/libtorch-candidates"]
 
 
@@ -48,7 +50,7 @@ def compile_flags(build: Path) -> list[str]:
                 flags[f"-I{(build / flag[2:]).resolve()}"] = None
             elif flag.startswith(("-D", "-isystem", "-std=")):
                 flags[flag] = None
-    return [*flags, *implicit_includes(), "-fconstexpr-steps=100000000"]
+    return [*flags, *implicit_includes(), *CLANG_FLAGS]
 
 
 def included(source: str) -> str:

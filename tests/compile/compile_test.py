@@ -22,7 +22,9 @@ CONSTANT = "static_assert(ops::Mm::infer(meta({{2, 3}}), meta({{{}, 5}})).numel(
 TRACE = "\n#include <metafx/metafx.hpp>\nusing namespace metafx;\n"
 TRACED = (
     TRACE
-    + """constexpr auto block = [](auto& t) {{ return relu(linear(t.input("x", {{8, 512}}), t.parameter("w", {{64, {}}}))); }};
+    + """constexpr auto block = [](auto& t) {{
+  return relu(linear(t.input("x", {{8, 512}}), t.parameter("w", {{64, {}}})));
+}};
 static_assert(flops(block) == 2 * 8 * 512 * 64);"""
 )
 

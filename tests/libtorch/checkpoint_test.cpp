@@ -34,6 +34,15 @@ TEST_CASE("nested checkpoints replay dropout, update statistics once, and give t
   NestedCheckpoints model;
   const at::Tensor x = torch::randn({6, 8});
   CHECK(close(outcome(model, [&] { return model.forward(x); }), plain_outcome(model, x), 1e-5));
+
+  const at::Tensor input = leaf({6, 8});
+  const auto gradients = [&](bool is_checkpointed) {
+    model.is_checkpointed = is_checkpointed;
+    torch::manual_seed(1);
+    return torch::autograd::grad({model.forward(input.sin()).sum()}, {input, model.second->weight});
+  };
+  CHECK(close(gradients(true), gradients(false)));
+  CHECK_FALSE(model.first->weight.grad().defined());
 }
 
 TEST_CASE("a checkpoint takes and gives several tensors, and reaches those that it captured") {
@@ -104,6 +113,9 @@ TEST_CASE("what a checkpoint could not run again is an error") {
 
   Int count = 0;
   CHECK_THROWS_WITH(checkpoint([&] { return w.repeat({++count}); }).sum().backward(), says("other results"));
+  const at::Tensor other = leaf({3});
+  CHECK_THROWS_WITH(checkpoint([&] { return (++count % 2 == 0 ? w : other).sin(); }).sum().backward(),
+                    says("used other tensors"));
 }
 
 TEST_CASE("trace_act_ckpt makes regions, which recompute when the graph runs") {

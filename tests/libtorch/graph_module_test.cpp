@@ -1,5 +1,7 @@
 #include <torch/torch.h>
 
+#include <array>
+#include <atomic>
 #include <metafx/libtorch.hpp>
 #include <models/gpt2.hpp>
 #include <models/llama.hpp>
@@ -58,7 +60,7 @@ TEST_CASE("a GraphModule trains its source, and saves and loads as that does") {
   std::stringstream untrained;
   torch::save(model, untrained);
 
-  const double first_loss = gm(x).square().mean().item<double>();
+  const auto first_loss = gm(x).square().mean().item<double>();
   torch::optim::Adam optimizer(gm.parameters(), 0.02);
   for (int step = 0; step < 30; ++step) {
     optimizer.zero_grad();
@@ -95,6 +97,51 @@ TEST_CASE("a GraphModule follows its model's mode and dtype, or says that it can
   CHECK_THROWS_WITH(gm(x), says("edited in another mode"));
   bound.eval();
   CHECK_THROWS_WITH(bound(x), says("not in evaluation mode"));
+}
+
+TEST_CASE("a module that was copied takes its mode from the GraphModule") {
+  testing::NestedCheckpoints model;
+  const at::Tensor x = torch::randn({6, 8});
+  GraphModule gm = symbolic_trace(model, x);
+  model.eval();
+  CHECK_THROWS_WITH(gm(x), says("call train() or eval() on the GraphModule"));
+  gm.eval();
+  CHECK(gm(x).equal(model.forward(x)));
+}
+
+struct RoundThrough : torch::autograd::Function<RoundThrough> {
+  static at::Tensor forward(torch::autograd::AutogradContext* /*context*/, const at::Tensor& x) { return x.round(); }
+  static testing::Tensors backward(torch::autograd::AutogradContext* /*context*/, const testing::Tensors& gradients) {
+    return gradients;
+  }
+};
+
+TEST_CASE("what a model does past the dispatcher is traced, or refused when it matters") {
+  nn::Linear fc(3, 3);
+  const at::Tensor x = torch::randn({3, 3});
+  const auto model = [&](const at::Tensor& input) {
+    std::vector values{1.0F, 2.0F, 3.0F};
+    const at::Tensor y = fc(input.contiguous().view({-1, 1, 3}));
+    return y * y.data() * torch::from_blob(values.data(), {3}).clone();
+  };
+  GraphModule gm = symbolic_trace(model, x);
+  for (const at::Tensor& input : {x, x.t()}) {
+    CHECK(testing::same(outcome(*fc, [&] { return gm(input); }), outcome(*fc, [&] { return model(input); })));
+  }
+
+  GraphModule rounding = symbolic_trace([](const at::Tensor& input) { return RoundThrough::apply(input); }, x);
+  CHECK(rounding(x).equal(x.round()));
+  CHECK_THROWS_WITH(rounding(x.detach().requires_grad_()),
+                    says("the gradient of round goes through a custom autograd function"));
+  const auto hooked = [&](const at::Tensor& input) {
+    const at::Tensor y = fc(input);
+    y.register_hook([](const at::Tensor& gradient) { return -gradient; });
+    return y;
+  };
+  GraphModule with_hook = symbolic_trace(hooked, x);
+  CHECK_THROWS_WITH(profile(with_hook), says("goes through a hook"));
+  const torch::NoGradGuard no_grad;
+  CHECK(with_hook(x).equal(fc(x)));
 }
 
 TEST_CASE("a model stays on its device, and its graph runs there") {
@@ -134,9 +181,9 @@ TEST_CASE("several threads can run one GraphModule, at sizes that it has yet to 
   GraphModule gm = symbolic_trace(model, meta_arg("x", {2, 4}).dynamic({0}));
   std::atomic<int> right = 0;
   {
-    std::vector<std::jthread> threads;
-    for (int thread = 0; thread < 4; ++thread) {
-      threads.emplace_back([&] {
+    std::array<std::jthread, 4> threads;
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
         for (Int batch = 1; batch <= 40; ++batch)
           right += gm(torch::ones({batch, 4})).equal(model(torch::ones({batch, 4}))) ? 1 : 0;
       });

@@ -234,6 +234,7 @@ TEST_CASE("the bias split keeps results and gradients") {
   };
   check(nn::AnyModule(nn::Linear(4, 4)), {4, 4, 4});
   check(nn::AnyModule(nn::Conv1d(4, 4, 1)), {4, 4});
+  check(nn::AnyModule(nn::Conv2d(nn::Conv2dOptions(2, 4, 3).padding(torch::kSame))), {1, 2, 4, 4});
   check(nn::AnyModule(nn::Conv3d(2, 4, 2)), {1, 2, 5, 5, 5});
   check(nn::AnyModule(nn::ConvTranspose1d(2, 4, 2)), {3, 2, 3});
   check(nn::AnyModule(nn::ConvTranspose2d(nn::ConvTranspose2dOptions(2, 4, 2).groups(2))), {3, 2, 3, 3});
@@ -265,7 +266,7 @@ TEST_CASE("a TorchScript module is traced with its own paths and names") {
   torch::jit::Module net("Net");
   net.register_module("inner", layer);
   net.define(
-      "def forward(self, ids, scale: float = 2.0):\n  assert ids.dim() == 2\n  return {'y': self.inner(ids) * "
+      "def forward(self, ids, scale: float = 2.0):\n  assert ids.dim() == 2\n  return {'y': self.inner.forward(ids) * "
       "scale}\n");
 
   const at::Tensor x = torch::randn({3, 4});

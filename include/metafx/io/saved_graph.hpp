@@ -169,6 +169,7 @@ class GraphReader {
       facts.result_paths.emplace_back();
       for (const Json key : items(path)) facts.result_paths.back().emplace_back(text(key));
     }
+    for (const Json reason : items(member(source, "lost_gradients"))) facts.lost_gradients.emplace_back(text(reason));
     for (const Json parameter : items(member(source, "unread_parameters"))) {
       facts.unread_parameters.push_back(
           {std::string(text(member(parameter, "name"))), tensor(member(parameter, "tensor"))});

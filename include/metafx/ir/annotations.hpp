@@ -61,6 +61,8 @@ struct Annotations {
   std::vector<Dims> input_shapes{};
   /// A rewrite has read sizes, so its edits cannot be carried over to others.
   bool has_sized_edits = false;
+  /// Why the graph's gradients would not be the model's, if they would not. It then runs only without them.
+  std::vector<std::string> lost_gradients{};
   /// By result; none if the results are a flat list.
   std::vector<ResultPath> result_paths{};
   /// Parameters of the model that the program never reads.

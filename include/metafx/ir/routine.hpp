@@ -2,6 +2,7 @@
 
 // A graph as it runs: bodies are inlined, and each region is a function of its own.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -102,8 +103,8 @@ class RoutineBuilder {
       return value->node == NodeId{0} ? operands[value->index] : Value{added[to_index(value->node) - 1], value->index};
     };
     for (const Body::Call& call : body.calls) {
-      std::vector<Operand> given;
-      for (const Operand& operand : call.operands) given.push_back(resolve(operand));
+      std::vector<Operand> given(call.operands.size());
+      std::ranges::transform(call.operands, given.begin(), resolve);
       options.name = &call == &body.calls.back() ? node.name() : "";
       options.mode = call.mode;
       added.push_back(routine_->graph.add(CallFunction{}, call.op, std::move(given), std::nullopt, options));

@@ -17,7 +17,6 @@
 #include <metafx/libtorch/tape.hpp>
 #include <optional>
 #include <tuple>
-#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -40,31 +39,14 @@ struct Autocasts {
   }
 };
 
-// Stands in for the nodes outside a recomputed graph, and keeps the gradients that reach them.
-struct GradientCollector final : AutogradNode {
-  explicit GradientCollector(const std::vector<AutogradEdge>& edges) : gradients(edges.size()) {
-    for (const AutogradEdge& edge : edges) {
-      // The engine fits each gradient to these metadata, which can be copied but not assigned.
-      auto* metadata = &mutable_input_metadata(add_input_metadata(undefined_input()));
-      std::destroy_at(metadata);
-      std::construct_at(metadata, edge.function->input_metadata(edge.input_nr));
-    }
-  }
-
-  Tensors apply(Tensors&& inputs) override {
-    gradients = std::move(inputs);
-    return {};
-  }
-
-  Tensors gradients;
-};
-
 // All that a checkpoint holds from forward to backward.
 struct Replay {
   std::function<Tensors()> function{};
   Autocasts autocasts{};
   SideEffects effects{};
   Stretch first_run{};
+  // The node's own edges may be cut, by a checkpoint around this one.
+  std::vector<AutogradEdge> boundary{};
   // The positions of the results that need a gradient, and their sizes.
   std::vector<std::pair<std::size_t, std::vector<std::int64_t>>> results{};
   std::size_t number_in_trace = 0;
@@ -72,12 +54,12 @@ struct Replay {
 
 class CheckpointBackward final : public AutogradNode {
  public:
-  CheckpointBackward(std::vector<AutogradEdge> edges, Replay replay)
-      : AutogradNode(std::move(edges)), replay_(std::move(replay)) {}
+  explicit CheckpointBackward(Replay replay) : AutogradNode(std::vector(replay.boundary)), replay_(std::move(replay)) {}
 
   [[nodiscard]] std::string name() const override { return "metafx::CheckpointBackward"; }
   void release_variables() override { replay_.reset(); }
 
+ protected:
   Tensors apply(Tensors&& gradients) override {
     require<Error>(replay_.has_value(),
                    "checkpoint: backward has run through it already: pass retain_graph the first time");
@@ -123,34 +105,23 @@ class CheckpointBackward final : public AutogradNode {
       return second_run.made(node) || replay_->first_run.made(node);
     };
     const std::vector<AutogradNode*> nodes = nodes_behind(results, is_inside);
+    check_boundary(edges_leaving(nodes, is_inside));
     // These keep the nodes alive, and none of the results.
     std::vector<AutogradEdge> anchors;
     for (const at::Tensor& result : results) anchors.emplace_back(result.grad_fn(), 0);
     results.clear();
 
-    // The engine must stop at the edge of the stretch. A gradient of a gradient needs the edges back.
-    const auto collector = make_autograd_node<GradientCollector>(next_edges());
-    std::unordered_map<AutogradEdge, std::uint32_t> positions;
-    for (const AutogradEdge& edge : next_edges()) positions.emplace(edge, positions.size());
-    std::vector<AutogradEdge*> cut;
-    const auto mend = c10::make_scope_exit([&] {
-      for (AutogradEdge* edge : cut) *edge = next_edge(edge->input_nr);
-    });
-    for (AutogradNode* node : nodes) {
-      for (AutogradEdge& edge : node->next_edges()) {
-        if (const auto found = positions.find(edge); found != positions.end()) {
-          *cut.emplace_back(&edge) = {collector, found->second};
-          continue;
-        }
-        // A leaf that the function makes is new each time.
-        require<Error>(!edge.is_valid() || is_inside(edge.function.get()) || edge.function->num_outputs() == 0,
-                       "checkpoint: its function read other tensors when it was run again");
-      }
-    }
+    if (roots.empty()) return Tensors(num_outputs());
+    const Cut cut(nodes, replay_->boundary);
     const bool is_higher_order = at::GradMode::is_enabled();
-    if (!roots.empty())
-      torch::autograd::Engine::get_default_engine().execute(roots, gradients, is_higher_order, is_higher_order, false);
-    return std::move(collector->gradients);
+    return torch::autograd::Engine::get_default_engine().execute(roots, gradients, is_higher_order, is_higher_order,
+                                                                 false, cut.ends());
+  }
+
+  void check_boundary(const std::vector<AutogradEdge>& boundary) const {
+    const std::unordered_set<AutogradEdge> known(replay_->boundary.begin(), replay_->boundary.end());
+    require<Error>(std::ranges::all_of(boundary, [&](const AutogradEdge& edge) { return known.contains(edge); }),
+                   "checkpoint: when it was run again, its function used other tensors that need a gradient");
   }
 
   std::optional<Replay> replay_;
@@ -161,13 +132,7 @@ class CheckpointBackward final : public AutogradNode {
 inline bool replace_history(Tensors& results, Replay replay) {
   const Stretch stretch = replay.first_run;
   const auto is_inside = [&](const AutogradNode* node) { return stretch.made(node); };
-  std::vector<AutogradEdge> edges;
-  std::unordered_set<AutogradEdge> seen;
-  for (const AutogradNode* node : nodes_behind(results, is_inside)) {
-    for (const AutogradEdge& edge : node->next_edges()) {
-      if (edge.is_valid() && !is_inside(edge.function.get()) && seen.insert(edge).second) edges.push_back(edge);
-    }
-  }
+  replay.boundary = edges_leaving(nodes_behind(results, is_inside), is_inside);
   std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!is_inside(results[i].grad_fn().get())) continue;
@@ -184,7 +149,7 @@ inline bool replace_history(Tensors& results, Replay replay) {
     if (results[i].has_storage() && std::ranges::any_of(positions, is_alias))
       replay.effects.reads.push_back({counter, counter.current_version()});
   }
-  const auto node = make_autograd_node<CheckpointBackward>(std::move(edges), std::move(replay));
+  const auto node = make_autograd_node<CheckpointBackward>(std::move(replay));
   for (const std::size_t i : positions) {
     results[i] = results[i].tensor_data();
     torch::autograd::create_gradient_edge(results[i], node);

@@ -92,7 +92,8 @@ class DatalessStorage final : public c10::StorageImpl {
   void forget_values() {
     has_values_ = false;
     release_data_and_set_meta_custom_data_ptr_error_msg_(
-        "a tensor without data was read: it comes from a trace or a NoDataGuard");
+        "a tensor without data was read or written: in a trace or under a NoDataGuard, only constants of up to 64 KiB "
+        "have any");
   }
 
   void account_for_values() { accounted_ = values_; }

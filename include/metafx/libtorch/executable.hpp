@@ -13,6 +13,7 @@
 #include <metafx/libtorch/offload.hpp>
 #include <optional>
 #include <span>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -25,7 +26,8 @@ class Executable {
   // Gives the tensor for an attribute of the graph, when it is first read.
   using Attributes = std::function<at::Tensor(AnyNode)>;
 
-  explicit Executable(const AnyGraph& graph) : routine_(RoutineBuilder::build(graph)), main_(routine_) {}
+  explicit Executable(const AnyGraph& graph)
+      : routine_(RoutineBuilder::build(graph)), main_(routine_), lost_gradients_(graph.annotations().lost_gradients) {}
 
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
@@ -35,6 +37,10 @@ class Executable {
   template <Observer<c10::IValue>... Observers>
   static Tensors run(std::shared_ptr<const Executable> executable, const Tensors& inputs, at::Device device,
                      Attributes attributes, Observers... observers) {
+    if (at::GradMode::is_enabled() && !executable->lost_gradients_.empty()) {
+      fail(executable->lost_gradients_.front(),
+           ", which a graph cannot hold: run it without gradients, or register that code as an operator");
+    }
     const Function& main = executable->main_;
     return Run<Observers...>{std::move(executable), device, std::move(attributes), {std::move(observers)...}}(main,
                                                                                                               inputs);
@@ -111,6 +117,7 @@ class Executable {
 
   Routine routine_;
   Function main_;
+  std::vector<std::string> lost_gradients_;
 };
 
 }  // namespace metafx::detail

@@ -2,6 +2,7 @@
 
 // Records the calls that a model makes, with their modules and regions.
 
+#include <torch/csrc/autograd/function.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 
 #include <algorithm>
@@ -9,10 +10,10 @@
 #include <map>
 #include <metafx/ir/input_shapes.hpp>
 #include <metafx/libtorch/graph_builder.hpp>
+#include <metafx/libtorch/literals.hpp>
 #include <metafx/libtorch/mode.hpp>
 #include <metafx/libtorch/model.hpp>
 #include <metafx/libtorch/session.hpp>
-#include <metafx/ops/copy.hpp>
 #include <metafx/trace/module_paths.hpp>
 #include <set>
 #include <string>
@@ -67,7 +68,11 @@ class ForwardRecorder {
     const std::string_view module = before_last(state.path, ".");
     builder_.add(GetAttr{state.path, state.role}, {}, {}, {&twin, 1}, {.module = module});
     if (!module.empty()) owners_.try_emplace(traced_meta(twin).storage, module);
-    attributes_.emplace(state.path, original);
+    // Memory from from_blob may be gone when the graph runs.
+    const bool is_borrowed =
+        state.role == Role::Constant && original.storage().allocator() == nullptr && !is_dataless(original);
+    const Untraced untraced;
+    attributes_.emplace(state.path, is_borrowed ? original.clone() : original);
     if (state.role == Role::Parameter) dataless_storage(twin)->forget_values();
     return state;
   }
@@ -80,7 +85,7 @@ class ForwardRecorder {
     const std::string_view module = is_owned ? owner : scope;
     const auto place = [&] { return place_of(module, short_name(call.schema), short_name(call.schema)); };
     try {
-      if ((!call.facts.returns_tensors && !call.schema.is_mutable()) || fills_literal(call))
+      if ((!call.facts.returns_tensors && !call.schema.is_mutable()) || literals_.absorbs(call))
         return proceed(NodeId::None);
       const NodeId id = add_call(call, proceed, {.module = module, .mode = current_mode(), .region = regions_.back()});
       if (!is_owned && !inventory_.is_script) unplaced_.insert(id);
@@ -111,8 +116,7 @@ class ForwardRecorder {
     std::vector<Operand> operands;
     for (at::Tensor& result : results.tensors) {
       result = session_->adopt(result);
-      catch_up(result, {});
-      operands.push_back(builder_.operand_for(result));
+      operands.push_back(operand_for(result, {}));
     }
     graph().output(std::move(operands));
     graph().annotations().result_paths = results.paths;
@@ -154,71 +158,44 @@ class ForwardRecorder {
     return owner;
   }
 
+  // The program can change a tensor's values, and its place in autograd, without a call that the dispatcher sees.
+  Operand operand_for(const at::Tensor& tensor, const NodeOptions& options) {
+    if (!tensor.defined()) return {};
+    literals_.catch_up(tensor, options, [&](at::Tensor values) {
+      return attributes_.emplace(unused_path("constant_", constants_), std::move(values)).first->first;
+    });
+    const Operand operand = builder_.operand_for(tensor, options);
+    if (const char* code = own_backward_of(tensor, graph().node(operand.value()->node).mode())) {
+      graph().annotations().lost_gradients.push_back(
+          concat("the gradient of ", graph().node(operand.value()->node).place(), " goes through ", code));
+    }
+    if (tensor.requires_grad() || !graph().metadata(operand).requires_grad) return operand;
+    return Value{builder_.add(CallFunction{}, ops::Detach{}, {operand}, {&tensor, 1}, options)};
+  }
+
+  // A custom function runs its calls without gradients, and then gives their result a history of its own.
+  static const char* own_backward_of(const at::Tensor& tensor, Mode made_in) {
+    const torch::autograd::AutogradMeta* history = torch::autograd::impl::get_autograd_meta(tensor);
+    if (history == nullptr) return nullptr;
+    if (history->cpp_hooks_list_ && !history->cpp_hooks_list_->empty()) return "a hook";
+    const bool is_custom =
+        !made_in.grad_enabled && history->grad_fn_ && history->grad_fn_->name().find("CppNode") != std::string::npos;
+    return is_custom ? "a custom autograd function" : nullptr;
+  }
+
   NodeId add_call(const DispatchedCall& call, c10::function_ref<void(NodeId)> proceed, const NodeOptions& options) {
     BoundCall bound = bind_call(session_->table(), call.schema, call.arguments());
-    for (const Given& given : bound.operands) catch_up(given.tensor, options);
-    std::vector<Operand> operands = builder_.operands_for(std::exchange(bound.operands, {}), options);
-    const bool is_literal = call.schema.name() == "aten::empty" && is_in_torch_tensor();
+    std::vector<Operand> operands;
+    operands.reserve(bound.operands.size());
+    for (const Given& given : std::exchange(bound.operands, {})) {
+      operands.push_back(given.number ? Operand(*given.number) : operand_for(given.tensor, options));
+    }
+
     proceed(next_id());
     const NodeId id =
         builder_.add(CallFunction{}, std::move(bound.op), std::move(operands), tensors_among(call.results()), options);
-    if (is_literal) blank_literals_.insert(id);
+    literals_.note(call, id);
     return id;
-  }
-
-  // torch::tensor makes its tensor below autograd alone, while torch::empty goes below view tracking too.
-  static bool is_in_torch_tensor() {
-    using c10::impl::tls_is_dispatch_key_excluded;
-    return tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradCPU) &&
-           !tls_is_dispatch_key_excluded(c10::DispatchKey::ADInplaceOrView);
-  }
-
-  // Whether torch::tensor made the storage, and no node has read it yet.
-  bool is_blank_literal(const DatalessStorage& storage) {
-    const std::optional<Value> base = builder_.first_value_in(storage.id());
-    return base && blank_literals_.contains(base->node) && graph().node(base->node).uses().empty();
-  }
-
-  // torch::tensor({...}) fills an empty tensor element by element. Those calls are left out, and it becomes a constant.
-  bool fills_literal(const DispatchedCall& call) {
-    const bool is_fill = call.schema.name() == "aten::fill_" && call.arguments()[1].isScalar();
-    if (!is_fill && call.schema.name() != "aten::select") return false;
-    const DatalessStorage* storage = dataless_storage(call.arguments()[0].toTensor());
-    if (storage == nullptr || !storage->has_values() || !is_blank_literal(*storage)) return false;
-    if (is_fill) literals_.insert(storage->id());
-    return true;
-  }
-
-  // Adds to the graph what the program has written to `tensor` without a recorded call.
-  void catch_up(const at::Tensor& tensor, const NodeOptions& options) {
-    DatalessStorage* storage = dataless_storage(tensor);
-    if (storage == nullptr || !storage->has_values()) return;
-    if (literals_.erase(storage->id()) == 0 && !storage->was_written_directly()) return;
-    const std::optional<Value> base = builder_.first_value_in(storage->id());
-    if (!base) return;
-    storage->account_for_values();
-
-    const MetaTensor meta = graph().metadata(*base);
-    const std::string path = unused_path("constant_", constants_);
-    const at::Tensor& values = attributes_[path] = copy_of_values(tensor, meta);
-    // The ids of this graph's storages are those of the ledger.
-    MetaTensor constant_meta = meta_of(values);
-    constant_meta.storage = session_->ledger()->open();
-    session_->ledger()->close(constant_meta.storage);
-    const Value constant = graph().get_attr(path, constant_meta, Role::Constant);
-    if (is_blank_literal(*storage)) {
-      builder_.replace_unread(
-          *base, {graph().add(CallFunction{}, ops::LiftFreshCopy{}, {constant}, std::vector{meta}, options)});
-    } else {
-      graph().add(CallFunction{}, ops::CopyInto{}, {*base, constant}, std::vector{meta}, options);
-    }
-  }
-
-  static at::Tensor copy_of_values(const at::Tensor& tensor, const MetaTensor& geometry) {
-    const Untraced untraced;
-    const at::Tensor view = real_view(tensor);
-    set_geometry(view, geometry);
-    return view.clone();
   }
 
   Session* session_;
@@ -231,8 +208,7 @@ class ForwardRecorder {
   ModulePlacer::Paths scoped_;
   std::set<NodeId> unplaced_;
   std::vector<RegionId> regions_{RegionId::None};
-  std::set<NodeId> blank_literals_;
-  std::set<StorageId> literals_;
+  Literals literals_{builder_, *session_->ledger()};
   std::size_t unnamed_inputs_ = 0;
   std::size_t constants_ = 0;
   std::size_t anonymous_parameters_ = 0;

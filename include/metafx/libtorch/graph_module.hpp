@@ -75,7 +75,7 @@ class GraphModule : public torch::nn::Module {
   }
 
   /// For `symbolic_trace`. `shared` lends its children and tensors.
-  GraphModule(std::string name, detail::GraphSource source, std::optional<detail::Capture> first,
+  GraphModule(std::string name, const detail::GraphSource& source, std::optional<detail::Capture> first,
               const Module* shared = nullptr)
       : Module(std::move(name)), runner_(source) {
     if (source.modes) Module::train(source.modes().front());

@@ -17,6 +17,8 @@ struct Capture {
   NamedTensors attributes;
 };
 
+inline bool have_same_values(const at::Tensor& a, const at::Tensor& b) { return a.is_same(b) || a.equal(b); }
+
 struct GraphSource {
   std::function<Capture(MetaTensors inputs)> capture{};
   // The sizes that `capture` may be asked for, given the graph that it first gave. Without it, it checks them itself.
@@ -24,6 +26,8 @@ struct GraphSource {
   // For a model that has modes: the `is_training()` of each module, the root's first.
   std::function<std::vector<bool>()> modes{};
   std::function<void(bool)> train{};
+  // The root is a copy of the user's, which has only the children in common with it.
+  bool is_copy = false;
 };
 
 }  // namespace metafx::detail

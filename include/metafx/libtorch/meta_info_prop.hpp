@@ -18,8 +18,8 @@ namespace metafx {
 template <class Derived = void, class Ops = DefaultOps>
 class MetaInfoProp {
  public:
-  explicit MetaInfoProp(GraphModule<Ops>& module)
-      : module_(&module) {}  // NOLINT(bugprone-crtp-constructor-accessibility)
+  // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): it is also used without deriving
+  explicit MetaInfoProp(GraphModule<Ops>& module) : module_(&module) {}
 
   /// Takes inputs as `symbolic_trace` does, or none for those that the graph has. The graph gets their shapes.
   template <class... Args>

@@ -8,8 +8,8 @@
 #include <memory>
 #include <metafx/ir/fingerprint.hpp>
 #include <metafx/ir/input_shapes.hpp>
-#include <metafx/libtorch/executable.hpp>
 #include <metafx/libtorch/graph_source.hpp>
+#include <metafx/libtorch/program.hpp>
 #include <metafx/trace/resize.hpp>
 #include <optional>
 #include <string>
@@ -35,59 +35,6 @@ inline std::optional<bool> mode_of_calls(const AnyGraph& graph) {
   }
   return trains;
 }
-
-inline bool are_alike(MetaTensors a, MetaTensors b) {
-  return std::ranges::equal(
-      a, b, [](const MetaTensor& x, const MetaTensor& y) { return x.sizes == y.sizes && x.dtype == y.dtype; });
-}
-
-// A graph with its tensors, for inputs of certain sizes.
-class Program {
- public:
-  Program(const AnyGraph& graph, const NamedTensors& tensors, std::vector<MetaTensor> inputs)
-      : executable_(std::make_shared<const Executable>(graph)),
-        inputs_(std::move(inputs)),
-        paths_(graph.annotations().result_paths) {
-    auto attributes = std::make_shared<Tensors>(graph.id_limit());
-    for (const AnyNode node : graph.all_nodes()) {
-      if (!node.is<GetAttr>() || node.uses().empty()) continue;
-      const auto found = tensors.find(node.target());
-      require<Error>(found != tensors.end(), "the graph reads '", node.target(),
-                     "', and the module has no such tensor");
-      (*attributes)[to_index(node.id())] = found->second;
-    }
-    attributes_ = std::move(attributes);
-    // An edit may have changed the results.
-    if (paths_.size() != graph.results().size()) paths_.clear();
-    while (paths_.size() < graph.results().size()) paths_.push_back({concat(paths_.size())});
-  }
-
-  [[nodiscard]] bool takes(MetaTensors inputs) const { return are_alike(inputs, inputs_); }
-
-  template <class Result, class... Observers>
-  [[nodiscard]] Result run(const Tensors& inputs, Observers... observers) const {
-    const auto attribute = [attributes = attributes_](AnyNode node) { return (*attributes)[to_index(node.origin())]; };
-    const Tensors results =
-        Executable::run(executable_, inputs, device_for(inputs), attribute, std::move(observers)...);
-    return Unflattener(results, paths_).as<Result>();
-  }
-
- private:
-  // A trace is on the CPU, which stands for wherever the run's tensors are.
-  [[nodiscard]] at::Device device_for(const Tensors& inputs) const {
-    for (const Tensors* tensors : {&inputs, attributes_.get()}) {
-      for (const at::Tensor& tensor : *tensors) {
-        if (tensor.defined() && !tensor.is_cpu()) return tensor.device();
-      }
-    }
-    return at::kCPU;
-  }
-
-  std::shared_ptr<const Executable> executable_;
-  std::shared_ptr<const Tensors> attributes_;
-  std::vector<MetaTensor> inputs_;
-  std::vector<ResultPath> paths_;
-};
 
 // `graph` is always the one that the user sees and edits, which the GraphModule holds.
 class Runner {
@@ -135,6 +82,10 @@ class Runner {
     require<Error>(!is_edited(graph),
                    "the graph was edited in another mode of training or evaluation than the model is in now: "
                    "set the mode, and then trace and edit");
+    const std::vector<bool> modes = source_.modes();
+    require<Error>(!source_.is_copy || modes.size() == 1 || std::ranges::count(modes, modes.front()) > 1,
+                   "the model's mode has changed, and the GraphModule has only a copy of its root: call train() or "
+                   "eval() on the GraphModule");
     adopt(graph, source_.capture(input_metadata(*traced_)), is_training);
   }
 
@@ -188,7 +139,8 @@ class Runner {
   [[nodiscard]] std::optional<Capture> recapture(const AnyGraph& graph, MetaTensors inputs) const {
     const bool is_traceable = source_.capture && placeholders(graph).size() == placeholders(*traced_).size();
     check_input_shapes(graph, is_traceable ? allowed_ : graph.annotations().input_shapes, inputs);
-    if (is_traceable && !are_alike(inputs, input_metadata(*traced_))) {
+    const std::vector<MetaTensor> traced = is_traceable ? input_metadata(*traced_) : std::vector<MetaTensor>();
+    if (is_traceable && (!are_alike(inputs, traced) || (!are_used_alike(inputs, traced) && !is_edited(graph)))) {
       Capture fresh = source_.capture(inputs);
       check_dtypes(fresh.graph, inputs);
       return fresh;
@@ -200,13 +152,12 @@ class Runner {
   // An edit may have folded a constant, so constants must not differ.
   [[nodiscard]] AnyGraph resize(const AnyGraph& graph, const Capture& fresh) const {
     for (const auto& [path, tensor] : fresh.attributes) {
-      const auto old = tensors_.find(path);
-      const bool is_same = old != tensors_.end() && (old->second.is_same(tensor) || old->second.equal(tensor));
-      const auto reads_it = [&](AnyNode node) {
+      const bool is_same = tensors_.contains(path) && have_same_values(tensors_.at(path), tensor);
+      const auto is_reader = [&](AnyNode node) {
         return node.is<GetAttr>() && node.target() == path && !node.uses().empty();
       };
       require<Error>(
-          is_same || std::ranges::any_of(graph.all_nodes(), reads_it), path,
+          is_same || std::ranges::any_of(graph.all_nodes(), is_reader), path,
           " depends on the inputs' sizes, and has been edited: trace and edit the model again for these sizes");
     }
     return with_sizes_of(graph, *traced_, fresh.graph);

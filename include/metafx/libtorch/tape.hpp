@@ -11,6 +11,7 @@
 #include <memory>
 #include <span>
 #include <type_traits>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 #include <vector>
@@ -61,5 +62,68 @@ std::vector<AutogradNode*> nodes_behind(std::span<const at::Tensor> results, con
   }
   return nodes;
 }
+
+// The distinct edges that lead from `nodes` to outside them.
+template <class IsInside>
+std::vector<AutogradEdge> edges_leaving(std::span<AutogradNode* const> nodes, const IsInside& is_inside) {
+  std::vector<AutogradEdge> edges;
+  std::unordered_set<AutogradEdge> seen;
+  for (const AutogradNode* node : nodes) {
+    for (const AutogradEdge& edge : node->next_edges()) {
+      if (edge.is_valid() && !is_inside(edge.function.get()) && seen.insert(edge).second) edges.push_back(edge);
+    }
+  }
+  return edges;
+}
+
+// Stands in for the nodes outside a recomputed graph. The engine captures the gradients that reach it, and never runs
+// it.
+struct Outside final : AutogradNode {
+  explicit Outside(const std::vector<AutogradEdge>& edges) {
+    for (const AutogradEdge& edge : edges) {
+      // The engine fits each gradient to these metadata, which can be copied but not assigned.
+      auto* metadata = &mutable_input_metadata(add_input_metadata(undefined_input()));
+      std::destroy_at(metadata);
+      std::construct_at(metadata, edge.function->input_metadata(edge.input_nr));
+    }
+  }
+
+ protected:
+  std::vector<at::Tensor> apply(std::vector<at::Tensor>&& /*gradients*/) override { return {}; }
+};
+
+// While it lives, the edges that lead from `nodes` to `boundary` end in an `Outside` instead, where the engine must
+// stop. A gradient of a gradient needs them back.
+class Cut {
+ public:
+  Cut(std::span<AutogradNode* const> nodes, const std::vector<AutogradEdge>& boundary) : boundary_(&boundary) {
+    const auto outside = make_autograd_node<Outside>(boundary);
+    std::unordered_map<AutogradEdge, std::uint32_t> positions;
+    for (std::uint32_t i = 0; i < boundary.size(); ++i) {
+      positions.emplace(boundary[i], i);
+      ends_.emplace_back(outside, i);
+    }
+    for (AutogradNode* node : nodes) {
+      for (AutogradEdge& edge : node->next_edges()) {
+        if (const auto found = positions.find(edge); found != positions.end())
+          *cut_.emplace_back(&edge) = ends_[found->second];
+      }
+    }
+  }
+  ~Cut() {
+    for (AutogradEdge* edge : cut_) *edge = (*boundary_)[edge->input_nr];
+  }
+
+  Cut(const Cut&) = delete;
+  Cut& operator=(const Cut&) = delete;
+
+  // One for each edge of the boundary.
+  [[nodiscard]] const std::vector<AutogradEdge>& ends() const { return ends_; }
+
+ private:
+  const std::vector<AutogradEdge>* boundary_;
+  std::vector<AutogradEdge> ends_;
+  std::vector<AutogradEdge*> cut_;
+};
 
 }  // namespace metafx::detail

@@ -41,6 +41,7 @@ struct TracedRoot {
   std::vector<MetaArg> inputs{};
   // No arguments were given, so the first inputs tell how many there are.
   bool takes_any_count = false;
+  bool is_copy = false;
   // For inputs that have none of their own.
   std::vector<std::string> default_names{};
   std::shared_ptr<torch::nn::Module> module{};
@@ -159,7 +160,8 @@ template <class M, class... Args>
 TracedRoot traced_root(M&& given, Args&&... args) {
   const auto model = keep_model(std::forward<M>(given));
   using Kept = typename decltype(model)::element_type;
-  TracedRoot root{.inputs = inputs_among(args...)};
+  TracedRoot root{.inputs = inputs_among(args...),
+                  .is_copy = ModuleObject<M> && std::is_lvalue_reference_v<M> && model.use_count() > 0};
   describe_model(root, model);
   constexpr bool is_variadic = ScriptModule<Kept> || std::same_as<Kept, torch::nn::SequentialImpl>;
   if constexpr (sizeof...(Args) == 0 && (is_variadic || !CallableWith<Kept>)) {

@@ -50,8 +50,8 @@ inline std::optional<Capture> first_capture(const TracedRoot& root, const GraphS
   const auto is_repeated = [&](const Capture& other) {
     return fingerprint(other.graph) == fingerprint(first.graph) &&
            std::ranges::all_of(other.attributes, [&](const auto& entry) {
-             const at::Tensor& known = first.attributes.at(entry.first);
-             return known.is_same(entry.second) || known.equal(entry.second);
+             return first.attributes.contains(entry.first) &&
+                    have_same_values(first.attributes.at(entry.first), entry.second);
            });
   };
   bool is_generic = true;
@@ -88,7 +88,7 @@ class Tracer {
 
   /// What `symbolic_trace` gives, under this policy.
   template <Model M, class... Args>
-  GraphModule<Ops> symbolic_trace(M&& root, Args&&... args) const {
+  [[nodiscard]] GraphModule<Ops> symbolic_trace(M&& root, Args&&... args) const {
     const detail::TracedRoot traced = detail::traced_root(std::forward<M>(root), std::forward<Args>(args)...);
     const detail::GraphSource source = source_of(traced);
     GraphModule<Ops> module(traced.name, source, detail::first_capture(traced, source), traced.module.get());
@@ -111,7 +111,7 @@ class Tracer {
       }
       return detail::dynamic_shapes(inputs);
     };
-    return {capture, input_shapes, root.modes, root.train};
+    return {capture, input_shapes, root.modes, root.train, root.is_copy};
   }
 
   TraceOptions options_;

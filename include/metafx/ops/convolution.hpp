@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <metafx/ops/matmul.hpp>
+#include <metafx/ops/padding.hpp>
 #include <metafx/ops/view.hpp>
 #include <optional>
 
@@ -216,6 +217,46 @@ struct ConvTranspose : Contraction {
   }
 };
 
+/// `conv1d` to `conv3d` with the padding `"same"` or `"valid"`.
+template <Int Rank>
+struct PaddedConv : Contraction {
+  static constexpr auto name = detail::with_rank("conv", Rank);
+  static constexpr auto overloads = "padding";
+  static constexpr auto operands = "input weight bias?";
+
+  Dims stride = {1};
+  FixedString padding = "valid";
+  Dims dilation = {1};
+  Int groups = 1;
+  static constexpr auto attributes =
+      fields(Field{"stride", &PaddedConv::stride}, Field{"padding", &PaddedConv::padding},
+             Field{"dilation", &PaddedConv::dilation}, Field{"groups", &PaddedConv::groups});
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& input, const MetaTensor& weight,
+                                           const MetaTensor& bias) const {
+    const MetaTensor batch = detail::as_batch(input, Rank);
+    require(padding == "valid" || padding == "same", "padding must be \"valid\" or \"same\", not ", padding);
+    detail::require_rank(weight, Rank + 2, "weight");
+    // The kernel pads both sides alike, so an odd element is added to a copy of the input first.
+    Dims both_sides = Dims::filled(Rank, 0);
+    Dims one_side = Dims::filled(2 * Rank, 0);
+    for (Int i = 0; padding == "same" && i < Rank; ++i) {
+      require(detail::per_dimension(stride, Rank, "stride")[i] == 1, "the padding \"same\" needs a stride of 1");
+      const Int total =
+          detail::checked_mul(detail::per_dimension(dilation, Rank, "dilation")[i], weight.size(i + 2) - 1);
+      both_sides[i] = total / 2;
+      one_side[(2 * (Rank - i)) - 1] = total % 2;
+    }
+    const MetaTensor padded = one_side.contains(1) ? ConstantPadNd{{}, one_side}.infer(batch) : batch;
+    const MetaTensor output =
+        Convolution{{}, stride, both_sides, dilation, false, {0}, groups}.infer(padded, weight, bias);
+    return input.dim() == output.dim() ? output : Squeeze{{}, Dims{0}}.infer(output);
+  }
+  [[nodiscard]] constexpr Count flops(const MetaTensor& input, const MetaTensor& weight, const MetaTensor& bias) const {
+    return Count(2) * infer(input, weight, bias).numel() * numel(weight.sizes.last(Rank + 1));
+  }
+};
+
 using Conv1d = Conv<1>;                    ///< `torch.nn.functional.conv1d`.
 using Conv2d = Conv<2>;                    ///< `torch.nn.functional.conv2d`.
 using Conv3d = Conv<3>;                    ///< `torch.nn.functional.conv3d`.
@@ -227,7 +268,8 @@ using ConvTranspose3d = ConvTranspose<3>;  ///< `torch.nn.functional.conv_transp
 
 namespace metafx::detail {
 
-using ConvolutionOps = OpSet<ops::Convolution, ops::ConvolutionBackward, ops::Conv1d, ops::Conv2d, ops::Conv3d,
-                             ops::ConvTranspose1d, ops::ConvTranspose2d, ops::ConvTranspose3d>;
+using ConvolutionOps =
+    OpSet<ops::Convolution, ops::ConvolutionBackward, ops::Conv1d, ops::Conv2d, ops::Conv3d, ops::ConvTranspose1d,
+          ops::ConvTranspose2d, ops::ConvTranspose3d, ops::PaddedConv<1>, ops::PaddedConv<2>, ops::PaddedConv<3>>;
 
 }  // namespace metafx::detail

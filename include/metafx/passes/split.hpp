@@ -100,6 +100,7 @@ std::vector<Stage<Ops>> split(const AnyGraph& graph, const Assignment& stages, s
     part.output(copiers[stage][is_last ? std::vector<Operand>(results.begin(), results.end())
                                        : std::vector<Operand>(cuts[stage].begin(), cuts[stage].end())]);
     part.annotations().modules = graph.annotations().modules;
+    part.annotations().lost_gradients = graph.annotations().lost_gradients;
     if (is_last) part.annotations().result_paths = graph.annotations().result_paths;
     if (!graph.has_metadata()) continue;
     if (!graph.annotations().input_shapes.empty()) fix_input_shapes(part);

@@ -163,6 +163,7 @@ class GraphJson {
   void write_program_facts(const Annotations& facts) {
     json_->key("input_shapes").array(facts.input_shapes, [&](const Dims& shape) { json_->array(shape); });
     json_->key("result_paths").array(facts.result_paths, [&](const ResultPath& path) { json_->array(path); });
+    json_->key("lost_gradients").array(facts.lost_gradients);
     json_->key("unread_parameters").array(facts.unread_parameters, [&](const NamedTensor& parameter) {
       json_->object([&] {
         json_->key("name").value(parameter.name);

@@ -107,7 +107,7 @@ class ProxyTracer {
   constexpr Proxy attribute(std::string_view name, const MetaTensor& tensor, Role role) {
     const detail::NameId path = path_of(name);
     const auto index = static_cast<std::size_t>(path);
-    if (index >= attributes_.size()) attributes_.resize(2 * index + 1);
+    if (index >= attributes_.size()) attributes_.resize((2 * index) + 1);
     Value& known = attributes_[index];
     if (known.node == NodeId::None) known = graph().get_attr(paths_[path], tensor, role);
     const MetaTensor& first = graph().node(known.node).output();

@@ -100,6 +100,10 @@ inline Arguments convolution(Sampler& s) {
                     {"groups", groups},
                     {"bias_sizes", Sizes{out * groups}},
                     {"output_mask", c10::List<bool>({s.one_in(2), trains, trains && s.one_in(2)})}});
+  if (s.kind_of("padding") == c10::TypeKind::StringType) {
+    arguments["padding"] = s.one_in(4) ? "valid" : "same";
+    if (!s.one_in(4)) arguments["stride"] = s.ints(rank, 1, 1);
+  }
   if (s.named("backward")) arguments["grad_output"] = s.like(run("convolution", arguments)[0]);
   return arguments;
 }
