@@ -69,6 +69,13 @@ class Profile(Command):
             [row["path"] for row in report["modules"]], ["", "embed", "body", "body.0", "body.1", "body.2"]
         )
 
+    def test_torchscript_that_was_traced(self):
+        report = self.report(str(FIXTURES / "traced.pt"), "--input", "x=1,2,7,7", "--json")
+        self.assertEqual(report["memory"]["saved_bytes"], EXPECTED["traced"]["saved_bytes"])
+        self.assertEqual(report["flops"]["forward"], 2 * (25 + 9) * 2 * 2 * 9)
+        modules = [node["module"] for node in report["nodes"][:4]]
+        self.assertEqual(modules, ["layers.0.0", "layers.0.1", "layers.1.0", "layers.1.1"])
+
     def test_inference(self):
         training, inference = self.report(CNN, "--json"), self.report(CNN, "--json", "--inference")
         self.assertEqual(inference["flops"], {"forward": training["flops"]["forward"], "backward": 0})
@@ -101,7 +108,7 @@ class Profile(Command):
                 (CNN, "--input", "x=2,3,16,16:int64"): "is float32, and cannot be int64",
                 (SCRIPTED,): "add --input ids=",
                 (SCRIPTED, "--input", "x=4"): "the inputs are ids, scale",
-                (SCRIPTED, "--input", "ids=4,7"): "embed (embedding): indices must be",
+                (SCRIPTED, "--input", "ids=4,7"): "index: indices must be",
                 ("gpt2", "--input", "input_ids=1,2000"): "at most 1024 tokens",
             }
             for arguments, cause in cases.items():

@@ -104,6 +104,7 @@ TEST_CASE("a save that fails leaves the old file, and nothing else") {
   CHECK_THROWS_WITH(detail::write_atomically(file, half), "interrupted");
   CHECK_THROWS_WITH(save_graph(Graph(), file), says("no output"));
   CHECK_THROWS_WITH(save_graph(testing::perceptron(), folder.path / "none" / "graph.json"), says("No such file"));
+  CHECK_THROWS_WITH(save_graph(testing::perceptron(), folder.path), says("it is not a file"));
   CHECK(load_graph(file).size() == 7);
   CHECK(std::distance(fs::directory_iterator(folder.path), {}) == 1);
 }

@@ -150,7 +150,10 @@ TEST_CASE("a model stays on its device, and its graph runs there") {
     return x.mm(weight.t()) * torch::empty({2}, x.options()).fill_(2) + torch::tensor({1.0F, 2.0F}, x.options());
   };
   const at::Tensor x = torch::empty({3, 4}, at::kMeta);
-  CHECK(symbolic_trace(forward, x)(x).is_meta());
+  GraphModule gm = symbolic_trace(forward, x);
+  CHECK(gm(x).is_meta());
+  CHECK(gm.apply_pass(fold_constants(gm)));
+  CHECK(gm.buffers().at(0).is_meta());
   CHECK(weight.is_meta());
 }
 

@@ -50,7 +50,7 @@ TEST_CASE("every result has the sizes and dtype that the file records") {
 TEST_CASE("outputs and saved bytes are those of a real step in PyTorch") {
   simdjson::dom::parser parser;
   for (const auto [name, expected] : pt2::members(parser.load(fixture("expected.json")).value())) {
-    if (name == "scripted" || name.starts_with("train_")) continue;  // other tests read these
+    if (name == "scripted" || name == "traced" || name.starts_with("train_")) continue;  // other tests read these
     INFO(name);
     const Profile result = profile(program(std::string(name)));
     CHECK(result.memory.saved_bytes == pt2::integer(pt2::member(expected, "saved_bytes")));

@@ -41,13 +41,19 @@ class GraphReader {
 
  private:
   void read_regions(Json list) {
-    for (const Json region : items(list)) graph_.add_region({named<RegionKind, 2>(member(region, "kind"))});
-    require<Error>(graph_.regions().size() <= most_regions, "it has more than ", most_regions, " regions");
-    std::uint32_t id = 0;
+    std::vector<std::optional<std::uint32_t>> parents;
     for (const Json region : items(list)) {
-      if (const auto parent = optional_member(region, "parent"))
-        graph_.set_parent(RegionId{id}, RegionId{position(*parent)});
-      ++id;
+      graph_.add_region({named<RegionKind, 2>(member(region, "kind"))});
+      const auto parent = optional_member(region, "parent");
+      parents.push_back(parent ? std::optional(position(*parent)) : std::nullopt);
+    }
+    for (std::optional<std::uint32_t> outer : parents) {
+      for (int depth = 1; outer && *outer < parents.size(); outer = parents[*outer]) {
+        require<Error>(++depth <= deepest_region, "a region is inside itself, or more than ", deepest_region, " deep");
+      }
+    }
+    for (std::uint32_t id = 0; id < parents.size(); ++id) {
+      if (parents[id]) graph_.set_parent(RegionId{id}, RegionId{*parents[id]});
     }
   }
 
@@ -194,7 +200,7 @@ class GraphReader {
     for (const Json output : items(member(source, "model_outputs"))) facts.model_outputs.push_back(read_value(output));
   }
 
-  static constexpr std::size_t most_regions = std::size_t{1} << 16U;
+  static constexpr int deepest_region = 256;
 
   const OpTable* table_;
   const Ids* origins_;

@@ -3,7 +3,6 @@
 // Records the calls that a model makes, with their modules and regions.
 
 #include <torch/csrc/autograd/function.h>
-#include <torch/csrc/jit/runtime/interpreter.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -13,6 +12,7 @@
 #include <metafx/libtorch/literals.hpp>
 #include <metafx/libtorch/mode.hpp>
 #include <metafx/libtorch/model.hpp>
+#include <metafx/libtorch/script_paths.hpp>
 #include <metafx/libtorch/session.hpp>
 #include <metafx/trace/module_paths.hpp>
 #include <set>
@@ -23,20 +23,6 @@
 #include <vector>
 
 namespace metafx::detail {
-
-// The interpreter lists its frames with dots between, a method's as "fc(Linear)::forward". "TOP" and "SELF" name no
-// child.
-inline std::string script_module_path() {
-  std::string path;
-  for (const std::string& frames : torch::jit::currentModuleHierarchy()) {
-    for (std::string_view rest = frames; !rest.empty();) {
-      const std::string_view frame = take_until(rest, ".");
-      const std::string_view name = frame.substr(0, frame.find('('));
-      if (name != frame && name != "TOP" && name != "SELF") path = child_path(path, name);
-    }
-  }
-  return path;
-}
 
 class ForwardRecorder {
  public:
@@ -79,8 +65,8 @@ class ForwardRecorder {
 
   // `proceed` is given the id of the call's node, or none if it gets no node.
   void record(const DispatchedCall& call, c10::function_ref<void(NodeId)> proceed) {
-    const std::string scope = inventory_.is_script ? script_module_path() : scopes_.back();
     const std::string_view owner = owner_among(call.arguments());
+    const std::string scope = inventory_.is_script ? script_paths_.current(owner) : scopes_.back();
     const bool is_owned = !owner.empty() && !inventory_.is_script && is_within(owner, scope);
     const std::string_view module = is_owned ? owner : scope;
     const auto place = [&] { return place_of(module, short_name(call.schema), short_name(call.schema)); };
@@ -200,6 +186,7 @@ class ForwardRecorder {
 
   Session* session_;
   Inventory inventory_;
+  ScriptPaths script_paths_{inventory_.modules};
   GraphBuilder builder_;
   NamedTensors attributes_;
   std::unordered_map<const c10::TensorImpl*, const StateTensor*> declared_;

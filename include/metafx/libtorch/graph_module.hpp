@@ -105,7 +105,7 @@ class GraphModule : public torch::nn::Module {
   template <class Result = at::Tensor, detail::RunArgument... Args>
   Result forward(const Args&... args) {
     const detail::Tensors inputs = detail::flatten_tensors(std::tie(args...)).tensors;
-    return program_for(inputs).template run<Result>(inputs);
+    return program_for(inputs)->template run<Result>(inputs);
   }
 
   template <class Result = at::Tensor, detail::RunArgument... Args>
@@ -246,7 +246,7 @@ class GraphModule : public torch::nn::Module {
     graph_.set_metadata([&](AnyNode node) { return interpreter.template observer<Shapes>()[node]; });
   }
 
-  detail::Program program_for(const detail::Tensors& tensors) {
+  std::shared_ptr<const detail::Program> program_for(const detail::Tensors& tensors) {
     std::vector<MetaTensor> inputs;
     inputs.reserve(tensors.size());
     for (const at::Tensor& tensor : tensors) inputs.push_back(on_cpu(meta_of(tensor)));

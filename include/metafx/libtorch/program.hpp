@@ -38,6 +38,7 @@ class Program {
       (*attributes)[to_index(node.id())] = found->second;
     }
     attributes_ = std::move(attributes);
+    for (const auto& entry : tensors) state_.push_back(entry.second);
     // An edit may have changed the results.
     if (paths_.size() != graph.results().size()) paths_.clear();
     while (paths_.size() < graph.results().size()) paths_.push_back({concat(paths_.size())});
@@ -58,7 +59,7 @@ class Program {
  private:
   // A trace is on the CPU, which stands for wherever the run's tensors are.
   [[nodiscard]] at::Device device_for(const Tensors& inputs) const {
-    for (const Tensors* tensors : {&inputs, attributes_.get()}) {
+    for (const Tensors* tensors : {&inputs, &state_}) {
       for (const at::Tensor& tensor : *tensors) {
         if (tensor.defined() && !tensor.is_cpu()) return tensor.device();
       }
@@ -68,6 +69,8 @@ class Program {
 
   std::shared_ptr<const Executable> executable_;
   std::shared_ptr<const Tensors> attributes_;
+  // All the module's tensors, also those that the graph does not read.
+  Tensors state_;
   std::vector<MetaTensor> inputs_;
   std::vector<ResultPath> paths_;
 };

@@ -96,16 +96,19 @@ class Runner {
     compiled_revision_ = graph.revision();
   }
 
-  Program program_for(const AnyGraph& graph, MetaTensors inputs) {
-    const auto known = std::ranges::find_if(programs_, [&](const Program& program) { return program.takes(inputs); });
+  std::shared_ptr<const Program> program_for(const AnyGraph& graph, MetaTensors inputs) {
+    const auto known = std::ranges::find_if(programs_, [&](const auto& program) { return program->takes(inputs); });
     if (known != programs_.end()) return *known;
     if (programs_.size() == most_programs) programs_.pop_front();
-    const std::vector<MetaTensor> key(inputs.begin(), inputs.end());
+    const auto add = [&](const AnyGraph& fitting, const NamedTensors& tensors) {
+      return programs_.emplace_back(
+          std::make_shared<const Program>(fitting, tensors, std::vector(inputs.begin(), inputs.end())));
+    };
     std::optional<Capture> fresh = recapture(graph, inputs);
-    if (!fresh) return programs_.emplace_back(graph, tensors_, key);
+    if (!fresh) return add(graph, tensors_);
     const AnyGraph resized = is_edited(graph) ? resize(graph, *fresh) : fresh->graph;
     fresh->attributes.insert(tensors_.begin(), tensors_.end());
-    return programs_.emplace_back(resized, fresh->attributes, key);
+    return add(resized, fresh->attributes);
   }
 
   // Makes `graph` the one for `inputs`. Its metadata may then be stale.
@@ -170,7 +173,7 @@ class Runner {
   std::vector<Dims> allowed_;
   std::vector<bool> modes_;
   std::optional<std::uint64_t> compiled_revision_;
-  std::deque<Program> programs_;
+  std::deque<std::shared_ptr<const Program>> programs_;
 };
 
 }  // namespace metafx::detail

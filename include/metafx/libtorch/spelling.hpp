@@ -5,6 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/ivalue.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <metafx/libtorch/convert.hpp>
 #include <metafx/libtorch/hooks.hpp>
@@ -72,7 +73,8 @@ void replace_tensors(c10::IValue& value, Replacement&& replacement) {
   const auto replaced = [&](const c10::IValue& leaf) {
     return leaf.isTensor() && leaf.toTensor().defined() ? c10::IValue(replacement(leaf.toTensor())) : leaf;
   };
-  if (value.isTensorList() || value.isOptionalTensorList()) {
+  // By its items, since TorchScript's lists have other types than the schemas say.
+  if (value.isList() && std::ranges::any_of(value.toListRef(), &c10::IValue::isTensor)) {
     const c10::List<c10::IValue> list = value.toList().copy();
     for (std::size_t i = 0; i < list.size(); ++i) list.set(i, replaced(list.get(i)));
     value = list;

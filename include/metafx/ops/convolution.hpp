@@ -99,6 +99,22 @@ struct Convolution : Contraction {
   }
 };
 
+/// `convolution` with cuDNN's settings, as `torch.jit.trace` records it.
+struct TunedConvolution : Convolution {
+  static constexpr auto name = "_convolution";
+
+  bool benchmark = false;
+  bool deterministic = false;
+  bool cudnn_enabled = true;
+  bool allow_tf32 = true;
+  static constexpr auto attributes = fields(
+      Field{"stride", &Convolution::stride}, Field{"padding", &Convolution::padding},
+      Field{"dilation", &Convolution::dilation}, Field{"transposed", &Convolution::transposed},
+      Field{"output_padding", &Convolution::output_padding}, Field{"groups", &Convolution::groups},
+      Field{"benchmark", &TunedConvolution::benchmark}, Field{"deterministic", &TunedConvolution::deterministic},
+      Field{"cudnn_enabled", &TunedConvolution::cudnn_enabled}, Field{"allow_tf32", &TunedConvolution::allow_tf32});
+};
+
 /// The gradients of `convolution` for input, weight and bias. Each of the first two costs as much as forward.
 struct ConvolutionBackward : Contraction {
   static constexpr auto name = "convolution_backward";
@@ -268,8 +284,8 @@ using ConvTranspose3d = ConvTranspose<3>;  ///< `torch.nn.functional.conv_transp
 
 namespace metafx::detail {
 
-using ConvolutionOps =
-    OpSet<ops::Convolution, ops::ConvolutionBackward, ops::Conv1d, ops::Conv2d, ops::Conv3d, ops::ConvTranspose1d,
-          ops::ConvTranspose2d, ops::ConvTranspose3d, ops::PaddedConv<1>, ops::PaddedConv<2>, ops::PaddedConv<3>>;
+using ConvolutionOps = OpSet<ops::Convolution, ops::TunedConvolution, ops::ConvolutionBackward, ops::Conv1d,
+                             ops::Conv2d, ops::Conv3d, ops::ConvTranspose1d, ops::ConvTranspose2d, ops::ConvTranspose3d,
+                             ops::PaddedConv<1>, ops::PaddedConv<2>, ops::PaddedConv<3>>;
 
 }  // namespace metafx::detail

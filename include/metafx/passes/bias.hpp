@@ -16,7 +16,7 @@ inline std::optional<Int> biased_rank(const AnyGraph& graph, AnyNode node) {
   if (node.is<ops::Conv1d>() || node.is<ops::PaddedConv<1>>() || node.is<ops::ConvTranspose1d>()) return 1;
   if (node.is<ops::Conv2d>() || node.is<ops::PaddedConv<2>>() || node.is<ops::ConvTranspose2d>()) return 2;
   if (node.is<ops::Conv3d>() || node.is<ops::PaddedConv<3>>() || node.is<ops::ConvTranspose3d>()) return 3;
-  if (!node.is<ops::Convolution>()) return std::nullopt;
+  if (!node.is<ops::Convolution>() && !node.is<ops::TunedConvolution>()) return std::nullopt;
   const auto weight = node.operands()[1].value();
   if (!weight || !graph.node(weight->node).has_metadata()) return std::nullopt;
   return graph.metadata(*weight).dim() - 2;

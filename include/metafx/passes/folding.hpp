@@ -100,6 +100,7 @@ class FoldBatchNorm {
   // The dimension of the weight that has the output's channels, if one has them all.
   static std::optional<Int> channel_dim(AnyNode layer) {
     std::optional<ops::Convolution> kernel = layer.op().as<ops::Convolution>();
+    if (const auto op = layer.op().as<ops::TunedConvolution>()) kernel = static_cast<const ops::Convolution&>(*op);
     if (const auto op = layer.op().as<ops::ConvTranspose1d>()) kernel = op->kernel();
     if (const auto op = layer.op().as<ops::ConvTranspose2d>()) kernel = op->kernel();
     if (const auto op = layer.op().as<ops::ConvTranspose3d>()) kernel = op->kernel();

@@ -17,6 +17,8 @@ void write_atomically(const std::filesystem::path& file, const Write& write) {
   std::error_code error;
   const std::filesystem::path target =
       std::filesystem::is_symlink(file, error) ? std::filesystem::weakly_canonical(file, error) : file;
+  require<Error>(!std::filesystem::exists(target, error) || std::filesystem::is_regular_file(target, error),
+                 file.string(), " cannot be replaced: it is not a file");
   const std::filesystem::path partial = target.parent_path() / concat(".metafx-", std::random_device()(), ".tmp");
   try {
     std::ofstream out(partial, std::ios::binary);

@@ -67,6 +67,7 @@ inline bool is_call_of(const ModuleInfo& layer, std::string_view op) {
   const std::string type = letters_of(layer.type);
   const std::string call = letters_of(op);
   const bool has_rank = type.size() == call.size() + 2 && is_digit(type[call.size()]) && type.ends_with('d');
+  if (call == "convolution") return type.starts_with("conv");
   if (type.starts_with("rnn")) return call.starts_with("rnn");
   return type == call || (has_rank && type.starts_with(call));
 }

@@ -97,6 +97,10 @@ inline Arguments convolution(Sampler& s) {
                     {"dilation", s.ints(rank, 1, 1 + Int{s.one_in(3)})},
                     {"output_padding", s.ints(rank, 0, Int{transposed && s.one_in(3)})},
                     {"transposed", transposed},
+                    {"benchmark", false},
+                    {"deterministic", false},
+                    {"cudnn_enabled", true},
+                    {"allow_tf32", true},
                     {"groups", groups},
                     {"bias_sizes", Sizes{out * groups}},
                     {"output_mask", c10::List<bool>({s.one_in(2), trains, trains && s.one_in(2)})}});
@@ -309,7 +313,7 @@ inline std::vector<Recipe> layer_recipes() {
       {"dot mv mm bmm addmv addmm baddbmm addbmm", product},
       {"matmul", matmul},
       {"linear", linear},
-      {"convolution convolution_backward conv#d conv_transpose#d", convolution},
+      {"convolution _convolution convolution_backward conv#d conv_transpose#d", convolution},
       {"scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu "
        "_scaled_dot_product_flash_attention_for_cpu_backward",
        attention},
