@@ -206,6 +206,19 @@ TEST_CASE("all six kinds of node appear, and the policy decides what is a leaf")
   }
 }
 
+TEST_CASE("a layer that is called twice is two nodes, and a small cache survives a second trace") {
+  at::Tensor cache;
+  Around<nn::BatchNorm1d> model("norm", nn::BatchNorm1d(2), [&](nn::BatchNorm1d& norm, const at::Tensor& x) {
+    if (!cache.defined()) cache = torch::arange(2.0);
+    return norm(norm(x)) * cache;
+  });
+  const at::Tensor x = torch::randn({3, 2});
+  GraphModule first = symbolic_trace(model, x);
+  CHECK(names_in(first.graph()) == "input arange norm norm_1 mul output");
+  CHECK(first(x).equal(symbolic_trace(model, x)(x)));
+  CHECK(model.layer->num_batches_tracked.item<Int>() == 4);
+}
+
 TEST_CASE("the bias split gives the nodes of ColossalAI") {
   const auto doubled = [](auto& layer, const at::Tensor& x) { return layer(x) * 2; };
   const TraceOptions split{.bias_addition_split = true};

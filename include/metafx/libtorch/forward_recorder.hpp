@@ -54,11 +54,7 @@ class ForwardRecorder {
     const std::string_view module = before_last(state.path, ".");
     builder_.add(GetAttr{state.path, state.role}, {}, {}, {&twin, 1}, {.module = module});
     if (!module.empty()) owners_.try_emplace(traced_meta(twin).storage, module);
-    // Memory from from_blob may be gone when the graph runs.
-    const bool is_borrowed =
-        state.role == Role::Constant && original.storage().allocator() == nullptr && !is_dataless(original);
-    const Untraced untraced;
-    attributes_.emplace(state.path, is_borrowed ? original.clone() : original);
+    attributes_.emplace(state.path, state.role == Role::Constant ? lasting(original) : original);
     if (state.role == Role::Parameter) dataless_storage(twin)->forget_values();
     return state;
   }
@@ -118,6 +114,14 @@ class ForwardRecorder {
 
  private:
   AnyGraph& graph() { return builder_.graph(); }
+
+  // When the graph runs, memory from from_blob may be gone, and a constant from an earlier trace needs its data.
+  static at::Tensor lasting(const at::Tensor& constant) {
+    const Untraced untraced;
+    const DatalessStorage* storage = dataless_storage(constant);
+    if (storage != nullptr) return storage->has_values() ? real_view(constant).clone() : constant;
+    return constant.storage().allocator() == nullptr ? constant.clone() : constant;
+  }
 
   // A tensor that a callable captured, or that a module holds without registering it.
   StateTensor anonymous_state(const at::Tensor& tensor) {

@@ -67,15 +67,22 @@ inline std::optional<Group> linear_group(const AnyGraph& graph, std::span<const 
   return has_bias ? linear(3, matmul->operands()[0], add->operands()[1]) : linear(2, matmul->operands()[0], {});
 }
 
+// The attribute that `operand` is, after any additions to it.
+inline std::optional<Value> counter_behind(const AnyGraph& graph, Operand operand) {
+  while (operand.value() && graph.node(operand.value()->node).is<ops::InPlace<ops::Add>>()) {
+    operand = graph.node(operand.value()->node).operands()[0];
+  }
+  return is_attribute(graph, operand, 0) ? operand.value() : std::nullopt;
+}
+
 // A batch norm layer in training counts its batches first.
 inline std::optional<Group> batch_norm_group(const AnyGraph& graph, std::span<const NodeId> calls) {
   const AnyNode count = graph.node(calls.front());
-  if (calls.size() < 2 || !count.is<ops::InPlace<ops::Add>>() || !is_attribute(graph, count.operands()[0], 0))
+  if (calls.size() < 2 || !count.is<ops::InPlace<ops::Add>>() || !counter_behind(graph, count.value()))
     return std::nullopt;
   const AnyNode norm = graph.node(calls[1]);
   const bool is_together = norm.module() == count.module() && norm.region() == count.region();
-  if (!norm.is<ops::BatchNorm>() || !is_together || !count.operands()[1].number() || !count.uses().empty())
-    return std::nullopt;
+  if (!norm.is<ops::BatchNorm>() || !is_together || !count.operands()[1].number()) return std::nullopt;
   Group group = group_of_one(graph, calls.subspan(1));
   group.calls = calls.first(2);
   group.operands.push_back(count.operands()[0]);
@@ -145,11 +152,15 @@ class Raiser {
     } else {
       group = linear_group(*source_, calls);
       if (!group && leaf != nullptr) group = batch_norm_group(*source_, calls);
+
       if (!group) group = group_of_one(*source_, calls);
       // What merely reads a layer's weight is no call of that layer.
       if (leaf != nullptr && !is_call_of(*leaf, group->op.name())) leaf = nullptr;
     }
     add(*group, leaf);
+    // The layer's next call reads the counter as the result of this one's addition.
+    if (group->op.is<ops::BatchNorm>() && group->calls.size() > 1)
+      copier_.bind(Value{calls.front()}, copier_[group->operands.back()]);
     return group->calls.size();
   }
 
