@@ -36,7 +36,6 @@ if get_option('libtorch').allowed()
           cpp.find_library('torch_cpu', dirs: root / 'lib'),
           cpp.find_library('c10', dirs: root / 'lib'),
           dependency('threads'),
-          dependency('dl'),
         ],
       )
     endif

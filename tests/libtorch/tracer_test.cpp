@@ -96,6 +96,8 @@ TEST_CASE("without meta args a module is captured at its first inputs") {
   CHECK_THROWS_WITH(Tracer().trace(scale), says("needs the sizes"));
 }
 
+at::Tensor halve(const at::Tensor& x) { return x / 2; }
+
 TEST_CASE("concrete args are baked in, and inputs and results may be nested") {
   using Named = std::map<std::string, at::Tensor>;
   const auto model = [](const std::vector<at::Tensor>& xs, const std::optional<at::Tensor>& mask,
@@ -109,6 +111,7 @@ TEST_CASE("concrete args are baked in, and inputs and results may be nested") {
                                   std::optional<MetaTensor>(), concrete_arg(table), true);
   CHECK(gm.name() == "mix");
   CHECK(symbolic_trace(&at::native::square, meta({2})).name() == "square");
+  CHECK(symbolic_trace(halve, meta({2})).name() == "halve");
   CHECK(placeholders(gm.graph()).size() == 2);
 
   const std::vector xs{torch::randn({3}), torch::randn({3})};

@@ -6,6 +6,7 @@
 #include <metafx/ir/annotations.hpp>
 #include <metafx/ir/node.hpp>
 #include <metafx/ir/node_names.hpp>
+#include <metafx/ir/node_order.hpp>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -20,12 +21,12 @@ class AnyGraph {
   class InsertionScope;
 
   /// The nodes in the order in which they run. As in torch.fx, a layer's own parameters and buffers are not among them.
-  [[nodiscard]] constexpr NodeRange<AnyNode> nodes() const { return {data_, first_, false}; }
+  [[nodiscard]] constexpr NodeRange<AnyNode> nodes() const { return {data_, first(), false}; }
   /// The nodes with those of the layers' state, and so every node that an operand can name.
-  [[nodiscard]] constexpr NodeRange<AnyNode> all_nodes() const { return {data_, first_, true}; }
+  [[nodiscard]] constexpr NodeRange<AnyNode> all_nodes() const { return {data_, first(), true}; }
   [[nodiscard]] constexpr AnyNode node(NodeId id) const { return {data_, checked(id)}; }
   /// The number of `all_nodes()`.
-  [[nodiscard]] constexpr std::size_t size() const { return size_; }
+  [[nodiscard]] constexpr std::size_t size() const { return order_.size(); }
   /// Whether `id` names a node that has not been erased.
   [[nodiscard]] constexpr bool contains(NodeId id) const { return detail::to_index(id) < id_limit() && !at(id).erased; }
 
@@ -41,7 +42,7 @@ class AnyGraph {
   /// The operands of the `Output` node.
   [[nodiscard]] constexpr std::span<const Operand> results() const {
     require<GraphError>(has_output(), "the graph has no output node");
-    return at(last_).operands;
+    return at(order_.last()).operands;
   }
 
   /// The value that is read at one of a node's `uses()`.
@@ -118,7 +119,7 @@ class AnyGraph {
     has_metadata_ = has_metadata_ && added.has_metadata;
     place_storages(added.outputs);
     for (std::uint32_t position = 0; position < added.operands.size(); ++position) note_use({id, position});
-    link(id);
+    order_.link(data_.nodes, id);
     if (!regions_.empty() && added.region == RegionId::None && node(id).is_call()) {
       added.region = region_between(added.previous, added.next);
     }
@@ -161,7 +162,7 @@ class AnyGraph {
                                " reads it");
     }
     for (std::uint32_t position = 0; position < erased.operands.size(); ++position) drop_use({id, position});
-    unlink(id);
+    order_.unlink(data_.nodes, id);
     data_.names.release(erased.name);
     touch(detail::to_index(id));
   }
@@ -259,7 +260,7 @@ class AnyGraph {
 
  protected:
   [[nodiscard]] constexpr const detail::GraphData& data() const { return data_; }
-  [[nodiscard]] constexpr NodeId first() const { return first_; }
+  [[nodiscard]] constexpr NodeId first() const { return order_.first(); }
 
  private:
   using NameId = detail::NameId;
@@ -272,7 +273,7 @@ class AnyGraph {
     return id;
   }
 
-  [[nodiscard]] constexpr bool has_output() const { return last_ != NodeId::None && node(last_).is<Output>(); }
+  [[nodiscard]] constexpr bool has_output() const { return order_.has_output(data_.nodes); }
 
   constexpr void touch(std::uint64_t edit) { data_.revision = detail::hash_mix(data_.revision, edit + 1); }
 
@@ -352,49 +353,10 @@ class AnyGraph {
     uses.erase(std::ranges::find(uses.rbegin(), uses.rend(), use).base() - 1);
   }
 
-  [[nodiscard]] constexpr NodeId after_placeholders() const {
-    return last_placeholder_ == NodeId::None ? first_ : at(last_placeholder_).next;
-  }
-
-  // Placeholders stay first and the output last, whatever the insertion point.
-  [[nodiscard]] constexpr NodeId successor_for(AnyNode added) const {
-    if (added.is<Output>()) return NodeId::None;
-    if (added.is<Placeholder>()) return after_placeholders();
-    NodeId before = insert_before_;
-    while (before != NodeId::None && at(before).erased) before = at(before).next;
-    if (before == NodeId::None) return has_output() ? last_ : NodeId::None;
-    return node(before).is<Placeholder>() ? after_placeholders() : before;
-  }
-
-  constexpr NodeId& link_to_next(NodeId id) { return id == NodeId::None ? first_ : at(id).next; }
-  constexpr NodeId& link_to_previous(NodeId id) { return id == NodeId::None ? last_ : at(id).previous; }
-
-  constexpr void link(NodeId id) {
-    const NodeId next = successor_for(node(id));
-    at(id).next = next;
-    at(id).previous = std::exchange(link_to_previous(next), id);
-    link_to_next(at(id).previous) = id;
-    if (node(id).is<Placeholder>()) last_placeholder_ = id;
-    ++size_;
-  }
-
-  constexpr void unlink(NodeId id) {
-    detail::NodeData& erased = at(id);
-    link_to_next(erased.previous) = erased.next;
-    link_to_previous(erased.next) = erased.previous;
-    if (last_placeholder_ == id) last_placeholder_ = erased.previous;
-    erased.erased = true;
-    --size_;
-  }
-
   detail::GraphData data_;
   Annotations annotations_;
   std::vector<Region> regions_;
-  NodeId first_ = NodeId::None;
-  NodeId last_ = NodeId::None;
-  NodeId last_placeholder_ = NodeId::None;
-  NodeId insert_before_ = NodeId::None;
-  std::size_t size_ = 0;
+  detail::NodeOrder order_;
   std::size_t storage_limit_ = 1;
   bool has_metadata_ = true;
 };
@@ -403,8 +365,8 @@ class AnyGraph {
 class AnyGraph::InsertionScope {
  public:
   constexpr InsertionScope(AnyGraph& graph, NodeId before)
-      : graph_(&graph), outer_(std::exchange(graph.insert_before_, before)) {}
-  constexpr ~InsertionScope() { graph_->insert_before_ = outer_; }
+      : graph_(&graph), outer_(graph.order_.insert_before(before)) {}
+  constexpr ~InsertionScope() { graph_->order_.insert_before(outer_); }
 
   InsertionScope(const InsertionScope&) = delete;
   InsertionScope& operator=(const InsertionScope&) = delete;

@@ -154,8 +154,9 @@ class Runner {
 
   // An edit may have folded a constant, so constants must not differ.
   [[nodiscard]] AnyGraph resize(const AnyGraph& graph, const Capture& fresh) const {
-    for (const auto& [path, tensor] : fresh.attributes) {
-      const bool is_same = tensors_.contains(path) && have_same_values(tensors_.at(path), tensor);
+    for (const auto& attribute : fresh.attributes) {
+      const std::string& path = attribute.first;
+      const bool is_same = tensors_.contains(path) && have_same_values(tensors_.at(path), attribute.second);
       const auto is_reader = [&](AnyNode node) {
         return node.is<GetAttr>() && node.target() == path && !node.uses().empty();
       };

@@ -3,13 +3,13 @@
 // A model with the arguments of its trace, whatever their types, kept so that it can be traced at any time.
 
 #include <c10/util/Type.h>
-#include <dlfcn.h>
 
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <metafx/libtorch/arguments.hpp>
 #include <metafx/libtorch/module_state.hpp>
+#include <metafx/libtorch/symbol_name.hpp>
 #include <metafx/trace/trace.hpp>
 #include <string>
 #include <tuple>
@@ -66,12 +66,15 @@ inline std::vector<std::string> argument_names(const torch::jit::Module& module)
   return names;
 }
 
-// Only an exported function has a name at run time.
-inline std::string function_name(const void* address) {
-  Dl_info found{};
-  if (dladdr(address, &found) == 0 || found.dli_sname == nullptr || found.dli_saddr != address) return "function";
-  const std::string full = c10::demangle(found.dli_sname);
-  return class_name(std::string_view(full).substr(0, full.find_first_of("([")));
+inline std::string function_name(std::uintptr_t address) {
+  const std::optional<std::string> symbol = symbol_at(address);
+  if (!symbol) return "function";
+  const std::string full = c10::demangle(symbol->c_str());
+  std::string_view name = full;
+  constexpr std::string_view unnamed = "(anonymous namespace)::";
+  while (name.find(unnamed) != std::string_view::npos && name.find(unnamed) == name.find('('))
+    take_until(name, unnamed);
+  return class_name(name.substr(0, name.find_first_of("([")));
 }
 
 template <class F>
@@ -84,7 +87,7 @@ std::string callable_name(const F& callable) {
   if constexpr (is_named_function<F>) {
     return callable.name;
   } else if constexpr (std::is_function_v<std::remove_pointer_t<F>>) {
-    return function_name(reinterpret_cast<const void*>(callable));
+    return function_name(reinterpret_cast<std::uintptr_t>(callable));
   } else {
     const std::string full = c10::demangle(typeid(F).name());
     const bool is_lambda = full.ends_with('}') || after_last(full, "::").starts_with('$') || full.ends_with(')');

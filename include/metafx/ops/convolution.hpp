@@ -251,7 +251,7 @@ struct PaddedConv : Contraction {
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& input, const MetaTensor& weight,
                                            const MetaTensor& bias) const {
     const MetaTensor batch = detail::as_batch(input, Rank);
-    require(padding == "valid" || padding == "same", "padding must be \"valid\" or \"same\", not ", padding);
+    require(padding == "valid" || padding == "same", R"(padding must be "valid" or "same", not )", padding);
     detail::require_rank(weight, Rank + 2, "weight");
     // The kernel pads both sides alike, so an odd element is added to a copy of the input first.
     Dims both_sides = Dims::filled(Rank, 0);

@@ -152,7 +152,6 @@ class Raiser {
     } else {
       group = linear_group(*source_, calls);
       if (!group && leaf != nullptr) group = batch_norm_group(*source_, calls);
-
       if (!group) group = group_of_one(*source_, calls);
       // What merely reads a layer's weight is no call of that layer.
       if (leaf != nullptr && !is_call_of(*leaf, group->op.name())) leaf = nullptr;
