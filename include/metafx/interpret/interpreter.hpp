@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <exception>
 #include <metafx/ir/any_graph.hpp>
+#include <metafx/ir/input_shapes.hpp>
 #include <span>
 #include <tuple>
 #include <type_traits>
@@ -106,7 +107,8 @@ class Interpreter {
 
   /// Runs `graph` with a tensor for each placeholder, and returns its results. An error names its node.
   constexpr std::vector<Tensor> run(const AnyGraph& graph, std::span<const Tensor> inputs) {
-    check_inputs(graph, inputs.size());
+    static_cast<void>(graph.results());
+    detail::check_input_count(graph, inputs.size());
     detail::Environment<Tensor> environment(graph);
     std::vector<Tensor> operands;
     std::vector<Tensor> results;
@@ -140,16 +142,6 @@ class Interpreter {
   }
 
  private:
-  static constexpr void check_inputs(const AnyGraph& graph, std::size_t given) {
-    static_cast<void>(graph.results());
-    std::size_t expected = 0;
-    for (const AnyNode node : graph.nodes()) {
-      if (!node.is<Placeholder>()) break;
-      ++expected;
-    }
-    require<Error>(given == expected, "the graph takes ", expected, " inputs, but was given ", given);
-  }
-
   constexpr Tensor read(detail::Environment<Tensor>& environment, const Operand& operand) {
     if (const auto value = operand.value()) return environment.read(*value);
     const auto number = operand.number();

@@ -77,7 +77,7 @@ class Importer {
       infer_call(op, options.mode, operand_metadata_, results, fallback_);
     } catch (const Error&) {
       // To run, a call needs no rule.
-      if (!to_run_ || !node || (op.is_typed() && !options.mode.autocast)) throw;
+      if (!to_run_ || !node || !needs_fallback(op, options.mode)) throw;
       results = recorded_results(*node);
     }
     return {graph_->add(CallFunction{}, std::move(op), std::move(operands), std::move(results), options)};

@@ -50,11 +50,10 @@ class GraphCopier {
     return options;
   }
 
-  NodeId copy(AnyNode node) { return copy(node, node.kind(), options_of(node)); }
-
-  NodeId copy(AnyNode node, const NodeKind& kind, const NodeOptions& options) {
+  NodeId copy(AnyNode node) {
+    const NodeOptions options = options_of(node);
     std::vector<Operand> operands = (*this)[node.operands()];
-    const NodeId id = target_->add(kind, node.op(), std::move(operands), outputs_of(node), options);
+    const NodeId id = target_->add(node.kind(), node.op(), std::move(operands), outputs_of(node), options);
     bind(node.id(), id);
     return id;
   }

@@ -22,10 +22,12 @@ struct NoFallback {
 
 namespace detail {
 
+constexpr bool needs_fallback(const AnyOp& op, Mode mode) { return !op.is_typed() || mode.autocast.has_value(); }
+
 template <FallbackRule Fallback>
 constexpr void infer_call(const AnyOp& op, Mode mode, MetaTensors operands, std::vector<MetaTensor>& results,
                           const Fallback& fallback) {
-  if (op.is_typed() && !mode.autocast) {
+  if (!needs_fallback(op, mode)) {
     op.infer(operands, results, mode.grad_enabled);
   } else {
     fallback(op, mode, operands, results);

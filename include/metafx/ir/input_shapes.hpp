@@ -38,11 +38,15 @@ inline std::string shape_pattern(const Dims& shape) {
   return '[' + join(sizes) + ']';
 }
 
+constexpr void check_input_count(const AnyGraph& graph, std::size_t given) {
+  const std::size_t expected = placeholders(graph).size();
+  require<Error>(given == expected, "the graph takes ", expected, " inputs, but was given ", given);
+}
+
 // `shapes` is as `Annotations::input_shapes`.
 constexpr void check_input_shapes(const AnyGraph& graph, std::span<const Dims> shapes, MetaTensors inputs) {
+  check_input_count(graph, inputs.size());
   const std::vector<AnyNode> nodes = placeholders(graph);
-  require<Error>(inputs.size() == nodes.size(), "the graph takes ", nodes.size(), " inputs, but was given ",
-                 inputs.size());
   std::vector<std::pair<Int, Int>> bound;
   for (std::size_t i = 0; i < std::min(shapes.size(), inputs.size()); ++i) {
     const Dims& sizes = inputs[i].sizes;

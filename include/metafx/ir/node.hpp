@@ -209,6 +209,16 @@ class AnyNode {
   NodeId id_;
 };
 
+namespace detail {
+
+// Whether two calls would do the same with the same operands.
+constexpr bool have_same_op(AnyNode a, AnyNode b) {
+  const bool same_body = a.body() == nullptr || b.body() == nullptr ? a.body() == b.body() : *a.body() == *b.body();
+  return same_body && a.op() == b.op();
+}
+
+}  // namespace detail
+
 /// A node of a `Graph<Ops>`, which `visit` can dispatch on.
 template <class Ops = DefaultOps>
 class Node : public AnyNode {

@@ -140,6 +140,15 @@ inline at::Tensor make_dataless(const MetaTensor& meta, c10::Storage storage) {
   return tensor;
 }
 
+// A tensor that is there before a trace, on `storage` if one is given.
+inline at::Tensor make_leaf(const MetaTensor& meta, const std::shared_ptr<Ledger>& ledger, c10::Storage storage = {}) {
+  meta.check_geometry();
+  if (!storage) storage = make_storage(std::max(meta.storage_bytes, meta.extent_bytes()), ledger);
+  at::Tensor tensor = make_dataless(meta, std::move(storage));
+  if (meta.requires_grad && is_inexact(meta.dtype)) tensor.set_requires_grad(true);
+  return tensor;
+}
+
 // The metadata of a data-less tensor, with the id that its ledger gave its storage.
 inline MetaTensor traced_meta(const at::Tensor& tensor) {
   MetaTensor meta = meta_of(tensor);

@@ -28,10 +28,7 @@ class JointRecorder : public SessionListener {
   // Makes a tensor that is there before the step, on `storage` if one is given.
   at::Tensor make_source(std::string_view name, const MetaTensor& meta, Role role, NodeId origin,
                          c10::Storage storage = {}) {
-    meta.check_geometry();
-    if (!storage) storage = make_storage(std::max(meta.storage_bytes, meta.extent_bytes()), session_.ledger());
-    at::Tensor tensor = make_dataless(meta, std::move(storage));
-    if (meta.requires_grad && is_inexact(meta.dtype)) tensor.set_requires_grad(true);
+    at::Tensor tensor = make_leaf(meta, session_.ledger(), std::move(storage));
     // Made at the first use, the accumulator's reference to the tensor would look like a save.
     if (tensor.requires_grad()) accumulators_.push_back(torch::autograd::impl::gradient_edge(tensor));
     add_source(name, tensor, role, origin);

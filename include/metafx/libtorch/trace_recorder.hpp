@@ -20,11 +20,7 @@ class TraceRecorder final : SessionListener {
   ForwardRecorder& forward() { return forward_; }
 
   at::Tensor make_input(const MetaArg& input) {
-    const MetaTensor& meta = input.tensor;
-    meta.check_geometry();
-    at::Tensor tensor =
-        make_dataless(meta, make_storage(std::max(meta.storage_bytes, meta.extent_bytes()), session_.ledger()));
-    if (meta.requires_grad && is_inexact(meta.dtype)) tensor.set_requires_grad(true);
+    at::Tensor tensor = make_leaf(input.tensor, session_.ledger());
     forward_.add_input(forward_.input_name(input.name), tensor);
     return tensor;
   }

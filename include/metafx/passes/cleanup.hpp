@@ -55,8 +55,7 @@ struct EliminateCommonSubexpressions {
   }
 
   static bool is_same_call(AnyNode a, AnyNode b) {
-    const bool same_body = a.body() == nullptr || b.body() == nullptr ? a.body() == b.body() : *a.body() == *b.body();
-    return same_body && a.op() == b.op() && std::ranges::equal(a.operands(), b.operands());
+    return have_same_op(a, b) && std::ranges::equal(a.operands(), b.operands());
   }
 
   static bool reuse(Rewriter& rewriter, NodeId earlier, AnyNode repeat) {

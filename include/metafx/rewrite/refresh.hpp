@@ -15,9 +15,9 @@ class RefreshDomain : public MetaDomain<> {
   explicit RefreshDomain(const AnyGraph& graph) : graph_(&graph) {}
 
   static bool has_rule(AnyNode node) {
-    const auto covered = [](const AnyOp& op, Mode mode) { return op.is_typed() && !mode.autocast; };
-    if (node.body() == nullptr) return covered(node.op(), node.mode());
-    return std::ranges::all_of(node.body()->calls, [&](const Body::Call& call) { return covered(call.op, call.mode); });
+    if (node.body() == nullptr) return !needs_fallback(node.op(), node.mode());
+    return std::ranges::none_of(node.body()->calls,
+                                [](const Body::Call& call) { return needs_fallback(call.op, call.mode); });
   }
 
   void call(AnyNode node, MetaTensors operands, std::vector<MetaTensor>& results) {

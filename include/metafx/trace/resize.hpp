@@ -59,9 +59,8 @@ inline std::optional<std::string> first_divergence(const AnyGraph& base, const A
 }
 
 inline bool has_same_arguments(AnyNode a, AnyNode b) {
-  const bool same_body = a.body() == nullptr || b.body() == nullptr ? a.body() == b.body() : *a.body() == *b.body();
   const auto same_number = [](const Operand& x, const Operand& y) { return x.number() == y.number(); };
-  return same_body && a.op() == b.op() && std::ranges::equal(a.operands(), b.operands(), same_number);
+  return have_same_op(a, b) && std::ranges::equal(a.operands(), b.operands(), same_number);
 }
 
 // `edited` came from `traced`. Returns it with the sizes that `retraced` has in its arguments, and stale metadata.
