@@ -70,6 +70,7 @@ if not meson.is_subproject()
       'tools/subject.cpp',
       'tools/builtin.cpp',
       'tools/commands.cpp',
+      'tools/plan_command.cpp',
       'tools/main.cpp',
       dependencies: [metafx_libtorch_dep, op_table_dep, example_models_dep, cli11],
       install: true,

@@ -6,7 +6,7 @@ foreach name : ['graph', 'compile_time', 'custom_pass']
 endforeach
 
 if libtorch.found() and simdjson.found()
-  names = ['bias_split', 'checkpoint', 'custom_op', 'fine_tune', 'meta_info', 'meta_trace', 'print_graph', 'symbolic_trace']
+  names = ['bias_split', 'checkpoint', 'custom_op', 'fine_tune', 'meta_info', 'meta_trace', 'plan', 'print_graph', 'symbolic_trace']
   sources = []
   foreach name : names
     sources += name + '.cpp'

@@ -9,6 +9,7 @@ suites = {
   'core': {
     'sources': files(
       'analysis/analysis_test.cpp',
+      'analysis/device_test.cpp',
       'interpret/interpreter_test.cpp',
       'ir/graph_test.cpp',
       'ir/regions_test.cpp',
@@ -17,6 +18,8 @@ suites = {
       'op/op_test.cpp',
       'ops/ops_test.cpp',
       'passes/passes_test.cpp',
+      'plan/kernel_plan_test.cpp',
+      'plan/rotor_test.cpp',
       'report/report_test.cpp',
       'rewrite/rewrite_test.cpp',
       'support/support_test.cpp',
@@ -28,7 +31,7 @@ suites = {
   },
 }
 if simdjson.found()
-  suites += {'io': {'sources': files('io/pt2_test.cpp', 'io/saved_graph_test.cpp'), 'dependencies': [metafx_dep, simdjson]}}
+  suites += {'io': {'sources': files('io/pt2_test.cpp', 'io/saved_graph_test.cpp', 'io/saved_plan_test.cpp'), 'dependencies': [metafx_dep, simdjson]}}
 endif
 if libtorch.found() and simdjson.found()
   suites += {
@@ -40,14 +43,16 @@ if libtorch.found() and simdjson.found()
         'libtorch/load_module_test.cpp',
         'libtorch/meta_info_test.cpp',
         'libtorch/models_test.cpp',
+        'libtorch/plan_test.cpp',
         'libtorch/pt2_test.cpp',
         'libtorch/random_graphs_test.cpp',
         'libtorch/rules_test.cpp',
+        'libtorch/step_options_test.cpp',
         'libtorch/tracer_test.cpp',
       ),
       'dependencies': [metafx_libtorch_dep],
       # Most of a file's time goes to templates that they all instantiate, which a precompiled header does not save.
-      'options': ['unity=on', 'unity_size=5'],
+      'options': ['unity=on', 'unity_size=6'],
     },
   }
 endif

@@ -27,9 +27,26 @@ struct GraphCommand {
   void operator()(const Subject& subject, std::ostream& out) const;
 };
 
+struct PlanCommand {
+  std::optional<Int> budget;
+  std::string planner = "min-cut";
+  bool max_batch = false;
+  std::string output;
+  // If it is asked for, the planned step's profile follows the plan.
+  std::optional<ReportOptions> report;
+  bool json = false;
+
+  void operator()(const Subject& subject, std::ostream& out) const;
+};
+
 struct RunCommand {
   std::uint64_t seed = 0;
+  std::optional<std::string> plan_file;
+  std::optional<Plan> plan;
   bool json = false;
+
+  // What the call leaves unsaid is as the plan has it.
+  SubjectOptions read_plan(SubjectOptions options);
 
   void operator()(const Subject& subject, std::ostream& out) const;
 };

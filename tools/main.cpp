@@ -1,16 +1,18 @@
 // The metafx command: it parses the arguments, calls the library and prints the result.
 
 #include <CLI/CLI.hpp>
-#include <charconv>
+#include <concepts>
 #include <exception>
 #include <functional>
 #include <iostream>
 #include <map>
+#include <metafx/support/parse_bytes.hpp>
 #include <metafx/version.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "arguments.hpp"
 #include "commands.hpp"
 
 namespace metafx::cli {
@@ -19,75 +21,40 @@ namespace {
 constexpr int cannot_analyse = 1;
 constexpr int wrong_call = 2;
 
-// Decimal only: CLI11's own conversion would read 010 as eight.
-Int parse_count(const std::string& option, std::string_view text, Int least) {
-  Int count = 0;
-  const char* const last = std::to_address(text.end());
-  const auto [end, error] = std::from_chars(std::to_address(text.begin()), last, count);
-  if (error != std::errc() || end != last || count < least) {
-    throw CLI::ValidationError(option, detail::concat('\'', text, "' is not a whole number of at least ", least));
-  }
-  return count;
-}
-
-void parse_input(const std::string& text, SubjectOptions& subject) {
-  std::string_view rest = text;
-  const std::string name(detail::take_until(rest, "="));
-  if (const std::size_t colon = rest.find(':'); colon != std::string_view::npos) {
-    const std::optional<DType> dtype = dtype_named(rest.substr(colon + 1));
-    if (!dtype)
-      throw CLI::ValidationError(
-          "--input", detail::concat('\'', rest.substr(colon + 1), "' is no dtype, as float32 and int64 are"));
-    subject.dtypes[name] = *dtype;
-    rest = rest.substr(0, colon);
-  }
-  if (name.empty() || rest.empty() || rest.ends_with(',')) {
-    throw CLI::ValidationError("--input", "'" + text + "' is not of the form NAME=4,2048");
-  }
-  const auto [entry, is_new] = subject.sizes.inputs.try_emplace(name);
-  if (!is_new) throw CLI::ValidationError("--input", name + " is given twice");
-  while (!rest.empty()) {
-    if (entry->second.size() == max_rank)
-      throw CLI::ValidationError("--input", detail::concat("more than ", max_rank, " sizes"));
-    entry->second.push_back(parse_count("--input", detail::take_until(rest, ","), 0));
-  }
-}
-
-void add_subject_options(CLI::App& app, SubjectOptions& subject) {
-  app.add_option("FILE", subject.model,
-                 "A .pt2 file, a TorchScript file, a saved graph, or a built-in model: " + builtin_model_names())
-      ->required()
-      ->type_name("");
-  app.add_option_function<std::string>(
-         "--batch", [&](const std::string& text) { subject.sizes.batch = parse_count("--batch", text, 1); },
-         "The first dimension of every input in which that is dynamic")
-      ->type_name("N");
-  app.add_option("--input", "The sizes of one input; may be repeated")
-      ->type_name("NAME=4,2048[:int64]")
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->each([&](const std::string& text) { parse_input(text, subject); });
-  app.add_flag("--inference", subject.step.inference, "Forward only, without gradients");
-  app.add_option("--device", "The device whose kernels are modelled (default: cpu)")
-      ->check(CLI::IsMember({"cpu"}).description(""))
-      ->type_name("cpu");
+// `report` gives the options to change.
+void add_table_options(CLI::App& app, const std::function<ReportOptions&()>& report) {
+  add_text(app, "--by", "module|op|node", "The rows of the table (default: module)", [report](const std::string& text) {
+    static const std::map<std::string, GroupBy> groupings{
+        {"module", GroupBy::Module}, {"op", GroupBy::Op}, {"node", GroupBy::Node}};
+    require<Error>(groupings.contains(text), '\'', text, "' is none of module, op, node");
+    report().by = groupings.at(text);
+  });
+  add_text(app, "--depth", "N", "The levels of modules to show (default: what fits a screen)",
+           [report](const std::string& text) { report().depth = parse_count("--depth", text, 0); });
 }
 
 void add_options(CLI::App& app, ProfileCommand& command) {
-  static const std::map<std::string, GroupBy> groupings{
-      {"module", GroupBy::Module}, {"op", GroupBy::Op}, {"node", GroupBy::Node}};
-  app.add_option_function<std::string>(
-         "--by", [&](const std::string& text) { command.report.by = groupings.at(text); },
-         "The rows of the table (default: module)")
-      ->check(CLI::IsMember(groupings).description(""))
-      ->type_name("module|op|node");
-  app.add_option_function<std::string>(
-         "--depth", [&](const std::string& text) { command.report.depth = parse_count("--depth", text, 0); },
-         "The levels of modules to show (default: what fits a screen)")
-      ->type_name("N");
+  add_table_options(app, [&]() -> ReportOptions& { return command.report; });
   app.add_flag("--json", command.json, "Print every figure exactly, as JSON");
   app.footer(
-      "Examples:\n  metafx profile resnet50 --batch 32\n  metafx profile llama.pt2 --input input_ids=4,2048 --json\n"
-      "  metafx profile scripted.pt --input ids=4,128:int64");
+      "Examples:\n  metafx profile resnet50 --batch 32\n  metafx profile llama.pt2 --device h100 --optimizer adamw\n"
+      "  metafx profile scripted.pt --input ids=4,128:int64 --json");
+}
+
+void add_options(CLI::App& app, PlanCommand& command) {
+  add_text(app, "--budget", "80GB", "The memory to fit (default: the device's)",
+           [&](const std::string& text) { command.budget = parse_bytes(text); });
+  add_choice<const char*>(app, "--planner", command.planner,
+                          {{"min-cut", "min-cut"}, {"chen", "chen"}, {"rotor", "rotor"}},
+                          "Who decides (default: min-cut)");
+  app.add_flag("--max-batch", command.max_batch, "Find the largest batch that fits")->excludes("--batch");
+  app.add_option("-o,--output", command.output, "Save the plan")->type_name("FILE");
+  add_table_options(app,
+                    [&]() -> ReportOptions& { return command.report ? *command.report : command.report.emplace(); });
+  app.add_flag("--json", command.json, "Print the plan as JSON");
+  app.footer(
+      "Examples:\n  metafx plan llama.pt2 --optimizer adamw --budget 80GB -o plan.json\n"
+      "  metafx plan resnet50 --device h100 --max-batch");
 }
 
 void add_options(CLI::App& app, GraphCommand& command) {
@@ -100,14 +67,29 @@ void add_options(CLI::App& app, GraphCommand& command) {
 }
 
 void add_options(CLI::App& app, RunCommand& command) {
-  app.add_option_function<std::string>(
-         "--seed",
-         [&](const std::string& text) { command.seed = static_cast<std::uint64_t>(parse_count("--seed", text, 0)); },
-         "For dropout, and for the weights and inputs that the file lacks (default: 0)")
-      ->type_name("N");
+  add_count(app, "--seed", command.seed, 0,
+            "For dropout, and for the weights and inputs that the file lacks (default: 0)");
+  add_text(app, "--plan", "FILE", "Follow a saved plan, with its sizes and options",
+           [&](const std::string& text) { command.plan_file = text; });
   app.add_flag("--json", command.json, "Print the figures exactly, as JSON");
-  app.footer("Example:\n  metafx run model.pt2 --batch 8");
+  app.footer("Examples:\n  metafx run model.pt2 --batch 8\n  metafx run model.pt2 --plan plan.json");
 }
+
+template <class Command>
+void check_call(const SubjectOptions& subject, [[maybe_unused]] const Command& command) {
+  try {
+    detail::check_options(subject.step);
+    if constexpr (std::same_as<Command, PlanCommand>) {
+      require<Error>(command.budget || subject.step.device.memory_bytes, "--budget is required, as the memory of ",
+                     subject.step.device.name, " is not stated");
+    }
+  } catch (const Error& error) {
+    throw CLI::ValidationError(error.what());
+  }
+}
+
+SubjectOptions completed(const SubjectOptions& subject, const auto& /*command*/) { return subject; }
+SubjectOptions completed(const SubjectOptions& subject, RunCommand& command) { return command.read_plan(subject); }
 
 int run(int argc, char** argv) {
   CLI::App app("Tells a model's shapes, FLOPs and memory without running it.", "metafx");
@@ -115,17 +97,22 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
 
   SubjectOptions subject;
-  std::function<void(const Subject&, std::ostream&)> chosen;
+  std::function<void()> chosen;
   const auto add = [&](const char* name, const char* purpose, auto& command) {
     CLI::App& subcommand = *app.add_subcommand(name, purpose);
     add_subject_options(subcommand, subject);
     add_options(subcommand, command);
-    subcommand.callback([&] { chosen = command; });
+    subcommand.callback([&] {
+      check_call(subject, command);
+      chosen = [&] { command(*open_subject(completed(subject, command), std::cerr), std::cout); };
+    });
   };
   ProfileCommand profile;
+  PlanCommand plan;
   GraphCommand graph;
   RunCommand real_run;
   add("profile", "Profile one step of a model", profile);
+  add("plan", "Plan what to recompute, so that a step fits a budget", plan);
   add("graph", "Print a model's graph", graph);
   add("run", "Run one real step, and measure it", real_run);
 
@@ -134,7 +121,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : wrong_call;
   }
-  chosen(*open_subject(subject, std::cerr), std::cout);
+  chosen();
   require<Error>(std::cout.flush().good(), "the report could not be written");
   return 0;
 }

@@ -26,16 +26,24 @@ Graph<> with_checked_dtypes(Graph<> graph, const SubjectOptions& options) {
   return graph;
 }
 
+void require_forward(const AnyGraph& graph) {
+  const auto is_forward = [](AnyNode node) { return node.phase() == Phase::Forward; };
+  require<Error>(std::ranges::all_of(graph.nodes(), is_forward),
+                 "the graph is a joint one, and a step needs a forward graph");
+}
+
 // `samples` are used if they are what the graph takes.
-RealRun run_module(GraphModule<>& module, StepOptions step, std::uint64_t seed, const detail::Tensors& samples = {}) {
+RealRun run_module(GraphModule<>& module, const StepOptions& step, const RunSettings& settings,
+                   const detail::Tensors& samples = {}) {
   const std::vector<MetaTensor> wanted = detail::input_metadata(module.graph());
   std::vector<MetaTensor> offered(samples.size());
   std::ranges::transform(samples, offered.begin(), &meta_of);
   const bool has_own_inputs = detail::are_alike(offered, wanted);
   detail::Tensors inputs = has_own_inputs ? samples : detail::Tensors();
-  detail::RandomTensors random(seed + 1);
+  detail::RandomTensors random(settings.seed + 1);
   while (inputs.size() < wanted.size()) inputs.push_back(random.make(wanted[inputs.size()], Role::Input));
-  torch::manual_seed(seed);
+  if (settings.plan) module.apply_plan(*settings.plan);
+  torch::manual_seed(settings.seed);
   return {.measured = run_step(module, inputs, step), .has_own_inputs = has_own_inputs};
 }
 
@@ -55,10 +63,10 @@ class BuiltinSubject final : public Subject {
   [[nodiscard]] Graph<> graph() const override { return Tracer().trace(weightless(), input_); }
   [[nodiscard]] Step<> step() const override { return capture_step(weightless(), options().step, input_); }
 
-  [[nodiscard]] RealRun run(std::uint64_t seed) const override {
-    torch::manual_seed(seed);
+  [[nodiscard]] RealRun run(const RunSettings& settings) const override {
+    torch::manual_seed(settings.seed);
     GraphModule module = symbolic_trace(make(), input_);
-    return run_module(module, options().step, seed);
+    return run_module(module, options().step, settings);
   }
 
  private:
@@ -92,11 +100,11 @@ class ExportedSubject final : public Subject {
     return imported;
   }
 
-  [[nodiscard]] RealRun run(std::uint64_t seed) const override {
-    GraphModule module = load_module(options().model, {options().sizes, seed});
+  [[nodiscard]] RealRun run(const RunSettings& settings) const override {
+    GraphModule module = load_module(options().model, {options().sizes, settings.seed});
     with_checked_dtypes(module.graph(), options());
     RealRun run =
-        run_module(module, options().step, seed, load_sample_inputs(options().model).value_or(detail::Tensors()));
+        run_module(module, options().step, settings, load_sample_inputs(options().model).value_or(detail::Tensors()));
     run.has_own_weights = std::ranges::all_of(module.tensors(), [&](const auto& entry) {
       return entry.second.numel() == 0 || program_.record_of(entry.first);
     });
@@ -135,9 +143,9 @@ class ScriptSubject final : public Subject {
 
   [[nodiscard]] Graph<> graph() const override { return traced({.data_dependent_sizes = true}).graph(); }
 
-  [[nodiscard]] RealRun run(std::uint64_t seed) const override {
+  [[nodiscard]] RealRun run(const RunSettings& settings) const override {
     GraphModule module = traced({});
-    RealRun run = run_module(module, options().step, seed);
+    RealRun run = run_module(module, options().step, settings);
     run.has_own_weights = true;
     return run;
   }
@@ -172,8 +180,8 @@ class SavedSubject final : public Subject {
 
   [[nodiscard]] Graph<> graph() const override { return graph_; }
 
-  [[nodiscard]] RealRun run(std::uint64_t seed) const override {
-    detail::RandomTensors random(seed);
+  [[nodiscard]] RealRun run(const RunSettings& settings) const override {
+    detail::RandomTensors random(settings.seed);
     NamedTensors tensors;
     for (const AnyNode node : graph_.all_nodes()) {
       if (node.is<GetAttr>())
@@ -181,7 +189,7 @@ class SavedSubject final : public Subject {
             random.make(node.output(), *node.role()).set_requires_grad(node.output().requires_grad);
     }
     GraphModule module(name(), graph_, std::move(tensors));
-    return run_module(module, options().step, seed);
+    return run_module(module, options().step, settings);
   }
 
  private:
@@ -207,11 +215,16 @@ std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostrea
   return std::make_unique<ExportedSubject>(options, warnings);
 }
 
-Step<> step_of(Graph<> forward, StepOptions options) {
-  const auto is_forward = [](AnyNode node) { return node.phase() == Phase::Forward; };
-  require<Error>(std::ranges::all_of(forward.nodes(), is_forward),
-                 "the graph is a joint one, and a step needs a forward graph");
+Step<> step_of(Graph<> forward, const StepOptions& options) {
+  require_forward(forward);
   return capture_step(std::move(forward), options);
+}
+
+Step<> step_of(Graph<> forward, const Plan& plan) { return capture_step(std::move(forward), plan); }
+
+AnyGraph joint_of(const AnyGraph& forward, const StepOptions& options) {
+  require_forward(forward);
+  return detail::capture_joint(forward, OpTable::of(), options);
 }
 
 void renew_shapes(Graph<>& graph) { propagate_shapes(graph, DatalessRule(OpTable::of())); }

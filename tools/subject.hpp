@@ -10,6 +10,8 @@
 #include <metafx/analysis/step.hpp>
 #include <metafx/io/input_sizes.hpp>
 #include <metafx/ops/default_ops.hpp>
+#include <metafx/plan/plan.hpp>
+#include <optional>
 #include <ostream>
 #include <string>
 
@@ -21,6 +23,11 @@ struct SubjectOptions {
   InputSizes sizes;
   std::map<std::string, DType, std::less<>> dtypes;
   StepOptions step;
+};
+
+struct RunSettings {
+  std::uint64_t seed = 0;
+  std::optional<Plan> plan;
 };
 
 struct RealRun {
@@ -44,7 +51,7 @@ class Subject {
   // By default, that of the graph.
   [[nodiscard]] virtual Step<> step() const;
   // It allocates the weights.
-  [[nodiscard]] virtual RealRun run(std::uint64_t seed) const = 0;
+  [[nodiscard]] virtual RealRun run(const RunSettings& settings) const = 0;
 
  private:
   SubjectOptions options_;
@@ -52,7 +59,12 @@ class Subject {
 
 std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostream& warnings);
 
-Step<> step_of(Graph<> forward, StepOptions options);
+// A model that ships, or one from a file.
+AnyDevice open_device(const std::string& name);
+
+Step<> step_of(Graph<> forward, const StepOptions& options);
+Step<> step_of(Graph<> forward, const Plan& plan);
+AnyGraph joint_of(const AnyGraph& forward, const StepOptions& options);
 void renew_shapes(Graph<>& graph);
 std::string code_of(const Graph<>& graph, const std::string& name);
 

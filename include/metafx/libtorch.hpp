@@ -8,6 +8,7 @@
 #include <metafx/libtorch/graph_module.hpp>
 #include <metafx/libtorch/meta_info_prop.hpp>
 #include <metafx/libtorch/no_data_guard.hpp>
+#include <metafx/libtorch/plan.hpp>
 #include <metafx/libtorch/profile.hpp>
 #include <metafx/libtorch/run_step.hpp>
 #include <metafx/libtorch/runtime.hpp>

@@ -18,12 +18,17 @@
 #include <metafx/passes/cleanup.hpp>
 #include <metafx/passes/folding.hpp>
 #include <metafx/passes/split.hpp>
+#include <metafx/plan/largest_batch.hpp>
+#include <metafx/plan/make_plan.hpp>
 #include <metafx/report/graph_dot.hpp>
 #include <metafx/report/graph_json.hpp>
+#include <metafx/report/plan_json.hpp>
+#include <metafx/report/plan_text.hpp>
 #include <metafx/report/profile_json.hpp>
 #include <metafx/report/profile_text.hpp>
 #include <metafx/rewrite/pipeline.hpp>
 #include <metafx/rewrite/rule.hpp>
+#include <metafx/support/parse_bytes.hpp>
 #include <metafx/trace/policy.hpp>
 #include <metafx/trace/trace.hpp>
 #include <metafx/version.hpp>

@@ -20,6 +20,7 @@ EXPECTED = {
     "graph": [r"2 pointwise ops, 17.0 MFLOP"],
     "meta_info": [r"linear \[2, 16\]: 256 \+ 256 FLOPs, 128 bytes"],
     "meta_trace": [r"convolution_backward_4 .*float32\[64, 3, 11, 11\].* backward"],
+    "plan": [r"within 30.0 MB", r"recomputed +0 FLOP", r"(loss .*\n){3}"],
     "symbolic_trace": [
         r"call_module +head",
         r"get_attr +temperature",

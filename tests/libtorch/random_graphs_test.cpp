@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "checks.hpp"
+#include "plans.hpp"
 #include "real_step.hpp"
 
 namespace metafx {
@@ -132,6 +133,31 @@ TEST_CASE("random graphs give the same results after each pass, after splitting,
     INFO(name);
     CHECK(count >= 10);
   }
+}
+
+TEST_CASE("random graphs give the same gradients whatever is recomputed") {
+  std::mt19937 coin(1);
+  int compared = 0;
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    INFO("seed " << seed);
+    const at::Tensor scale = torch::randn({4, 4}).requires_grad_();
+    const auto function = [&, program = RandomProgram(seed)](const at::Tensor& x) {
+      return at::stack(program(x * scale, x + scale));
+    };
+    const at::Tensor x = torch::randn({4, 4});
+    GraphModule module = symbolic_trace(function, x);
+    const auto outcome = [&] { return testing::outcome(module, [&] { return module(x); }); };
+    testing::Tensors expected;
+    try {
+      expected = outcome();
+    } catch (const c10::Error&) {
+      continue;  // it overwrites what autograd has saved, or needs no gradient
+    }
+    module.apply_plan(testing::dropping(module, [&] { return coin() % 4 != 0; }));
+    CHECK(testing::same(outcome(), expected));
+    ++compared;
+  }
+  CHECK(compared > 60);
 }
 
 }  // namespace

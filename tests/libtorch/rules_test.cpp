@@ -144,6 +144,11 @@ int samples_per_overload() {
   return asked != nullptr ? std::stoi(asked) : 200;
 }
 
+bool runs_only_on_cuda(std::string_view name) {
+  static const auto listed = OpTable::of<detail::CudaOps>().overloads();
+  return std::ranges::any_of(listed, [&](const auto& entry) { return entry.first == name; });
+}
+
 struct QuietWarnings : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
@@ -153,6 +158,7 @@ TEST_CASE("every typed op's rule agrees with its real kernel") {
   const c10::WarningUtils::WarningHandlerGuard no_warnings(&quiet);
   for (const auto& [name, overload] : OpTable::of<>().overloads()) {
     INFO(name << '.' << overload);
+    if (runs_only_on_cuda(name)) continue;
     const std::optional<samples::Recipe> recipe = recipe_for(name, overload);
     if (!recipe) {
       FAIL_CHECK("the op has no samples: add it to a recipe in tests/libtorch/samples");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <metafx/analysis/step_options.hpp>
 #include <metafx/ir/node_table.hpp>
 #include <span>
 #include <vector>
@@ -10,7 +11,7 @@
 namespace metafx {
 
 /// What a storage is for.
-enum class MemoryKind : std::uint8_t { Parameter, Buffer, Input, Gradient, Saved, Temporary };
+enum class MemoryKind : std::uint8_t { Parameter, Buffer, Input, Gradient, Saved, Temporary, OptimizerState };
 
 /// Bytes by what they are for.
 struct MemoryBreakdown {
@@ -23,6 +24,8 @@ struct MemoryBreakdown {
   /// What autograd keeps from forward for backward.
   Int saved_activations = 0;
   Int temporaries = 0;
+  /// With the master weights.
+  Int optimizer_state = 0;
 
   constexpr Int& operator[](MemoryKind kind) {
     switch (kind) {
@@ -31,6 +34,7 @@ struct MemoryBreakdown {
       case MemoryKind::Input: return inputs;
       case MemoryKind::Gradient: return gradients;
       case MemoryKind::Saved: return saved_activations;
+      case MemoryKind::OptimizerState: return optimizer_state;
       default: return temporaries;
     }
   }
@@ -52,15 +56,18 @@ struct Lifetime {
 /// of it, or as long as the traced program held it. Inputs, attributes and results live to the end.
 class Liveness {
  public:
-  constexpr explicit Liveness(const AnyGraph& graph) : positions_(graph), lifetimes_(graph.storage_limit()) {
+  /// With `zero`, the bytes are those of one rank.
+  constexpr explicit Liveness(const AnyGraph& graph, Sharding zero = {})
+      : positions_(graph), lifetimes_(graph.storage_limit()) {
     detail::require_metadata(graph);
     std::size_t position = 0;
     for (const AnyNode node : graph.all_nodes()) note_node(graph, node, position++);
     note_annotations(graph);
+    if (zero.stage > 0 && zero.ranks > 1) shard(graph, zero);
     add_up(graph);
   }
 
-  /// The lifetimes, indexed by storage id.
+  /// The lifetimes, indexed by storage id. With sharding, those of the tensors that a rank has whole come last.
   [[nodiscard]] constexpr std::span<const Lifetime> lifetimes() const { return lifetimes_; }
 
   /// The bytes alive when `node` has made its results and not yet let go of its operands.
@@ -94,8 +101,13 @@ class Liveness {
   }
 
   static constexpr MemoryKind kind_of(Role role) {
-    if (role == Role::Parameter) return MemoryKind::Parameter;
-    return role == Role::Input ? MemoryKind::Input : MemoryKind::Buffer;
+    switch (role) {
+      case Role::Input: return MemoryKind::Input;
+      case Role::Parameter: return MemoryKind::Parameter;
+      case Role::Gradient: return MemoryKind::Gradient;
+      case Role::OptimizerState: return MemoryKind::OptimizerState;
+      default: return MemoryKind::Buffer;
+    }
   }
 
   constexpr void note_node(const AnyGraph& graph, AnyNode node, std::size_t position) {
@@ -128,6 +140,22 @@ class Liveness {
       Lifetime& life = lifetime_of(graph, save.value);
       if (life.kind == MemoryKind::Temporary) life.kind = MemoryKind::Saved;
     }
+  }
+
+  // A kernel needs its parameter, and makes its gradient, whole: there is room for the largest of each.
+  constexpr void shard(const AnyGraph& graph, Sharding zero) {
+    Lifetime parameter{.last = graph.size() - 1, .kind = MemoryKind::Parameter};
+    Lifetime gradient{.last = graph.size() - 1, .kind = MemoryKind::Gradient};
+    for (Lifetime& life : lifetimes_) {
+      if (life.bytes == 0) continue;
+      Lifetime* whole = life.kind == MemoryKind::Gradient && zero.stage >= 2 ? &gradient : nullptr;
+      if (life.kind == MemoryKind::Parameter && zero.stage >= 3) whole = &parameter;
+      const bool is_optimizers =
+          life.kind == MemoryKind::OptimizerState || graph.node(life.value.node).phase() == Phase::Optimizer;
+      if (whole != nullptr) whole->bytes = std::max(whole->bytes, life.bytes);
+      if (whole != nullptr || is_optimizers) life.bytes = detail::ceil_div(life.bytes, zero.ranks);
+    }
+    lifetimes_.insert(lifetimes_.end(), {parameter, gradient});
   }
 
   constexpr void add_up(const AnyGraph& graph) {

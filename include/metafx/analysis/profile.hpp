@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <metafx/analysis/footprint.hpp>
 #include <metafx/analysis/liveness.hpp>
 #include <metafx/ir/annotations.hpp>
 #include <metafx/support/count.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +41,8 @@ struct Totals {
   ForwardBackward bytes_moved{};
   /// The storages that autograd keeps for backward, each charged to the first node that keeps it.
   Count saved_bytes{};
+  /// The roofline time of the kernels, forward and backward, on the step's device.
+  double seconds = 0;
   /// The kernels whose cost is unknown, and so is missing from the figures above.
   std::size_t uncounted_kernels = 0;
 
@@ -49,6 +53,7 @@ struct Totals {
     elementwise += other.elementwise;
     bytes_moved += other.bytes_moved;
     saved_bytes += other.saved_bytes;
+    seconds += other.seconds;
     uncounted_kernels += other.uncounted_kernels;
     return *this;
   }
@@ -92,19 +97,34 @@ struct MemoryProfile {
   std::string peak_op{};
   std::string peak_module{};
   Phase peak_phase = Phase::Forward;
+  /// On a GPU: what the step takes of it or, if it does not fit, would take of a larger one.
+  std::optional<CudaMemory> cuda{};
+  /// Whether the step fits its device. Nothing, if the device's memory is not stated.
+  std::optional<bool> fits{};
+};
+
+/// The roofline time of a step, in seconds. The first three are for one batch.
+struct StepTime {
+  double forward = 0;
+  double backward = 0;
+  double recompute = 0;
+  double optimizer = 0;
+  /// For all the batches of one update, and the update.
+  double total = 0;
 };
 
 /// The shapes, FLOPs and memory of one step. Print it with `<<`, `print_profile` or `write_json`.
 struct Profile : Totals {
   /// What the report calls the model.
   std::string name{};
-  bool inference = false;
+  StepOptions options{};
   std::vector<NamedTensor> inputs{};
   std::vector<MetaTensor> outputs{};
   /// Parameters that the program never reads. They count nowhere.
   std::vector<NamedTensor> unread_parameters{};
   std::size_t kernels = 0;
   MemoryProfile memory{};
+  StepTime time{};
   /// Some size depends on data, so the figures are the largest possible.
   bool upper_bound = false;
   /// The names of the kernels whose cost is unknown.

@@ -1,14 +1,9 @@
 #pragma once
 
+#include <metafx/analysis/step_options.hpp>
 #include <metafx/ir/graph.hpp>
 
 namespace metafx {
-
-/// What one step does.
-struct StepOptions {
-  /// Run only forward, without gradients. Otherwise a step is forward, the sum of the outputs, and backward.
-  bool inference = false;
-};
 
 /// One step of a model at two levels.
 template <class Ops = DefaultOps>

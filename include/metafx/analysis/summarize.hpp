@@ -8,6 +8,7 @@
 #include <metafx/analysis/liveness.hpp>
 #include <metafx/analysis/parameters.hpp>
 #include <metafx/analysis/profile.hpp>
+#include <metafx/analysis/roofline.hpp>
 #include <metafx/analysis/step.hpp>
 #include <set>
 #include <string>
@@ -70,10 +71,13 @@ inline std::vector<OpProfile> by_op(const std::vector<NodeProfile>& nodes) {
 
 class Summarizer {
  public:
-  Summarizer(const AnyGraph& forward, const AnyGraph& joint) : forward_(&forward), joint_(&joint), by_node_(forward) {}
+  Summarizer(const AnyGraph& forward, const AnyGraph& joint, const StepOptions& options)
+      : forward_(&forward), joint_(&joint), by_node_(forward) {
+    profile_.options = options;
+  }
 
   Profile run() && {
-    const Liveness liveness(*joint_);
+    const Liveness liveness(*joint_, profile_.options.zero);
     add_costs();
     add_saves(liveness);
     add_memory(liveness);
@@ -97,17 +101,34 @@ class Summarizer {
       profile_.upper_bound = profile_.upper_bound || kernel.op().is_upper_bound(operands);
       Totals& totals = totals_of(kernel.origin());
       if (const auto cost = cost_of(kernel.op(), operands, kernel.outputs())) {
-        const bool is_forward = kernel.phase() == Phase::Forward || kernel.phase() == Phase::Loss;
-        const auto direction = is_forward ? &ForwardBackward::forward : &ForwardBackward::backward;
-        (kernel.phase() == Phase::Recompute ? totals.recompute_flops : totals.flops.*direction) += cost->flops;
-        totals.elementwise.*direction += cost->elementwise;
-        totals.bytes_moved.*direction += cost->bytes_moved;
+        add_cost(totals, kernel.phase(), *cost,
+                 roofline_seconds(*cost, kernel.op(), operands, profile_.options.device));
       } else {
         ++totals.uncounted_kernels;
         uncounted.insert(kernel.op().name());
       }
     }
     profile_.uncounted_ops.assign(uncounted.begin(), uncounted.end());
+    StepTime& time = profile_.time;
+    time.total =
+        (static_cast<double>(profile_.options.accumulation) * (time.forward + time.backward + time.recompute)) +
+        time.optimizer;
+  }
+
+  void add_cost(Totals& totals, Phase phase, const Cost& cost, double seconds) {
+    StepTime& time = profile_.time;
+    if (phase == Phase::Optimizer) {
+      time.optimizer += seconds;
+      return;
+    }
+    const bool is_forward = phase == Phase::Forward || phase == Phase::Loss;
+    const auto direction = is_forward ? &ForwardBackward::forward : &ForwardBackward::backward;
+    double& time_of_direction = is_forward ? time.forward : time.backward;
+    (phase == Phase::Recompute ? time.recompute : time_of_direction) += seconds;
+    (phase == Phase::Recompute ? totals.recompute_flops : totals.flops.*direction) += cost.flops;
+    totals.elementwise.*direction += cost.elementwise;
+    totals.bytes_moved.*direction += cost.bytes_moved;
+    totals.seconds += seconds;
   }
 
   void add_saves(const Liveness& liveness) {
@@ -130,6 +151,10 @@ class Summarizer {
                        .peak_op = peak.target(),
                        .peak_module = std::string(peak.module()),
                        .peak_phase = peak.phase()};
+    const std::optional<Int> capacity = profile_.options.device.memory_bytes;
+    const Footprint footprint(*joint_, liveness, profile_.options.device);
+    if (capacity) profile_.memory.fits = footprint.fits(*capacity);
+    profile_.memory.cuda = footprint.replay(profile_.memory.fits == true ? capacity : std::nullopt);
   }
 
   void add_forward_nodes() {
@@ -180,9 +205,7 @@ class Summarizer {
 /// Adds up a step's kernels by node, op and module, and finds its peak of memory.
 template <class Ops>
 Profile summarize(const Step<Ops>& step) {
-  Profile profile = detail::Summarizer(step.forward, step.joint).run();
-  profile.inference = step.options.inference;
-  return profile;
+  return detail::Summarizer(step.forward, step.joint, step.options).run();
 }
 
 }  // namespace metafx

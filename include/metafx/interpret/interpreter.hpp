@@ -44,7 +44,7 @@ class Environment {
   }
 
   constexpr void define(AnyNode node, std::vector<Tensor>& results) {
-    const Place place{.first = slots_.size(), .count = results.size()};
+    const Place place{.first = slots_.size(), .count = results.size(), .is_defined = true};
     places_[to_index(node.id())] = place;
     for (Tensor& result : results) slots_.push_back({std::move(result), 0});
     results.clear();
@@ -53,6 +53,8 @@ class Environment {
       for (Slot& defined : std::span(slots_).last(place.count)) drop_if_dead(defined);
     }
   }
+
+  [[nodiscard]] constexpr bool has_run(NodeId node) const { return places_[to_index(node)].is_defined; }
 
   constexpr const Tensor& read(Value value) { return slot(value).tensor; }
 
@@ -73,6 +75,7 @@ class Environment {
   struct Place {
     std::size_t first = 0;
     std::size_t count = 0;
+    bool is_defined = false;
   };
 
   constexpr Slot& slot(Value value) {
@@ -110,27 +113,30 @@ class Interpreter {
     static_cast<void>(graph.results());
     detail::check_input_count(graph, inputs.size());
     detail::Environment<Tensor> environment(graph);
-    std::vector<Tensor> operands;
-    std::vector<Tensor> results;
     std::size_t next_input = 0;
     for (const AnyNode node : graph.all_nodes()) {
-      operands.clear();
-      for (const Operand& operand : node.operands()) operands.push_back(read(environment, operand));
-
-      std::apply([&](Observers&... each) { (each.before(node), ...); }, observers_);
-      if (node.is<Placeholder>()) results.push_back(domain_.placeholder(node, inputs[next_input++]));
-      if (node.is<GetAttr>()) results.push_back(domain_.get_attr(node));
-      if (node.is_call()) call(node, operands, results);
-      notify_after(node, results, std::index_sequence_for<Observers...>());
-      if (node.is<Output>()) break;
-
-      operands.clear();
-      environment.define(node, results);
-      for (const Operand& operand : node.operands()) {
-        if (const auto value = operand.value()) environment.finish_reading(*value);
-      }
+      node.is<Placeholder>() ? run_node(node, environment, inputs[next_input++]) : run_node(node, environment);
     }
-    return operands;
+    return std::exchange(operands_, {});
+  }
+
+  // One step of `run`, for code that pauses between nodes. `input` is for a placeholder.
+  constexpr void run_node(AnyNode node, detail::Environment<Tensor>& environment, const Tensor& input = {}) {
+    operands_.clear();
+    results_.clear();
+    for (const Operand& operand : node.operands()) operands_.push_back(read(environment, operand));
+    std::apply([&](Observers&... each) { (each.before(node), ...); }, observers_);
+    if (node.is<Placeholder>()) results_.push_back(domain_.placeholder(node, input));
+    if (node.is<GetAttr>()) results_.push_back(domain_.get_attr(node));
+    if (node.is_call()) call(node, operands_, results_);
+    notify_after(node, results_, std::index_sequence_for<Observers...>());
+    if (node.is<Output>()) return;
+
+    operands_.clear();
+    environment.define(node, results_);
+    for (const Operand& operand : node.operands()) {
+      if (const auto value = operand.value()) environment.finish_reading(*value);
+    }
   }
 
   constexpr D& domain() { return domain_; }
@@ -166,6 +172,8 @@ class Interpreter {
 
   D domain_;
   std::tuple<Observers...> observers_;
+  std::vector<Tensor> operands_;
+  std::vector<Tensor> results_;
 };
 
 }  // namespace metafx

@@ -4,8 +4,10 @@
 
 #include <simdjson.h>
 
+#include <algorithm>
 #include <metafx/support/arithmetic.hpp>
 #include <metafx/support/error.hpp>
+#include <metafx/support/text.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -41,6 +43,28 @@ inline JsonObject members(Json value) { return as<JsonObject>(value, "an object"
 inline std::string_view text(Json value) { return as<std::string_view>(value, "a string"); }
 inline Int integer(Json value) { return as<Int>(value, "an integer"); }
 inline bool boolean(Json value) { return as<bool>(value, "true or false"); }
+
+// Editors on Windows put a byte order mark first, and its shell redirects output as UTF-16.
+inline std::string as_utf8(std::string bytes) {
+  require<Error>(!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff"),
+                 "it is UTF-16 text: save it as UTF-8");
+  return bytes.starts_with("\xef\xbb\xbf") ? bytes.substr(3) : std::move(bytes);
+}
+
+// simdjson refuses an integer of more than 64 bits, which a count of FLOPs may be.
+inline std::string with_long_integers_quoted(std::string_view source) {
+  std::string quoted;
+  bool is_in_text = false;
+  for (std::size_t at = 0, length = 1; at < source.size(); at += length) {
+    if (source[at] == '"') is_in_text = !is_in_text;
+    const std::string_view number =
+        source.substr(at, is_in_text ? 0 : source.find_first_not_of("0123456789.eE+-", at) - at);
+    length = std::max<std::size_t>(number.size(), is_in_text && source[at] == '\\' ? 2 : 1);
+    const std::string_view quote = number.size() > 19 && std::ranges::all_of(number, is_digit) ? "\"" : "";
+    quoted.append(quote).append(source.substr(at, length)).append(quote);
+  }
+  return quoted;
+}
 
 // The result lasts as long as `parser`.
 inline Json parse(simdjson::dom::parser& parser, const std::string& source, std::string_view what) {

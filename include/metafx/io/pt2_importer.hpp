@@ -328,6 +328,7 @@ class Importer {
     const DType lower = kind == "as_none" ? DType::BFloat16 : dtype(value);
     mode.autocast =
         boolean(alternative(arguments[2]).value) && lower != DType::Float32 ? std::optional(lower) : std::nullopt;
+    mode.autocast_disabled = !mode.autocast;
   }
 
   AnyGraph* graph_;

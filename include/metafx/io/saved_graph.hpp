@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 #include <metafx/analysis/step.hpp>
+#include <metafx/io/saved_options.hpp>
 #include <metafx/io/saved_values.hpp>
 #include <metafx/ir/graph.hpp>
 #include <metafx/op/op_table.hpp>
@@ -120,7 +121,7 @@ class GraphReader {
   static NodeKind read_kind(Json node) {
     const std::string_view opcode = text(member(node, "op"));
     const std::string_view target = text(member(node, "target"));
-    const auto role = optional_member(node, "role") ? named<Role, 4>(member(node, "role")) : Role::Input;
+    const auto role = optional_member(node, "role") ? named<Role, 6>(member(node, "role")) : Role::Input;
     for (const NodeKind kind :
          std::initializer_list<NodeKind>{Placeholder{target, role}, GetAttr{target, role}, CallFunction{}, CallMethod{},
                                          CallModule{target}, Output{}}) {
@@ -156,7 +157,7 @@ class GraphReader {
                         .module = text(member(node, "module")),
                         .mode = mode(node),
                         .origin = look_up(node, "origin", origins_)};
-    if (const auto phase = optional_member(node, "phase")) options.phase = named<Phase, 4>(*phase);
+    if (const auto phase = optional_member(node, "phase")) options.phase = named<Phase, 5>(*phase);
     if (const auto region = optional_member(node, "region")) options.region = RegionId{position(*region)};
     std::optional<Body> body;
     if (const auto source = optional_member(node, "body")) options.body = &body.emplace(read_body(*source));
@@ -198,6 +199,10 @@ class GraphReader {
       facts.gradients.push_back({value_in(gradient), look_up(gradient, "of", &ids_)});
     }
     for (const Json output : items(member(source, "model_outputs"))) facts.model_outputs.push_back(read_value(output));
+    if (const auto redraws = optional_member(source, "redraws")) {
+      for (const Json redraw : items(*redraws))
+        facts.redraws.push_back({look_up(redraw, "node", &ids_), look_up(redraw, "of", &ids_)});
+    }
   }
 
   static constexpr int deepest_region = 256;
@@ -211,34 +216,15 @@ class GraphReader {
   std::unordered_map<Int, StorageId> storages_;
 };
 
-inline Json document(simdjson::dom::parser& parser, const std::string& source, std::string_view wanted) {
-  const Json root = parse(parser, source, "it");
-  const auto format = optional_member(root, "format");
-  require<Error>(format && format->is_string() && text(*format).starts_with("metafx-"),
-                 "it is not a saved graph: write one with save_graph");
-  require<Error>(text(*format) == wanted, "it is a ", text(*format), " file, not a ", wanted, " file");
-  const Int version = integer(member(root, "version"));
-  require<Error>(version >= 1 && version <= graph_format_version, "it has version ", version,
-                 " of the format, and this metafx reads up to version ", graph_format_version, ": update metafx");
-  return root;
-}
-
-inline auto load(const std::filesystem::path& file, const auto& parse_text) {
-  try {
-    return parse_text(read_file(file, std::uintmax_t{1} << 31U));
-  } catch (const Error& error) {
-    fail(file.string(), ": ", error.what());
-  }
-}
-
 }  // namespace detail::saved
 
 /// The graph that `write_json` wrote. An op that is not in `Ops` becomes `Opaque`. Nothing in it is run.
 template <class Ops = DefaultOps>
 Graph<Ops> parse_graph(const std::string& json) {
   simdjson::dom::parser parser;
-  return Graph<Ops>(
-      detail::saved::GraphReader(detail::saved::document(parser, json, "metafx-graph"), OpTable::of<Ops>()).take());
+  return Graph<Ops>(detail::saved::GraphReader(detail::saved::document(parser, json, "graph", graph_format_version),
+                                               OpTable::of<Ops>())
+                        .take());
 }
 
 /// The step that `write_json` wrote.
@@ -246,12 +232,10 @@ template <class Ops = DefaultOps>
 Step<Ops> parse_step(const std::string& json) {
   namespace saved = detail::saved;
   simdjson::dom::parser parser;
-  const saved::Json root = saved::document(parser, json, "metafx-step");
+  const saved::Json root = saved::document(parser, json, "step", graph_format_version);
   saved::GraphReader forward(saved::member(root, "forward"), OpTable::of<Ops>());
   saved::GraphReader joint(saved::member(root, "joint"), OpTable::of<Ops>(), &forward.ids());
-  return {Graph<Ops>(forward.take()),
-          Graph<Ops>(joint.take()),
-          {.inference = saved::boolean(saved::member(root, "inference"))}};
+  return {Graph<Ops>(forward.take()), Graph<Ops>(joint.take()), saved::step_options(saved::member(root, "options"))};
 }
 
 /// Reads a file that `save_graph` wrote.

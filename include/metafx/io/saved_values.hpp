@@ -77,6 +77,7 @@ inline Mode mode(Json call) {
   Mode read;
   if (const auto found = optional_member(call, "grad_enabled")) read.grad_enabled = boolean(*found);
   if (const auto found = optional_member(call, "autocast")) read.autocast = dtype(*found);
+  if (const auto found = optional_member(call, "autocast_disabled")) read.autocast_disabled = boolean(*found);
   return read;
 }
 

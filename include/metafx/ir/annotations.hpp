@@ -19,6 +19,12 @@ struct Save {
   NodeId by = NodeId::None;
 };
 
+/// The kernel `node` runs with the random numbers that the kernel `of` drew.
+struct Redraw {
+  NodeId node = NodeId::None;
+  NodeId of = NodeId::None;
+};
+
 /// A tensor under its path or name.
 struct NamedTensor {
   std::string name;
@@ -55,6 +61,8 @@ struct Annotations {
   /// In a joint graph: the gradients, and what forward returned.
   std::vector<Gradient> gradients{};
   std::vector<Value> model_outputs{};
+  /// In a joint graph that a plan has rewritten.
+  std::vector<Redraw> redraws{};
 
   /// The sizes for which the graph holds, by placeholder; none if it holds for any. A negative size may be anything,
   /// and equal ones are tied.

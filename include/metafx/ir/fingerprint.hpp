@@ -21,7 +21,7 @@ constexpr std::uint64_t hash_word(std::uint64_t hash, std::uint64_t word) {
 // `number_of` says what stands for a node.
 constexpr std::uint64_t hash_call(const AnyOp& op, Mode mode, std::span<const Operand> operands,
                                   const auto& number_of) {
-  std::uint64_t hash = hash_word(op.hash(), mode.grad_enabled ? 1 : 0);
+  std::uint64_t hash = hash_word(op.hash(), (mode.grad_enabled ? 1U : 0U) | (mode.autocast_disabled ? 2U : 0U));
   hash = hash_word(hash, static_cast<std::uint64_t>(mode.autocast.value_or(DType::Undefined)));
   for (const Operand& operand : operands) {
     const auto value = operand.value();

@@ -11,11 +11,18 @@
 namespace metafx {
 
 /// What a tensor that enters a graph is to the model.
-enum class Role : std::uint8_t { Input, Parameter, Buffer, Constant };
+enum class Role : std::uint8_t {
+  Input,
+  Parameter,
+  Buffer,
+  Constant,
+  Gradient,        ///< In a joint graph: one that earlier batches have left, or that backward is given.
+  OptimizerState,  ///< In a joint graph.
+};
 
 /// The role in lower case, such as `"parameter"`.
 constexpr std::string_view name_of(Role role) {
-  constexpr std::array names{"input", "parameter", "buffer", "constant"};
+  constexpr std::array names{"input", "parameter", "buffer", "constant", "gradient", "optimizer_state"};
   return names[static_cast<std::size_t>(role)];
 }
 
@@ -60,11 +67,12 @@ enum class Phase : std::uint8_t {
   Loss,
   Backward,
   Recompute,  ///< A kernel of forward that runs again during backward.
+  Optimizer,
 };
 
 /// The phase in lower case, such as `"backward"`.
 constexpr std::string_view name_of(Phase phase) {
-  constexpr std::array names{"forward", "loss", "backward", "recompute"};
+  constexpr std::array names{"forward", "loss", "backward", "recompute", "optimizer"};
   return names[static_cast<std::size_t>(phase)];
 }
 
@@ -74,6 +82,8 @@ struct Mode {
   bool grad_enabled = true;
   /// The lower precision, inside an autocast block.
   std::optional<DType> autocast{};
+  /// True inside a block that turns autocast off, which holds under the caller's autocast too.
+  bool autocast_disabled = false;
 
   friend constexpr bool operator==(const Mode&, const Mode&) = default;
 };

@@ -54,6 +54,14 @@ struct PreparedCall {
       fail(first_line_of(error));
     }
   }
+
+  // The same, with a result for each tensor.
+  void run_flat(std::span<const c10::IValue> operands, at::Device device, Stack& results) const {
+    run(operands, device, results);
+    if (results.size() == 1 && results[0].isTensor()) return;
+    const std::vector<at::Tensor> flat = tensors_among(results);
+    results.assign(flat.begin(), flat.end());
+  }
 };
 
 // Fits an op's attributes and operands to one overload.

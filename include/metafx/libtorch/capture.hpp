@@ -18,15 +18,26 @@
 namespace metafx {
 namespace detail {
 
+// The results of each node of a forward graph, by id.
+using SeenResults = std::vector<std::vector<MetaTensor>>;
+
 class OriginObserver {
  public:
-  explicit OriginObserver(JointRecorder& recorder) : recorder_(&recorder) {}
+  OriginObserver(JointRecorder& recorder, SeenResults* seen) : recorder_(&recorder), seen_(seen) {}
 
   void before(AnyNode node) const { recorder_->set_origin(node.origin()); }
-  void after(AnyNode /*node*/, std::span<const c10::IValue> /*results*/) const {}
+
+  void after(AnyNode node, std::span<const c10::IValue> results) const {
+    if (seen_ == nullptr || recorder_->phase() != Phase::Forward || node.origin() == NodeId::None) return;
+    std::vector<MetaTensor>& metas = (*seen_)[to_index(node.origin())];
+    metas.clear();
+    for (const c10::IValue& result : results)
+      metas.push_back(result.isTensor() ? traced_meta(result.toTensor()) : MetaTensor{});
+  }
 
  private:
   JointRecorder* recorder_;
+  SeenResults* seen_;
 };
 
 // The data-less tensor for each input and attribute of a graph.
@@ -50,17 +61,35 @@ class GraphSources {
   std::map<StorageId, c10::Storage> storages_;
 };
 
-inline AnyGraph capture_joint(const AnyGraph& forward, const OpTable& table, const StepOptions& options) {
+inline AnyGraph record_joint(const AnyGraph& forward, JointRecorder& recorder, SeenResults* seen = nullptr) {
   require_metadata(forward);
   auto executable = std::make_shared<const Executable>(forward);
-  JointRecorder recorder(table, options);
   GraphSources sources(recorder);
   Tensors inputs;
   for (const AnyNode node : placeholders(forward)) inputs.push_back(sources(node));
   const auto attributes = [&](AnyNode node) { return sources(forward.node(node.origin())); };
-  Tensors outputs = Executable::run(std::move(executable), inputs, at::kCPU, attributes, OriginObserver(recorder));
+  Tensors outputs =
+      Executable::run(std::move(executable), inputs, at::kCPU, attributes, OriginObserver(recorder, seen));
   std::erase_if(outputs, [](const at::Tensor& output) { return !output.defined(); });
   return recorder.finish(std::move(outputs), forward);
+}
+
+inline AnyGraph capture_joint(const AnyGraph& forward, const OpTable& table, const StepOptions& options,
+                              SeenResults* seen = nullptr) {
+  JointRecorder recorder(table, options);
+  return record_joint(forward, recorder, seen);
+}
+
+// Autocast and a GPU's kernels give calls other dtypes and strides than the graph has. Storage ids stay.
+inline void adopt_results(AnyGraph& forward, SeenResults seen) {
+  forward.set_metadata([&](AnyNode node) -> MetaTensors {
+    std::vector<MetaTensor>& results = seen[to_index(node.id())];
+    if (!node.is_call() || !std::ranges::equal(results, node.outputs(), {}, &MetaTensor::sizes, &MetaTensor::sizes)) {
+      results.assign(node.outputs().begin(), node.outputs().end());
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) results[i].storage = node.output(i).storage;
+    return results;
+  });
 }
 
 }  // namespace detail
@@ -86,7 +115,10 @@ Step<Ops> capture_step(M&& model, Args&&... args) {
 /// Runs one step of a forward graph without data. Its values are freed after their last use.
 template <class Ops>
 Step<Ops> capture_step(Graph<Ops> forward, StepOptions options = {}) {
-  Graph<Ops> joint(detail::capture_joint(forward, OpTable::of<Ops>(), options));
+  const bool results_differ = options.autocast || options.device.kind != Device::CPU;
+  detail::SeenResults seen(results_differ ? forward.id_limit() : 0);
+  Graph<Ops> joint(detail::capture_joint(forward, OpTable::of<Ops>(), options, results_differ ? &seen : nullptr));
+  if (results_differ) detail::adopt_results(forward, std::move(seen));
   return {std::move(forward), std::move(joint), options};
 }
 

@@ -65,16 +65,9 @@ class CheckpointBackward final : public AutogradNode {
                    "checkpoint: backward has run through it already: pass retain_graph the first time");
     require<Error>(replay_->effects.are_reads_unchanged(),
                    "checkpoint: a tensor that its function reads, or returns twice, has been changed in place since");
-    const SideEffects current = replay_->effects.now();
-    replay_->effects.restore();
-    try {
-      Tensors outgoing = differentiate(std::move(gradients));
-      current.restore();
-      return outgoing;
-    } catch (...) {
-      current.restore();
-      throw;
-    }
+    Tensors outgoing;
+    replay_->effects.restore_during([&] { outgoing = differentiate(std::move(gradients)); });
+    return outgoing;
   }
 
  private:

@@ -67,6 +67,7 @@ class FunctionCode {
     if (!mode.grad_enabled) settings.emplace_back(".grad_enabled = false");
     if (mode.autocast)
       settings.push_back(".autocast = metafx::to_dtype(" + dtype_code(to_scalar_type(*mode.autocast)) + ')');
+    if (mode.autocast_disabled) settings.emplace_back(".autocast_disabled = true");
     return concat("metafx::in_mode({", join(settings), "}, device, [&] { return ", call, "; })");
   }
 

@@ -56,6 +56,19 @@ struct SideEffects {
     }
   }
 
+  // Runs `body` in the world as it was, and then puts back the present.
+  void restore_during(c10::function_ref<void()> body) const {
+    const SideEffects current = now();
+    restore();
+    try {
+      body();
+    } catch (...) {
+      current.restore();
+      throw;
+    }
+    current.restore();
+  }
+
   [[nodiscard]] bool are_reads_unchanged() const {
     return std::ranges::all_of(reads, [](const Read& read) { return read.counter.current_version() == read.version; });
   }

@@ -11,6 +11,7 @@
 #include <metafx/libtorch/checkpoint.hpp>
 #include <metafx/libtorch/mode.hpp>
 #include <metafx/libtorch/offload.hpp>
+#include <metafx/ops/copy.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -105,14 +106,14 @@ class Executable {
         }
         return;
       }
-      in_mode(node.mode(), context->device, [&] { prepared->run(operands, context->device, results); });
-      if (results.size() == 1 && results[0].isTensor()) return;
-      const Tensors flat = tensors_among(results);
-      results.assign(flat.begin(), flat.end());
+      // A file asserts the dtypes that it was exported with, and autocast changes them.
+      if (node.is<ops::AssertTensorMetadata>() && runs_under_autocast) return;
+      in_mode(node.mode(), context->device, [&] { prepared->run_flat(operands, context->device, results); });
     }
 
     const Context* context;
     const Function* function;
+    bool runs_under_autocast = current_autocast(context->device.type()).has_value();
   };
 
   Routine routine_;

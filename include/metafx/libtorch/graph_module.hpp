@@ -11,6 +11,7 @@
 #include <metafx/libtorch/code.hpp>
 #include <metafx/libtorch/dataless_rule.hpp>
 #include <metafx/libtorch/module_state.hpp>
+#include <metafx/libtorch/planned_program.hpp>
 #include <metafx/libtorch/runner.hpp>
 #include <metafx/rewrite/pipeline.hpp>
 #include <mutex>
@@ -105,7 +106,13 @@ class GraphModule : public torch::nn::Module {
   template <class Result = at::Tensor, detail::RunArgument... Args>
   Result forward(const Args&... args) {
     const detail::Tensors inputs = detail::flatten_tensors(std::tie(args...)).tensors;
-    return program_for(inputs)->template run<Result>(inputs);
+    std::vector<MetaTensor> given;
+    given.reserve(inputs.size());
+    for (const at::Tensor& input : inputs) given.push_back(on_cpu(meta_of(input)));
+    if (const auto planned = planned_program())
+      return planned->program().template nested<Result>(planned->run(inputs, given));
+    const auto program = program_for(given);
+    return program->template nested<Result>(program->run_flat(inputs));
   }
 
   template <class Result = at::Tensor, detail::RunArgument... Args>
@@ -138,6 +145,26 @@ class GraphModule : public torch::nn::Module {
     }
   }
 
+  /// From now on a `forward` with gradients follows `plan`, and refuses inputs that the plan is not for. A plan for
+  /// another graph is refused, and changes nothing.
+  void apply_plan(Plan plan) {
+    const std::scoped_lock lock(mutex_);
+    propagate_shapes();
+    planned_ = std::make_shared<const detail::PlannedProgram>(graph_, tensors(), OpTable::of<Ops>(), plan);
+    planned_revision_ = graph_.revision();
+    plan_ = std::move(plan);
+    apply_again_ = &GraphModule::apply_plan;
+  }
+
+  /// The plan that has been applied.
+  [[nodiscard]] const std::optional<Plan>& plan() const { return plan_; }
+
+  void clear_plan() {
+    const std::scoped_lock lock(mutex_);
+    plan_.reset();
+    planned_.reset();
+  }
+
   /// Makes the graph and its metadata those for other inputs, given as for `symbolic_trace`.
   template <class... Args>
   void propagate_shapes(const Args&... args) {
@@ -167,7 +194,7 @@ class GraphModule : public torch::nn::Module {
   std::vector<NamedTensor> evaluate(const AnyGraph& closed, std::string_view name) {
     const at::NoGradGuard no_grad;
     std::vector<NamedTensor> constants;
-    for (const at::Tensor& result : detail::Program(closed, tensors(), {}).run<detail::Tensors>({})) {
+    for (const at::Tensor& result : detail::Program(closed, tensors(), {}).run_flat({})) {
       std::string path = detail::concat(name, '_', evaluated_.size());
       while (tensors().contains(path) || evaluated_.contains(path)) path += '_';
       runner_.tensors()[path] = result.detach();
@@ -246,10 +273,16 @@ class GraphModule : public torch::nn::Module {
     graph_.set_metadata([&](AnyNode node) { return interpreter.template observer<Shapes>()[node]; });
   }
 
-  std::shared_ptr<const detail::Program> program_for(const detail::Tensors& tensors) {
-    std::vector<MetaTensor> inputs;
-    inputs.reserve(tensors.size());
-    for (const at::Tensor& tensor : tensors) inputs.push_back(on_cpu(meta_of(tensor)));
+  // Null unless there is a plan, and gradients are on.
+  std::shared_ptr<const detail::PlannedProgram> planned_program() {
+    const std::scoped_lock lock(mutex_);
+    if (!plan_ || !at::GradMode::is_enabled()) return nullptr;
+    runner_.follow_mode(graph_, is_training());
+    if (planned_revision_ != graph_.revision()) (this->*apply_again_)(*plan_);
+    return planned_;
+  }
+
+  std::shared_ptr<const detail::Program> program_for(MetaTensors inputs) {
     const std::scoped_lock lock(mutex_);
     runner_.capture_first(graph_, inputs, is_training());
     runner_.follow_mode(graph_, is_training());
@@ -262,6 +295,11 @@ class GraphModule : public torch::nn::Module {
   std::set<std::string> evaluated_;
   std::set<std::string> registered_;
   bool owns_constants_ = false;
+  std::optional<Plan> plan_;
+  std::shared_ptr<const detail::PlannedProgram> planned_;
+  std::uint64_t planned_revision_ = 0;
+  // Through a pointer, so that only a program that applies a plan compiles that.
+  void (GraphModule::*apply_again_)(Plan) = nullptr;
   detail::CopyableMutex mutex_;
 };
 

@@ -3,13 +3,18 @@
 // Records the kernels of one step, with what autograd saves and when each storage is freed.
 
 #include <c10/core/InferenceMode.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/function.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <metafx/analysis/optimizer.hpp>
 #include <metafx/analysis/step.hpp>
 #include <metafx/libtorch/graph_builder.hpp>
+#include <metafx/libtorch/loss.hpp>
+#include <metafx/libtorch/mode.hpp>
 #include <metafx/libtorch/save_probe.hpp>
 #include <metafx/libtorch/session.hpp>
 #include <optional>
@@ -20,10 +25,38 @@
 
 namespace metafx::detail {
 
+// The gradients of the outputs from which backward starts, when the loss is computed elsewhere.
+struct OutputGradients {
+  // One for each output that needs a gradient, and undefined if it gets none. By default they are as `likely_loss`
+  // gives them.
+  std::optional<std::vector<MetaTensor>> layouts{};
+  Loss likely_loss = Loss::Sum;
+  // Filled in, for each output.
+  std::vector<char> needs_gradient{};
+
+  static MetaTensor layout_of(const MetaTensor& tensor) {
+    return {.sizes = tensor.sizes,
+            .strides = tensor.strides,
+            .storage_offset = tensor.storage_offset,
+            .dtype = tensor.dtype};
+  }
+};
+
 class JointRecorder : public SessionListener {
  public:
   JointRecorder(const OpTable& table, const StepOptions& options)
-      : inference_(options.inference), grad_mode_(!options.inference), session_(table, this) {}
+      : options_(options), grad_mode_(!options.inference), session_(table, this, options.device) {
+    check_options(options);
+    if (options.autocast) autocast_.emplace(at::kCPU, *options.autocast);
+  }
+
+  // The step then has no loss, and its graph has a placeholder for each of these gradients.
+  void start_backward_from(OutputGradients* gradients) { output_gradients_ = gradients; }
+
+  // The tensors that operators made for themselves, by placeholder.
+  std::map<NodeId, at::Tensor> take_constants() { return std::move(constants_); }
+
+  [[nodiscard]] Phase phase() const { return phase_; }
 
   // Makes a tensor that is there before the step, on `storage` if one is given.
   at::Tensor make_source(std::string_view name, const MetaTensor& meta, Role role, NodeId origin,
@@ -45,10 +78,10 @@ class JointRecorder : public SessionListener {
     phase_ = Phase::Loss;
     origin_ = NodeId::None;
     for (const at::Tensor& output : outputs) {
-      if (const auto value = builder_.first_value_in(traced_meta(output).storage))
-        annotations().model_outputs.push_back(*value);
+      if (output.defined()) annotations().model_outputs.push_back(value_of(output));
     }
-    std::vector<at::Tensor> results = inference_ ? std::move(outputs) : train(std::move(outputs));
+    const std::vector<at::Tensor> results = options_.inference ? std::move(outputs) : train(std::move(outputs));
+    end_autocast();
     std::vector<Operand> operands;
     operands.reserve(results.size());
     for (const at::Tensor& result : results) operands.push_back(builder_.operand_for(result, node_options()));
@@ -57,18 +90,20 @@ class JointRecorder : public SessionListener {
     for (const AnyNode kernel : joint.nodes()) {
       if (forward.contains(kernel.origin())) joint.set_module(kernel.id(), forward.node(kernel.origin()).module());
     }
+    add_optimizer(joint, options_);
     return std::move(joint);
   }
 
-  void on_twin(const at::Tensor& /*original*/, const at::Tensor& twin) override {
+  void on_twin(const at::Tensor& original, const at::Tensor& twin) override {
     add_source("constant", twin, Role::Constant, NodeId::None);
+    constants_.emplace(sources_.back().node, original);
   }
 
   void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
     const bool has_origin = call.is_outermost && (phase_ == Phase::Forward || phase_ == Phase::Recompute);
     if (has_origin && phase_ == Phase::Recompute)
       origin_ = replayed_ < origins_.size() ? origins_[replayed_++] : NodeId::None;
-    phase_ == Phase::Forward && !inference_ ? watch_saves(call, proceed) : proceed();
+    phase_ == Phase::Forward && !options_.inference ? watch_saves(call, proceed) : proceed();
     if (!has_origin) return;
     origins_.push_back(origin_);
     sequence_ends_.push_back({at::sequence_number::peek(), origin_});
@@ -104,6 +139,7 @@ class JointRecorder : public SessionListener {
 
   void on_kernel(BoundCall call, const std::vector<at::Tensor>& results) override {
     if (phase_ == Phase::Backward) follow_autograd();
+    note_direct_writes(call);
     const NodeOptions options = node_options();
     std::vector<Operand> operands = builder_.operands_for(call.operands, options);
     session_.ledger()->advance_to(
@@ -112,16 +148,21 @@ class JointRecorder : public SessionListener {
 
  protected:
   Session& session() { return session_; }
-  [[nodiscard]] Phase phase() const { return phase_; }
 
   void add_source(std::string_view name, const at::Tensor& tensor, Role role, NodeId origin) {
     sources_.push_back({tensor, builder_.add(Placeholder{name, role}, {}, {}, {&tensor, 1}, {.origin = origin})});
+    if (options_.accumulation == 1 || role != Role::Parameter || !tensor.requires_grad()) return;
+    const at::Tensor earlier = make_leaf(empty_like(meta_of(tensor)), session_.ledger());
+    sources_.back().earlier_gradient =
+        builder_.add(Placeholder{concat(name, ".grad"), Role::Gradient}, {}, {}, {&earlier, 1});
+    tensor.mutable_grad() = earlier;
   }
 
  private:
   struct Source {
     at::Tensor tensor;
     NodeId node;
+    NodeId earlier_gradient = NodeId::None;
   };
   struct SequenceEnd {
     std::uint64_t end;
@@ -154,18 +195,79 @@ class JointRecorder : public SessionListener {
     return {.mode = {.grad_enabled = false}, .phase = phase_, .origin = origin_};
   }
 
+  Value value_of(const at::Tensor& tensor) { return *builder_.operand_for(tensor, node_options()).value(); }
+
+  // Values that were written through a pointer are in no kernel, so the graph could not make them again.
+  void note_direct_writes(const BoundCall& call) {
+    for (const Given& operand : call.operands) {
+      const DatalessStorage* storage = dataless_storage(operand.tensor);
+      if (storage == nullptr || !storage->was_written_directly() || !annotations().lost_gradients.empty()) continue;
+      annotations().lost_gradients.push_back(concat(call.op.name(), " reads values that no kernel wrote"));
+    }
+  }
+
+  // What only autocast's cache held looked like a save.
+  void end_autocast() {
+    if (!autocast_) return;
+    const std::vector<StorageId> alive = living_storages();
+    autocast_.reset();
+    std::erase_if(annotations().saves, [&](const Save& save) {
+      const StorageId storage = builder_.graph().metadata(save.value).storage;
+      return !ledger()[static_cast<std::size_t>(storage)].alive && std::ranges::binary_search(alive, storage);
+    });
+  }
+
   // Returns the loss and the gradients, or the outputs if none needs a gradient.
   std::vector<at::Tensor> train(std::vector<at::Tensor> outputs) {
-    at::Tensor loss;
-    for (const at::Tensor& output : outputs) {
-      if (output.requires_grad()) loss = loss.defined() ? loss + output.sum() : output.sum();
+    const auto make_target = [&](const MetaTensor& target) {
+      return make_source("target", target, Role::Input, NodeId::None);
+    };
+    std::vector<at::Tensor> roots;
+    std::vector<at::Tensor> seeds;
+    if (output_gradients_ != nullptr) {
+      add_output_gradients(outputs, roots, seeds);
+    } else if (const at::Tensor loss = loss_of(outputs, options_.loss, make_target); loss.defined()) {
+      roots.push_back(loss);
     }
-    if (!loss.defined()) return outputs;
-    outputs.clear();
+    end_autocast();
+    if (roots.empty()) return outputs;
+    if (!options_.keep_outputs) outputs.clear();
+    run_backward(roots, seeds);
+    if (output_gradients_ != nullptr) roots.clear();
+    append_gradients(roots);
+    return roots;
+  }
 
+  void add_output_gradients(const std::vector<at::Tensor>& outputs, std::vector<at::Tensor>& roots,
+                            std::vector<at::Tensor>& seeds) {
+    auto& [layouts, likely_loss, needs_gradient] = *output_gradients_;
+    if (!layouts) layouts.emplace();
+    std::size_t next = 0;
+    for (const at::Tensor& output : outputs) {
+      needs_gradient.push_back(output.requires_grad() ? 1 : 0);
+      if (!output.requires_grad()) continue;
+      if (next == layouts->size()) {
+        MetaTensor likely = empty_like(meta_of(output), MemoryFormat::Contiguous);
+        if (likely_loss == Loss::Sum) likely.strides = Dims::filled(likely.dim(), 0);
+        layouts->push_back(OutputGradients::layout_of(likely));
+      }
+      const MetaTensor& layout = (*layouts)[next++];
+      if (!layout.defined()) continue;
+      roots.push_back(output);
+      seeds.push_back(make_source("gradient", layout, Role::Gradient, NodeId::None));
+    }
+  }
+
+  void run_backward(const std::vector<at::Tensor>& roots, const std::vector<at::Tensor>& seeds) {
     const std::vector<StorageId> kept = living_storages();
     phase_ = Phase::Backward;
-    run_backward(loss);
+    try {
+      torch::autograd::backward(roots, seeds);
+    } catch (const c10::Error& error) {
+      fail("backward: ", first_line_of(error));
+    } catch (const Error& error) {
+      fail("backward: ", error.what());
+    }
     // What backward frees, autograd held. This finds what custom functions save, which no probe sees.
     for (const StorageId storage : kept) {
       const auto index = static_cast<std::size_t>(storage);
@@ -173,26 +275,20 @@ class JointRecorder : public SessionListener {
       if (!ledger()[index].alive && !is_saved(index) && value)
         note_saved(storage, builder_.graph().node(value->node).origin());
     }
-
-    std::vector<at::Tensor> results{loss};
-    for (const auto& [source, node] : sources_) {
-      if (!source.is_leaf() || !source.grad().defined()) continue;
-      results.push_back(source.grad());
-      if (const auto value = builder_.first_value_in(traced_meta(source.grad()).storage))
-        annotations().gradients.push_back({*value, node});
-    }
-    for (at::Tensor& gradient : session_.twins().stray_gradients()) results.push_back(std::move(gradient));
-    return results;
   }
 
-  static void run_backward(const at::Tensor& loss) {
-    try {
-      loss.backward();
-    } catch (const c10::Error& error) {
-      fail("backward: ", first_line_of(error));
-    } catch (const Error& error) {
-      fail("backward: ", error.what());
+  void append_gradients(std::vector<at::Tensor>& results) {
+    for (const auto& [source, node, earlier_gradient] : sources_) {
+      if (!source.is_leaf() || !source.grad().defined()) continue;
+      // No earlier batch gave this parameter a gradient either.
+      if (earlier_gradient != NodeId::None && builder_.graph().node(earlier_gradient).uses().empty()) {
+        builder_.graph().erase(earlier_gradient);
+        continue;
+      }
+      results.push_back(source.grad());
+      annotations().gradients.push_back({value_of(source.grad()), node});
     }
+    for (at::Tensor& gradient : session_.twins().stray_gradients()) results.push_back(std::move(gradient));
   }
 
   // Autograd numbers its nodes as forward makes them, which ties each backward kernel to its cause.
@@ -232,12 +328,15 @@ class JointRecorder : public SessionListener {
   void note_holds(NodeId end) {
     for (std::size_t id = 0; id < ledger().size(); ++id) {
       const auto value = builder_.first_value_in(static_cast<StorageId>(id));
-      if (!value || builder_.graph().node(value->node).is<Placeholder>()) continue;
+      if (!value || !builder_.graph().contains(value->node) || builder_.graph().node(value->node).is<Placeholder>())
+        continue;
       annotations().holds.push_back({*value, ledger()[id].alive ? end : ledger()[id].freed_after});
     }
   }
 
-  bool inference_;
+  StepOptions options_;
+  OutputGradients* output_gradients_ = nullptr;
+  std::map<NodeId, at::Tensor> constants_;
   Phase phase_ = Phase::Forward;
   NodeId origin_ = NodeId::None;
   GraphBuilder builder_;
@@ -252,6 +351,7 @@ class JointRecorder : public SessionListener {
   c10::InferenceMode ordinary_tensors_{false};
   at::AutoGradMode grad_mode_;
   Session session_;
+  std::optional<StepAutocast> autocast_;
 };
 
 }  // namespace metafx::detail

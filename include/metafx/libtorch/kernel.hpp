@@ -10,6 +10,7 @@
 #include <memory>
 #include <metafx/libtorch/dataless.hpp>
 #include <metafx/libtorch/spelling.hpp>
+#include <metafx/ops/cuda.hpp>
 #include <span>
 #include <utility>
 #include <vector>
@@ -17,12 +18,14 @@
 namespace metafx::detail {
 
 // In these metadata a storage id is one more than the position of its operand.
-inline std::vector<MetaTensor> positional_metadata(std::span<const Given> operands) {
+inline std::vector<MetaTensor> positional_metadata(std::span<const Given> operands, Device device = Device::CPU) {
   std::vector<MetaTensor> metas;
   metas.reserve(operands.size());
   for (const Given& operand : operands) {
     MetaTensor& meta = metas.emplace_back(operand.number ? wrapped_number(*operand.number) : meta_of(operand.tensor));
-    if (operand.tensor.defined()) meta.storage = static_cast<StorageId>(metas.size());
+    if (!operand.tensor.defined()) continue;
+    meta.storage = static_cast<StorageId>(metas.size());
+    meta.device = device;
   }
   return metas;
 }
@@ -39,11 +42,26 @@ inline bool returns_written_argument(const c10::FunctionSchema& schema) {
   return alias != nullptr && alias->isWrite();
 }
 
+// The rules take the default dtype for float32. A result that has that from no operand or argument has the default.
+inline void follow_default_dtype(const BoundCall& call, std::vector<MetaTensor>& results) {
+  const DType usual = to_dtype(c10::get_default_dtype_as_scalartype());
+  const auto is_floating = [](const Given& operand) {
+    return operand.tensor.defined() && is_inexact(to_dtype(operand.tensor.scalar_type()));
+  };
+  if (usual == default_dtype || std::ranges::any_of(call.operands, is_floating)) return;
+  const Opaque spelled = call.op.spelled(call.operands.size());
+  if (std::get_if<DType>(spelled.find("dtype")) != nullptr) return;
+  for (MetaTensor& result : results) {
+    if (result.dtype == default_dtype) result = result.new_empty_strided(result.sizes, result.strides, usual);
+  }
+}
+
 // The boxed results of a typed op, from its own rule.
-inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall& call,
+inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall& call, Device device,
                              const std::shared_ptr<Ledger>& ledger) {
   std::vector<MetaTensor> metas;
-  call.op.infer(positional_metadata(call.operands), metas);
+  call.op.infer(positional_metadata(call.operands, device), metas);
+  follow_default_dtype(call, metas);
   const auto materialize = [&](const MetaTensor& meta) -> at::Tensor {
     if (!meta.defined()) return {};
     if (meta.storage == StorageId::New) {
@@ -57,7 +75,8 @@ inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall&
     for (const MetaTensor& meta : metas) list.push_back(materialize(meta));
     return {list};
   }
-  require<Error>(metas.size() == schema.returns().size(), "its rule gives ", metas.size(),
+  const bool returns_lengths = call.op.is<ops::FlashAttention>();
+  require<Error>(metas.size() + (returns_lengths ? 2 : 0) == schema.returns().size(), "its rule gives ", metas.size(),
                  " results, but its schema has ", schema.returns().size());
   Stack results;
   if (returns_written_argument(schema)) {
@@ -65,6 +84,8 @@ inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall&
     results.emplace_back(call.operands[0].tensor);
   }
   for (const MetaTensor& meta : std::span(metas).subspan(results.size())) results.emplace_back(materialize(meta));
+  if (returns_lengths)
+    results.insert(results.begin() + 4, {call.operands[0].tensor.size(2), call.operands[1].tensor.size(2)});
   return results;
 }
 

@@ -12,7 +12,7 @@ namespace detail {
 
 // The lower precision, if autocast is on for that kind of device.
 inline std::optional<DType> current_autocast(at::DeviceType device) {
-  if (!at::autocast::is_autocast_enabled(device)) return std::nullopt;
+  if (!at::autocast::is_autocast_available(device) || !at::autocast::is_autocast_enabled(device)) return std::nullopt;
   return to_dtype(at::autocast::get_autocast_dtype(device));
 }
 
@@ -44,15 +44,31 @@ class AutocastScope {
   at::ScalarType outer_dtype_ = at::autocast::get_autocast_dtype(device_);
 };
 
+// Autocast around a step's forward and loss. As in a user's loop, a weight is cast once, and that is held until the
+// end.
+class StepAutocast {
+ public:
+  StepAutocast(at::DeviceType device, DType dtype) : scope_(device, dtype) {
+    at::autocast::set_autocast_cache_enabled(true);
+  }
+  ~StepAutocast() { at::autocast::clear_cache(); }
+  StepAutocast(const StepAutocast&) = delete;
+  StepAutocast& operator=(const StepAutocast&) = delete;
+
+ private:
+  AutocastScope scope_;
+};
+
 }  // namespace detail
 
-/// Calls `body` under a node's mode. That can turn gradients off and autocast on, and leaves the rest to the caller.
+/// Calls `body` under a node's mode. That can turn gradients off and set autocast, and leaves the rest to the caller.
 template <class Body>
 auto in_mode(Mode mode, at::Device device, const Body& body) {
   std::optional<at::NoGradGuard> no_grad;
   if (!mode.grad_enabled) no_grad.emplace();
   std::optional<detail::AutocastScope> autocast;
-  if (mode.autocast) autocast.emplace(device.type(), mode.autocast);
+  if (mode.autocast || (mode.autocast_disabled && detail::current_autocast(device.type())))
+    autocast.emplace(device.type(), mode.autocast);
   return body();
 }
 

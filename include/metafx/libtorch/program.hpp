@@ -48,15 +48,21 @@ class Program {
     return are_alike(inputs, inputs_) && are_used_alike(inputs, inputs_);
   }
 
-  template <class Result, class... Observers>
-  [[nodiscard]] Result run(const Tensors& inputs, Observers... observers) const {
+  // By node.
+  [[nodiscard]] const Tensors& attributes() const { return *attributes_; }
+
+  template <class... Observers>
+  [[nodiscard]] Tensors run_flat(const Tensors& inputs, Observers... observers) const {
     const auto attribute = [attributes = attributes_](AnyNode node) { return (*attributes)[to_index(node.origin())]; };
-    const Tensors results =
-        Executable::run(executable_, inputs, device_for(inputs), attribute, std::move(observers)...);
+    return Executable::run(executable_, inputs, device_for(inputs), attribute, std::move(observers)...);
+  }
+
+  // The results in the form in which the model returns them.
+  template <class Result>
+  [[nodiscard]] Result nested(const Tensors& results) const {
     return Unflattener(results, paths_).as<Result>();
   }
 
- private:
   // A trace is on the CPU, which stands for wherever the run's tensors are.
   [[nodiscard]] at::Device device_for(const Tensors& inputs) const {
     for (const Tensors* tensors : {&inputs, &state_}) {
@@ -67,6 +73,7 @@ class Program {
     return at::kCPU;
   }
 
+ private:
   std::shared_ptr<const Executable> executable_;
   std::shared_ptr<const Tensors> attributes_;
   // All the module's tensors, also those that the graph does not read.

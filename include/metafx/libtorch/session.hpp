@@ -9,6 +9,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <metafx/analysis/device_model.hpp>
+#include <metafx/libtorch/cuda_autocast.hpp>
+#include <metafx/libtorch/cuda_lowering.hpp>
 #include <metafx/libtorch/hooks.hpp>
 #include <metafx/libtorch/kernel.hpp>
 #include <metafx/libtorch/known_values.hpp>
@@ -55,8 +58,12 @@ class SessionListener : public TraceEvents {
 
 class Session final : Interceptor {
  public:
-  explicit Session(const OpTable& table, SessionListener* listener = nullptr)
-      : table_(&table), listener_(listener), hooks_({.session = this, .events = listener}) {}
+  explicit Session(const OpTable& table, SessionListener* listener = nullptr, const AnyDevice& device = {})
+      : table_(&table),
+        listener_(listener),
+        device_(device.kind),
+        capability_(device.compute_capability),
+        hooks_({.session = this, .events = listener}) {}
 
   [[nodiscard]] const OpTable& table() const { return *table_; }
   [[nodiscard]] const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
@@ -86,7 +93,7 @@ class Session final : Interceptor {
     static std::mutex mutex;
     const std::scoped_lock lock(mutex);
     using Key = c10::DispatchKey;
-    const bool has_cpu = op.hasKernelForDispatchKey(Key::CPU);
+    const bool has_cpu = op.hasKernelForDispatchKey(Key::CPU) || is_fused_only_on_cuda(op.schema());
     const bool has_explicit = op.hasKernelForDispatchKey(Key::CompositeExplicitAutograd) ||
                               op.hasKernelForDispatchKey(Key::CompositeExplicitAutogradNonFunctional);
     if ((has_cpu || has_explicit) && !op.hasKernelForDispatchKey(kernel_key)) {
@@ -100,6 +107,23 @@ class Session final : Interceptor {
             .returns_tensors = std::ranges::any_of(op.schema().returns(), [](const c10::Argument& result) {
               return is_tensor_type(*result.type()) || is_tensor_list_type(*result.type());
             })};
+  }
+
+  // It gets a kernel, for the sake of its derivative. For the CPU, its composite is then called by hand.
+  static bool is_fused_only_on_cuda(const c10::FunctionSchema& schema) {
+    return schema.name() == "aten::_fused_rms_norm";
+  }
+
+  // Makes the call if the device decides how, and otherwise leaves in `keys` those that are still to see it.
+  bool call_for_device(const c10::OperatorHandle& op, c10::DispatchKeySet& keys, Stack& stack) const {
+    if (device_ == Device::CPU) {
+      if (!is_fused_only_on_cuda(op.schema())) return false;
+      op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, stack);
+      return true;
+    }
+    if (at::autocast::is_autocast_enabled(at::kCPU) && run_under_cuda_autocast(op, stack)) return true;
+    keys = keys.remove(c10::DispatchKey::AutocastCPU);
+    return CudaLowering::run(op.schema(), stack, capability_);
   }
 
   const OperatorFacts& facts_of(const c10::OperatorHandle& op) {
@@ -127,6 +151,7 @@ class Session final : Interceptor {
 
     const DispatchedCall call{op.schema(), facts, stack, !in_call_};
     const auto run = [&] {
+      if (has_dataless && call_for_device(op, keys, stack)) return;
       if (has_dataless ? reads_data_itself(call) : facts.returns_tensors && !facts.is_composite) {
         kernel(op, stack);  // no argument would lead the dispatcher to our kernel
       } else if (has_dataless || facts.is_composite) {
@@ -164,8 +189,8 @@ class Session final : Interceptor {
     }
     if (!call.op.is_typed()) require_meta_kernel(schema, facts);
 
-    Stack results =
-        call.op.is_typed() ? results_by_rule(schema, call, ledger_) : MetaKernelCall(ledger_).run(op, arguments.vec());
+    Stack results = call.op.is_typed() ? results_by_rule(schema, call, device_, ledger_)
+                                       : MetaKernelCall(ledger_).run(op, arguments.vec());
     values.pass_on(results);
     if (listener_ != nullptr) listener_->on_kernel(std::move(call), tensors_among(results));
     torch::jit::drop(stack, arguments.size());
@@ -189,6 +214,9 @@ class Session final : Interceptor {
 
   const OpTable* table_;
   SessionListener* listener_;
+  // Whose kernels are chosen. The tensors are on the CPU all the same.
+  Device device_;
+  int capability_;
   std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
   Twins twins_{ledger_};
   std::unordered_map<const c10::FunctionSchema*, OperatorFacts> facts_;

@@ -144,7 +144,7 @@ struct LogSigmoidForward : Pointwise {
 
   static constexpr std::array<MetaTensor, 2> infer(const MetaTensor& self) {
     detail::require_floating(self);
-    return {self.new_empty(self.sizes), self.new_empty(self.sizes)};
+    return {self.new_empty(self.sizes), self.new_empty(self.device == Device::CUDA ? Dims{0} : self.sizes)};
   }
 };
 

@@ -68,6 +68,10 @@ struct NativeBatchNorm : Normalization {
     detail::require_per_channel(input, parameters);
     require(training || (running_mean.defined() && running_var.defined()), "needs running statistics in evaluation");
     require(!training || input.numel() > 0, "cannot take the statistics of the empty tensor ", input);
+    if (input.device == Device::CUDA) {
+      const MetaTensor statistic = input.new_empty({input.size(1)}, accumulation_dtype(input.dtype));
+      return {empty_like(input), statistic, statistic};
+    }
     const MetaTensor statistic =
         input.new_empty({training ? input.size(1) : 0}, detail::statistics_dtype(input, parameters));
     return {empty_like(input, detail::dense_format(input).value_or(input.suggest_memory_format())), statistic,
@@ -132,7 +136,9 @@ struct NativeBatchNormBackward : Normalization {
                                                           const MetaTensor& save_invstd) const {
     detail::require_sizes(grad_out, input.sizes, "the gradient");
     const DType dtype =
-        detail::statistics_dtype(input, {&weight, &running_mean, &running_var, &save_mean, &save_invstd});
+        input.device == Device::CUDA
+            ? detail::statistics_dtype(input, {&weight})
+            : detail::statistics_dtype(input, {&weight, &running_mean, &running_var, &save_mean, &save_invstd});
     MemoryFormat format = input.suggest_memory_format();
     if (detail::dense_format(grad_out) && grad_out.suggest_memory_format() == format)
       format = detail::dense_format(input).value_or(format);

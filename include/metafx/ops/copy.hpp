@@ -134,7 +134,7 @@ struct ZeroInto : Overwriting {
   static constexpr auto name = "zero_";
 };
 
-/// The check of a tensor's metadata that `torch.export` puts before a conversion.
+/// The check of a tensor's metadata that `torch.export` puts before a conversion. Its device stands for any.
 struct AssertTensorMetadata {
   static constexpr auto name = "_assert_tensor_metadata";
   static constexpr auto operands = "a";
@@ -152,7 +152,6 @@ struct AssertTensorMetadata {
     if (size) detail::require_sizes(a, *size, "the tensor");
     if (stride) require(a.strides == *stride, "expected strides ", *stride, ", not ", a.strides);
     if (dtype) require(a.dtype == *dtype, "expected a ", *dtype, " tensor, not ", a);
-    if (device) require(a.device == *device, "expected a tensor on ", *device, ", not on ", a.device);
   }
 };
 

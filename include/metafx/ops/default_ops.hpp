@@ -7,6 +7,7 @@
 #include <metafx/ops/binary.hpp>
 #include <metafx/ops/convolution.hpp>
 #include <metafx/ops/copy.hpp>
+#include <metafx/ops/cuda.hpp>
 #include <metafx/ops/factory.hpp>
 #include <metafx/ops/gather.hpp>
 #include <metafx/ops/indexing.hpp>
@@ -32,11 +33,11 @@ namespace metafx {
 /// Every op that metafx has rules for.
 struct DefaultOps
     : JoinedOps<detail::ActivationOps, detail::AttentionOps, detail::BatchNormOps, detail::BinaryOps,
-                detail::ConvolutionOps, detail::CopyOps, detail::FactoryOps, detail::GatherOps, detail::IndexingOps,
-                detail::LossOps, detail::MatmulOps, detail::NormalizationOps, detail::PaddingOps, detail::PatchOps,
-                detail::PoolingOps, detail::RandomOps, detail::RearrangeOps, detail::ReductionOps, detail::ReshapeOps,
-                detail::SelectionOps, detail::SliceOps, detail::SoftmaxOps, detail::UnaryOps, detail::UpsampleOps,
-                detail::ViewOps> {};
+                detail::ConvolutionOps, detail::CopyOps, detail::CudaOps, detail::FactoryOps, detail::GatherOps,
+                detail::IndexingOps, detail::LossOps, detail::MatmulOps, detail::NormalizationOps, detail::PaddingOps,
+                detail::PatchOps, detail::PoolingOps, detail::RandomOps, detail::RearrangeOps, detail::ReductionOps,
+                detail::ReshapeOps, detail::SelectionOps, detail::SliceOps, detail::SoftmaxOps, detail::UnaryOps,
+                detail::UpsampleOps, detail::ViewOps> {};
 
 // The table compiles every rule. A project of many files can do that in one of them: see docs/building.md.
 #ifdef METAFX_EXTERN_OP_TABLE

@@ -40,7 +40,9 @@ struct NativeLayerNorm : Normalization {
   [[nodiscard]] constexpr std::array<MetaTensor, 3> infer(const MetaTensor& input, const MetaTensor& weight,
                                                           const MetaTensor& bias) const {
     const Dims sizes = detail::row_statistics_sizes(input, normalized_shape, weight, bias);
-    const MetaTensor statistic = input.new_empty(sizes, detail::statistics_dtype(input, {&weight, &bias}));
+    const DType dtype = detail::statistics_dtype(input, {&weight, &bias});
+    const MetaTensor statistic =
+        input.new_empty(sizes, input.device == Device::CUDA ? accumulation_dtype(dtype) : dtype);
     return {input.new_empty(input.sizes), statistic, statistic};
   }
 };

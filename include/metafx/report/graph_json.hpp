@@ -6,6 +6,7 @@
 #include <metafx/analysis/step.hpp>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ir/regions.hpp>
+#include <metafx/report/options_json.hpp>
 #include <metafx/report/tensor_json.hpp>
 #include <metafx/support/file.hpp>
 #include <ostream>
@@ -100,6 +101,7 @@ class GraphJson {
     });
     if (!mode.grad_enabled) json_->key("grad_enabled").value(false);
     if (mode.autocast) json_->key("autocast").value(name_of(*mode.autocast));
+    if (mode.autocast_disabled) json_->key("autocast_disabled").value(true);
   }
 
   void write_body(const Body& body) {
@@ -202,6 +204,13 @@ class GraphJson {
     std::vector<Value> outputs = facts.model_outputs;
     std::erase_if(outputs, [&](Value output) { return !graph_->contains(output.node); });
     json_->key("model_outputs").array(outputs, [&](Value output) { write(output); });
+    if (facts.redraws.empty()) return;
+    json_->key("redraws").array(facts.redraws, [&](const Redraw& redraw) {
+      json_->object([&] {
+        json_->key("node").value(to_index(redraw.node));
+        json_->key("of").value(to_index(redraw.of));
+      });
+    });
   }
 
   const AnyGraph* graph_;
@@ -231,7 +240,7 @@ inline void write_json(const AnyGraph& graph, std::ostream& out) {
 template <class Ops>
 void write_json(const Step<Ops>& step, std::ostream& out) {
   detail::write_document(out, "metafx-step", 3, [&](detail::JsonWriter& json) {
-    json.key("inference").value(step.options.inference);
+    detail::write_options(json.key("options"), step.options);
     json.key("forward").object([&] { detail::GraphJson(step.forward, json).write_members(); });
     json.key("joint").object([&] { detail::GraphJson(step.joint, json).write_members(); });
   });

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <metafx/support/count.hpp>
+#include <metafx/support/text.hpp>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <string_view>
@@ -43,6 +46,17 @@ class JsonWriter {
     } else {
       literal(std::to_string(number));
     }
+  }
+
+  // JSON has no infinities.
+  template <std::same_as<double> T>
+  void value(T number) {
+    literal(std::isfinite(number) ? float_text(number) : "null");
+  }
+
+  template <class T>
+  void value(const std::optional<T>& maybe) {
+    maybe ? value(*maybe) : literal("null");
   }
 
   template <class Body>

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <metafx/analysis/profile.hpp>
+#include <metafx/report/options_json.hpp>
 #include <metafx/report/tensor_json.hpp>
 #include <ostream>
 #include <span>
@@ -9,19 +10,6 @@
 
 namespace metafx {
 namespace detail {
-
-inline void write_tensors(JsonWriter& json, MetaTensors tensors) {
-  json.array(tensors, [&](const MetaTensor& tensor) { json.object([&] { write_tensor_members(json, tensor); }); });
-}
-
-inline void write_tensors(JsonWriter& json, std::span<const NamedTensor> tensors) {
-  json.array(tensors, [&](const NamedTensor& named) {
-    json.object([&] {
-      json.key("name").value(named.name);
-      write_tensor_members(json, named.tensor);
-    });
-  });
-}
 
 inline void write_directions(JsonWriter& json, const ForwardBackward& counts) {
   json.object([&] {
@@ -46,6 +34,7 @@ void write_rows(JsonWriter& json, const Rows& rows, WriteHead write_head) {
       write_head(row);
       write_work_members(json, row);
       json.key("saved_bytes").value(row.saved_bytes);
+      json.key("seconds").value(row.seconds);
     });
   });
 }
@@ -61,6 +50,7 @@ inline void write_memory(JsonWriter& json, const MemoryProfile& memory) {
       json.key("gradients").value(memory.at_peak.gradients);
       json.key("saved_activations").value(memory.at_peak.saved_activations);
       json.key("temporaries").value(memory.at_peak.temporaries);
+      json.key("optimizer_state").value(memory.at_peak.optimizer_state);
     });
     json.key("peak_node").object([&] {
       json.key("name").value(memory.peak_node);
@@ -68,6 +58,18 @@ inline void write_memory(JsonWriter& json, const MemoryProfile& memory) {
       json.key("module").value(memory.peak_module);
       json.key("phase").value(name_of(memory.peak_phase));
     });
+    write_cuda_memory(json.key("cuda"), memory.cuda);
+    json.key("fits").value(memory.fits);
+  });
+}
+
+inline void write_time(JsonWriter& json, const StepTime& time) {
+  json.object([&] {
+    json.key("forward").value(time.forward);
+    json.key("backward").value(time.backward);
+    json.key("recompute").value(time.recompute);
+    json.key("optimizer").value(time.optimizer);
+    json.key("total").value(time.total);
   });
 }
 
@@ -78,12 +80,14 @@ inline void write_json(const Profile& profile, std::ostream& out) {
   detail::JsonWriter json(out);
   json.object([&] {
     json.key("name").value(profile.name);
-    json.key("inference").value(profile.inference);
+    json.key("inference").value(profile.options.inference);
+    detail::write_options(json.key("options"), profile.options);
     detail::write_tensors(json.key("inputs"), profile.inputs);
     detail::write_tensors(json.key("outputs"), profile.outputs);
     detail::write_work_members(json, profile);
     json.key("kernels").value(profile.kernels);
     detail::write_memory(json.key("memory"), profile.memory);
+    detail::write_time(json.key("seconds"), profile.time);
     json.key("upper_bound").value(profile.upper_bound);
     json.key("uncounted_ops").array(profile.uncounted_ops);
     // An op that neither we nor LibTorch can give results for is refused, so no profile has one.

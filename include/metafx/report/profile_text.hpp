@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <metafx/analysis/profile.hpp>
 #include <metafx/report/module_outline.hpp>
+#include <metafx/report/options_text.hpp>
 #include <metafx/support/text_table.hpp>
 #include <metafx/support/units.hpp>
 #include <optional>
@@ -30,31 +31,23 @@ namespace detail {
 
 inline constexpr std::size_t default_tree_rows = 20;
 
-inline std::string percent(Count part, Count whole) {
-  if (whole == 0) return "-";
-  const long rounded = std::lround(100 * static_cast<double>(part) / static_cast<double>(whole));
-  return rounded == 0 && part > 0 ? "<1%" : concat(rounded, '%');
-}
-
-inline std::string first_few(std::vector<std::string> items) {
-  constexpr std::size_t shown = 3;
-  if (items.size() <= shown) return items.empty() ? "none" : join(items);
-  const std::size_t more = items.size() - shown;
-  items.resize(shown);
-  return concat(join(items), " and ", more, " more");
-}
-
 inline std::string first_few(MetaTensors tensors) {
   std::vector<std::string> texts;
   for (const MetaTensor& tensor : tensors) texts.push_back(concat(tensor));
   return first_few(std::move(texts));
 }
 
-inline std::string first_few(const std::vector<NamedTensor>& tensors) {
-  std::vector<std::string> texts;
-  texts.reserve(tensors.size());
-  for (const auto& [name, tensor] : tensors) texts.push_back(concat(name, ' ', tensor));
-  return first_few(std::move(texts));
+inline std::string time_text(const Profile& profile) {
+  const StepTime& time = profile.time;
+  std::vector<std::string> parts;
+  for (const auto& [seconds, part] : {std::pair(time.forward, " forward"), std::pair(time.backward, " backward"),
+                                      std::pair(time.recompute, " recomputing")}) {
+    if (seconds > 0) parts.push_back(format_seconds(seconds) + part);
+  }
+  std::string sum = join(parts, " + ");
+  if (profile.options.accumulation > 1) sum = concat(profile.options.accumulation, " x (", sum, ')');
+  if (time.optimizer > 0) sum += concat(" + ", format_seconds(time.optimizer), " optimizer");
+  return concat(format_seconds(time.total), " modelled", parts.size() > 1 ? " = " + sum : "");
 }
 
 inline void print_totals(const Profile& profile, std::ostream& out) {
@@ -63,16 +56,21 @@ inline void print_totals(const Profile& profile, std::ostream& out) {
   TextTable table({TextTable::Align::Left, TextTable::Align::Left});
   table.add_row({"inputs", first_few(profile.inputs)});
   table.add_row({"outputs", first_few(profile.outputs)});
+  if (const std::string settings = step_settings(profile.options); !settings.empty()) table.add_row({"step", settings});
   table.add_row({"parameters", format_count(profile.parameters)});
-  if (profile.inference) {
+  if (profile.options.inference) {
     table.add_row({"FLOPs", at_least + format_flops(profile.flops.forward)});
   } else {
     table.add_row(
         {"FLOPs", concat(at_least, format_flops(profile.flops.total()), " = ", format_flops(profile.flops.forward),
                          " forward + ", format_flops(profile.flops.backward), " backward")});
-    if (profile.recompute_flops > 0)
-      table.add_row({"recomputed", format_flops(profile.recompute_flops) + " more, for checkpoints"});
+    if (profile.recompute_flops > 0) table.add_row({"recomputed", format_flops(profile.recompute_flops) + " more"});
     table.add_row({"saved", format_bytes(memory.saved_bytes) + " of activations are kept for backward"});
+  }
+  if (profile.options.device != AnyDevice()) table.add_row({"time", at_least + time_text(profile)});
+  if (memory.cuda) table.add_row({"GPU memory", cuda_memory_text(*memory.cuda)});
+  if (const auto capacity = profile.options.device.memory_bytes) {
+    table.add_row({"fits", concat(memory.fits == true ? "yes" : "no", ": the device has ", format_bytes(*capacity))});
   }
   table.add_row({"peak memory", concat(format_bytes(memory.peak_bytes), " in ", name_of(memory.peak_phase), ", at ",
                                        place_of(memory.peak_module, memory.peak_node, memory.peak_op))});
@@ -84,8 +82,9 @@ inline void print_peak(const MemoryProfile& memory, std::ostream& out) {
   TextTable table({TextTable::Align::Left, TextTable::Align::Right, TextTable::Align::Right});
   for (const auto& [label, bytes] :
        {std::pair("parameters", alive.parameters), std::pair("gradients", alive.gradients),
-        std::pair("saved activations", alive.saved_activations), std::pair("temporaries", alive.temporaries),
-        std::pair("inputs and buffers", alive.inputs + alive.buffers)}) {
+        std::pair("optimizer state", alive.optimizer_state), std::pair("saved activations", alive.saved_activations),
+        std::pair("temporaries", alive.temporaries), std::pair("inputs and buffers", alive.inputs + alive.buffers)}) {
+    if (bytes == 0 && label == std::string_view("optimizer state")) continue;
     table.add_row({concat("  ", label), format_bytes(bytes), percent(bytes, memory.peak_bytes)});
   }
   out << table;
@@ -119,7 +118,7 @@ class FigureTable {
 
   [[nodiscard]] std::vector<TextTable::Align> alignments(std::size_t labels) const {
     std::vector columns(labels, TextTable::Align::Left);
-    columns.resize(labels + 3 + (profile_->inference ? 0 : training_columns), TextTable::Align::Right);
+    columns.resize(labels + 3 + (profile_->options.inference ? 0 : training_columns), TextTable::Align::Right);
     return columns;
   }
 
@@ -164,11 +163,9 @@ inline FigureTable node_table(const Profile& profile) {
 }
 
 inline void print_notes(const Profile& profile, std::ostream& out) {
-  out << "FLOPs: 2 per multiply-add of matrix products, convolutions and attention, without bias.\n"
-         "Memory: the most alive between two kernels, without their scratch space or an optimizer.\n";
-  if (profile.upper_bound) out << "Upper bound: some sizes depend on data, and the largest possible were taken.\n";
-  if (!profile.uncounted_ops.empty())
-    out << printable("Cost unknown, and not counted: " + join(profile.uncounted_ops)) << ".\n";
+  out << "FLOPs: 2 per multiply-add of matrix products, convolutions and attention, without bias.\n";
+  if (profile.options.device != AnyDevice()) out << "Time: a roofline, so no kernel could be quicker.\n";
+  print_step_notes(profile.options, profile.upper_bound, profile.uncounted_ops, out);
   if (!profile.unread_parameters.empty()) {
     out << printable("Unused or tied, and not counted: " + first_few(profile.unread_parameters)) << ".\n";
   }
@@ -178,8 +175,8 @@ inline void print_notes(const Profile& profile, std::ostream& out) {
 
 /// Prints the totals, what is alive at the peak, and a table by module, op or node.
 inline void print_profile(const Profile& profile, std::ostream& out, const ReportOptions& options = {}) {
-  out << (profile.name.empty() ? "model" : detail::printable(profile.name)) << ": one "
-      << (profile.inference ? "inference" : "training") << " step on the CPU, " << profile.kernels << " kernels\n\n";
+  out << (profile.name.empty() ? "model" : detail::printable(profile.name)) << ": "
+      << detail::step_title(profile.options) << ", " << profile.kernels << " kernels\n\n";
   detail::print_totals(profile, out);
   detail::print_peak(profile.memory, out);
   out << '\n';

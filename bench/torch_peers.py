@@ -1,0 +1,125 @@
+"""The peaks and recomputed FLOPs of PyTorch's own tools, for one eager step on fake CPU tensors."""
+
+import copy
+import functools
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._functorch import config
+from torch._functorch.aot_autograd import aot_function
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
+
+PARTITIONER_BUDGETS = [share / 20 for share in range(21)]
+
+
+@dataclass
+class Trade:
+    peak_bytes: int
+    recompute_flops: int
+
+
+def product_flops(op: str, args: Any, result: Any) -> int:
+    """Only of the kernels that a forward can have. The products of backward are the same in every run."""
+    if op in ("mm", "bmm", "addmm"):
+        return 2 * result.numel() * args[-1].shape[-2]
+    if op == "convolution":
+        return 2 * result.numel() * args[1][0].numel()
+    if op == "_scaled_dot_product_flash_attention_for_cpu":
+        return 4 * args[0].numel() * args[1].shape[-2]
+    return 0
+
+
+class Watch(TorchDispatchMode):
+    def __init__(self, resident: Iterable[torch.Tensor]) -> None:
+        super().__init__()
+        self.alive: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self.bytes = self.peak_bytes = self.flops = 0
+        self.note(resident)
+
+    def note(self, values: Iterable[Any]) -> None:
+        for value in values:
+            if isinstance(value, torch.Tensor) and (storage := value.untyped_storage()) not in self.alive:
+                self.alive.add(storage)
+                self.bytes += storage.nbytes()
+                weakref.finalize(storage, self.forget, storage.nbytes())
+        self.peak_bytes = max(self.peak_bytes, self.bytes)
+
+    def forget(self, size: int) -> None:
+        self.bytes -= size
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        self.flops += product_flops(func.overloadpacket.__name__, args, result)
+        self.note(tree_leaves(result))
+        return result
+
+
+def fake_copy(mode: FakeTensorMode, module: torch.nn.Module) -> torch.nn.Module:
+    state = [*module.parameters(), *module.buffers()]
+    return copy.deepcopy(module, {id(tensor): mode.from_tensor(tensor) for tensor in state})
+
+
+def watch_step(module: torch.nn.Module, forward: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> Watch:
+    module.zero_grad()
+    with Watch([*module.parameters(), *module.buffers(), x]) as watch:
+        forward(x).sum().backward()
+    return watch
+
+
+def as_trades(watches: list[Watch]) -> list[Trade]:
+    least = min(watch.flops for watch in watches)
+    return [Trade(watch.peak_bytes, watch.flops - least) for watch in watches]
+
+
+def checkpointed_blocks(module: torch.nn.Module, x: torch.Tensor, block_class: str) -> list[Trade]:
+    """With the first n blocks each in a checkpoint, for every n."""
+    with FakeTensorMode() as mode:
+        module, x = fake_copy(mode, module), mode.from_tensor(x)
+        watches = [watch_step(module, module, x)]
+        for block in [inner for inner in module.modules() if type(inner).__name__ == block_class]:
+            block.forward = functools.partial(in_checkpoint, block.forward)
+            watches.append(watch_step(module, module, x))
+    return as_trades(watches)
+
+
+def in_checkpoint(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    # A DenseNet goes on adding to the list that it passes.
+    frozen = [list(arg) if isinstance(arg, list) else arg for arg in args]
+    return checkpoint(forward, *frozen, use_reentrant=False, **kwargs)
+
+
+def interpreted(graph: torch.fx.GraphModule, _inputs: Any) -> Callable[[list[Any]], Any]:
+    """Runs a graph so that each value, an input too, is freed after its last use."""
+
+    def run(args: list[Any]) -> Any:
+        return torch.fx.Interpreter(graph).boxed_run(args)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def partitioned(module: torch.nn.Module, x: torch.Tensor) -> list[Trade]:
+    """For each `activation_memory_budget`."""
+    watches = []
+    with FakeTensorMode() as mode:
+        module, x = fake_copy(mode, module), mode.from_tensor(x)
+        state = dict([*module.named_parameters(), *module.named_buffers()])
+
+        def forward(tensors: dict[str, torch.Tensor], given: torch.Tensor) -> torch.Tensor:
+            return torch.func.functional_call(module, tensors, given)
+
+        for budget in PARTITIONER_BUDGETS:
+            with config.patch(activation_memory_budget=budget):
+                compiled = functools.partial(
+                    aot_function(forward, interpreted, partition_fn=min_cut_rematerialization_partition), state
+                )
+                compiled(x).sum().backward()
+            watches.append(watch_step(module, compiled, x))
+    return as_trades(watches)

@@ -1,0 +1,76 @@
+#pragma once
+
+// Which kernel CUDA PyTorch picks for a call, with its default settings. The conditions are those of sdp_utils.cpp and
+// Normalization.cpp.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <metafx/ops/attention.hpp>
+
+namespace metafx::detail {
+
+enum class AttentionKernel : std::uint8_t { Flash, Efficient, Math };
+
+struct AttentionCall {
+  ops::ScaledDotProductAttention settings;
+  MetaTensor query;
+  MetaTensor key;
+  MetaTensor value;
+  MetaTensor mask;
+};
+
+constexpr bool suits_fused_attention(const AttentionCall& call) {
+  return std::ranges::all_of(std::array{&call.query, &call.key, &call.value}, [&](const MetaTensor* tensor) {
+    return tensor->dim() == 4 && tensor->dtype == call.query.dtype && tensor->size(0) == call.query.size(0) &&
+           tensor->size(2) > 0 && tensor->size(3) > 0;
+  });
+}
+
+constexpr bool has_dense_rows(const AttentionCall& call) {
+  return call.query.stride(-1) == 1 && call.key.stride(-1) == 1 && call.value.stride(-1) == 1;
+}
+
+constexpr bool suits_flash_attention(const AttentionCall& call, int capability) {
+  const auto& [settings, query, key, value, mask] = call;
+  const Int head = query.size(3);
+  const bool is_16_bit = query.dtype == DType::Float16 || query.dtype == DType::BFloat16;
+  const bool heads_fit = key.size(1) == value.size(1) && key.size(1) > 0 &&
+                         (settings.enable_gqa ? query.size(1) % key.size(1) == 0 : query.size(1) == key.size(1));
+  // The cards with less shared memory cannot train the largest heads.
+  const bool is_small_card = (capability >= 86 && capability <= 89) || capability >= 120;
+  const bool trains = query.requires_grad || key.requires_grad || value.requires_grad;
+  if (is_small_card && trains && head > 192 && (head <= 224 || settings.dropout_p > 0)) return false;
+  return capability >= 80 && is_16_bit && !mask.defined() && heads_fit && head <= 256 && key.size(3) == head &&
+         value.size(3) == head && (!settings.is_causal || query.size(2) == key.size(2)) &&
+         (head == 1 || has_dense_rows(call));
+}
+
+constexpr bool suits_efficient_attention(const AttentionCall& call, int capability) {
+  const auto& [settings, query, key, value, mask] = call;
+  const bool is_16_bit = query.dtype == DType::Float16 || (query.dtype == DType::BFloat16 && capability >= 80);
+  if (!is_16_bit && query.dtype != DType::Float32) return false;
+  const Int on_tensor_cores = 16 / itemsize(query.dtype);
+  const Int alignment = capability >= 80 || (capability >= 70 && is_16_bit) ? on_tensor_cores : 1;
+  return query.size(1) == key.size(1) && query.size(1) == value.size(1) && query.size(3) == key.size(3) &&
+         query.size(3) % alignment == 0 && value.size(3) % alignment == 0 && has_dense_rows(call) &&
+         (!mask.defined() || (mask.dim() > 0 && mask.stride(-1) == 1));
+}
+
+constexpr AttentionKernel attention_kernel(const AttentionCall& call, int capability) {
+  if (!suits_fused_attention(call)) return AttentionKernel::Math;
+  if (suits_flash_attention(call, capability)) return AttentionKernel::Flash;
+  return suits_efficient_attention(call, capability) ? AttentionKernel::Efficient : AttentionKernel::Math;
+}
+
+// `state` is the weight, the bias and the two running statistics.
+constexpr bool suits_cudnn_batch_norm(const MetaTensor& input, const std::array<MetaTensor, 4>& state, bool training) {
+  const auto& [weight, bias, mean, variance] = state;
+  const DType wanted = input.dtype == DType::Float16 ? DType::Float32 : input.dtype;
+  const bool has_statistics = mean.defined() == variance.defined() && (mean.defined() || training);
+  return input.dtype != DType::BFloat16 && weight.dtype == wanted && bias.defined() && has_statistics &&
+         input.dim() >= 3 && input.size(0) <= (training ? 880'801 : 65'535) && input.numel() > 0 &&
+         input.numel() < INT32_MAX;
+}
+
+}  // namespace metafx::detail

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <metafx/analysis/footprint.hpp>
+#include <metafx/plan/recomputation.hpp>
+#include <metafx/plan/signature.hpp>
+#include <metafx/support/count.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace metafx {
+
+/// The kernels of one module that run again, without those of its children.
+struct RecomputedModule {
+  std::string path{};
+  /// Their names, without views.
+  std::vector<std::string> ops{};
+  /// What they make.
+  Int bytes = 0;
+  Count flops{};
+  double seconds = 0;
+
+  friend bool operator==(const RecomputedModule&, const RecomputedModule&) = default;
+};
+
+/// What to recompute so that one step of one graph fits a budget. Print it with `<<`, and keep it with `save_plan`.
+struct Plan {
+  /// What the report calls the model.
+  std::string name{};
+  std::string planner{};
+  /// The graph that it is for: a hash of its calls, wiring and sizes, and its inputs.
+  std::uint64_t signature = 0;
+  std::vector<NamedTensor> inputs{};
+  StepOptions options{};
+  Int budget_bytes = 0;
+  Recomputation recomputation{};
+
+  /// As `MemoryProfile::peak_bytes`, with the plan and without.
+  Int peak_bytes = 0;
+  Int unplanned_peak_bytes = 0;
+  /// On a GPU: what the planned step takes of the budget.
+  std::optional<CudaMemory> cuda{};
+  Count recompute_flops{};
+  Count forward_flops{};
+  /// The modelled time of the step, with the plan and without.
+  double seconds = 0;
+  double unplanned_seconds = 0;
+  /// As in `Profile`.
+  bool upper_bound = false;
+  std::vector<std::string> uncounted_ops{};
+  /// In the order of forward.
+  std::vector<RecomputedModule> modules{};
+};
+
+/// No plan fits the budget.
+class BudgetError : public Error {
+ public:
+  BudgetError(const std::string& message, Int smallest_budget) : Error(message), smallest_budget_(smallest_budget) {}
+
+  /// The least for which the same planner finds one.
+  [[nodiscard]] Int smallest_budget() const { return smallest_budget_; }
+
+ private:
+  Int smallest_budget_;
+};
+
+namespace detail {
+
+inline void check_plan_inputs(const Plan& plan, MetaTensors inputs) {
+  require<Error>(inputs.size() == plan.inputs.size(), "the plan is for another graph, which has ", plan.inputs.size(),
+                 " inputs and not ", inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto& [name, planned] = plan.inputs[i];
+    require<Error>(inputs[i].sizes == planned.sizes && inputs[i].dtype == planned.dtype, "the plan is for input ", name,
+                   " as ", planned, ", not ", inputs[i], ": make a plan for these sizes");
+  }
+}
+
+inline void check_plan(const Plan& plan, const AnyGraph& forward) {
+  check_plan_inputs(plan, input_metadata(forward));
+  require<Error>(
+      plan.signature == plan_signature(forward),
+      "the plan is for another graph: the calls, the weights, what is frozen or the mode of training differ");
+}
+
+}  // namespace detail
+}  // namespace metafx

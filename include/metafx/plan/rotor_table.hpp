@@ -1,0 +1,112 @@
+#pragma once
+
+// The dynamic programme of Rotor (Beaumont, Eyraud-Dubois, Herrmann, Joly and Shilova, 2019), on whole units of memory.
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <metafx/plan/chain.hpp>
+#include <span>
+#include <tuple>
+#include <vector>
+
+namespace metafx::detail {
+
+class RotorTable {
+ public:
+  static constexpr double impossible = std::numeric_limits<double>::infinity();
+
+  RotorTable(std::vector<ChainStage> stages, Int most_memory)
+      : stages_(std::move(stages)), width_(to_index(most_memory) + 1) {
+    const std::size_t count = stages_.size();
+    seconds_.assign(count * (count + 1) / 2 * width_, impossible);
+    for (std::size_t last = 0; last < count; ++last) {
+      for (std::size_t first = last + 1; first-- > 0;) fill(first, last);
+    }
+  }
+
+  // The least time that must be spent again to run the chain in `memory`.
+  [[nodiscard]] double seconds(Int memory) const { return row(0, stages_.size() - 1)[to_index(memory)]; }
+
+  // The regions that take that time, each before those inside it.
+  [[nodiscard]] std::vector<StageRange> regions(Int memory) const {
+    std::vector<StageRange> found;
+    std::vector<std::tuple<std::size_t, std::size_t, Int>> pending{{0, stages_.size() - 1, memory}};
+    while (!pending.empty()) {
+      const auto [first, last, room] = pending.back();
+      pending.pop_back();
+      if (first == last) continue;
+      const double best = row(first, last)[to_index(room)];
+      Way chosen{};
+      for_each_way(first, last, [&](const Way& way) {
+        if (chosen.rest == 0 && room >= way.least && seconds_by(way, first, last, room) == best) chosen = way;
+      });
+      pending.emplace_back(chosen.rest, last, room - chosen.held);
+      if (!chosen.is_region) continue;
+      found.push_back({first, chosen.rest - 1});
+      pending.emplace_back(first, chosen.rest - 1, room);
+    }
+    return found;
+  }
+
+ private:
+  // How to begin an interval: keep its first stage, or make a region of the stages before `rest`.
+  struct Way {
+    std::size_t rest = 0;
+    bool is_region = false;
+    // What stays while the rest runs, and the memory that the beginning needs.
+    Int held = 0;
+    Int least = 0;
+    double seconds = 0;
+  };
+
+  [[nodiscard]] std::size_t start_of(std::size_t first, std::size_t last) const {
+    return ((last * (last + 1) / 2) + first) * width_;
+  }
+  [[nodiscard]] std::span<const double> row(std::size_t first, std::size_t last) const {
+    return std::span(seconds_).subspan(start_of(first, last), width_);
+  }
+
+  [[nodiscard]] Int least_to_keep(std::size_t first, std::size_t last) const {
+    return std::max(stages_[last].waiting + stages_[first].forward, stages_[first].backward);
+  }
+
+  template <class Visit>
+  void for_each_way(std::size_t first, std::size_t last, const Visit& visit) const {
+    visit(Way{first + 1, false, stages_[first].kept, std::max(least_to_keep(first, last), stages_[first].kept), 0});
+    Way way{.is_region = true};
+    for (std::size_t stage = first; stage < last; ++stage) {
+      way.least =
+          std::max({way.least, stages_[last].waiting + way.held + stages_[stage].forward, stages_[stage].output});
+      way.rest = stage + 1;
+      way.held = stages_[stage].output;
+      way.seconds += stages_[stage].seconds;
+      visit(way);
+    }
+  }
+
+  [[nodiscard]] double seconds_by(const Way& way, std::size_t first, std::size_t last, Int room) const {
+    const double rest = row(way.rest, last)[to_index(room - way.held)];
+    return way.is_region ? way.seconds + rest + row(first, way.rest - 1)[to_index(room)] : rest;
+  }
+
+  void fill(std::size_t first, std::size_t last) {
+    const std::span<double> best = std::span(seconds_).subspan(start_of(first, last), width_);
+    if (first == last) {
+      std::ranges::fill(best.subspan(std::min(to_index(least_to_keep(first, last)), width_)), 0);
+      return;
+    }
+    for_each_way(first, last, [&](const Way& way) {
+      // More memory is never slower, so nothing improves once nothing runs again.
+      for (Int room = way.least; to_index(room) < width_ && best[to_index(room)] > 0; ++room) {
+        best[to_index(room)] = std::min(best[to_index(room)], seconds_by(way, first, last, room));
+      }
+    });
+  }
+
+  std::vector<ChainStage> stages_;
+  std::size_t width_;
+  std::vector<double> seconds_;
+};
+
+}  // namespace metafx::detail

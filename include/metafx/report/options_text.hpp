@@ -1,0 +1,78 @@
+#pragma once
+
+// The words for a step's options and for its memory on a GPU, which profiles and plans share.
+
+#include <cmath>
+#include <metafx/analysis/footprint.hpp>
+#include <metafx/analysis/step_options.hpp>
+#include <metafx/support/text.hpp>
+#include <metafx/support/units.hpp>
+#include <ostream>
+#include <string>
+#include <vector>
+
+namespace metafx::detail {
+
+inline std::string percent(Count part, Count whole) {
+  if (whole == 0) return "-";
+  const long rounded = std::lround(100 * static_cast<double>(part) / static_cast<double>(whole));
+  return rounded == 0 && part > 0 ? "<1%" : concat(rounded, '%');
+}
+
+inline std::string first_few(std::vector<std::string> items, std::size_t shown = 3) {
+  if (items.size() <= shown) return items.empty() ? "none" : join(items);
+  const std::size_t more = items.size() - shown;
+  items.resize(shown);
+  return concat(join(items), " and ", more, " more");
+}
+
+inline std::string first_few(const std::vector<NamedTensor>& tensors) {
+  std::vector<std::string> texts;
+  texts.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) texts.push_back(concat(name, ' ', tensor));
+  return first_few(std::move(texts));
+}
+
+// "one training step on the CPU".
+inline std::string step_title(const StepOptions& options) {
+  const std::string place = options.device == AnyDevice() ? "the CPU" : "a modelled " + printable(options.device.name);
+  return concat("one ", options.inference ? "inference" : "training", " step on ", place);
+}
+
+// What sets the step apart from the default one. It may be empty.
+inline std::string step_settings(const StepOptions& options) {
+  std::vector<std::string> settings;
+  if (options.autocast) settings.push_back(concat("autocast to ", *options.autocast));
+  if (options.loss != Loss::Sum) settings.emplace_back(name_of(options.loss));
+  if (options.keep_outputs) settings.emplace_back("outputs kept");
+  if (options.accumulation > 1)
+    settings.push_back(concat("the last of ", options.accumulation, " accumulated batches"));
+  if (options.optimizer != Optimizer::None) {
+    settings.push_back(concat(name_of(options.optimizer), options.foreach ? " (foreach)" : ""));
+  }
+  if (options.master_weights) settings.emplace_back("float32 master weights");
+  if (options.zero.stage > 0) {
+    settings.push_back(concat("one of ", options.zero.ranks, " ranks under ZeRO stage ", options.zero.stage));
+  }
+  return join(settings);
+}
+
+inline std::string cuda_memory_text(const CudaMemory& memory) {
+  return concat(format_bytes(memory.allocated_bytes), " allocated, ", format_bytes(memory.reserved_bytes),
+                " reserved, and ", format_bytes(memory.context_bytes), " allowed for the context");
+}
+
+inline void print_step_notes(const StepOptions& options, bool upper_bound, const std::vector<std::string>& uncounted,
+                             std::ostream& out) {
+  out << "Memory: the most alive between two kernels, without their scratch space"
+      << (options.optimizer == Optimizer::None ? " or an optimizer.\n" : ".\n");
+  if (options.device.kind == Device::CUDA) {
+    out << "Modelled: the GPU's kernels and allocator follow PyTorch's source, and have not been compared with a "
+           "GPU.\n";
+  }
+  if (options.zero.stage > 0) out << "ZeRO: arithmetic on the state, without buffers for communication.\n";
+  if (upper_bound) out << "Upper bound: some sizes depend on data, and the largest possible were taken.\n";
+  if (!uncounted.empty()) out << printable("Cost unknown, and not counted: " + join(uncounted)) << ".\n";
+}
+
+}  // namespace metafx::detail
