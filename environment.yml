@@ -12,6 +12,12 @@ dependencies:
   - libboost-headers
   - simdjson
   - cli11
+  - cuda-version=13.1
+  - cuda-nvcc-impl
+  - cuda-cudart-dev
+  - cuda-cudart-static
+  - cuda-cupti-dev
+  - cuda-nvtx-dev
   - clang-tools=22
   - clang-22  # has the builtin headers that clang-tidy needs
   - shellcheck

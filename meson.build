@@ -10,6 +10,15 @@ fs = import('fs')
 cpp = meson.get_compiler('cpp')
 add_project_arguments(cpp.get_supported_arguments('-Wshadow', '-Wconversion'), language: 'cpp')
 
+# For a machine that is offline, and may have no pkg-config: see ./dev gpu-kit.
+if get_option('kit') != ''
+  kit = get_option('kit')
+  add_project_link_arguments('-L' + kit / 'lib', '-Wl,-rpath,' + kit / 'lib', language: 'cpp')
+  foreach name, libraries : {'boost': [], 'CLI11': [], 'simdjson': ['-lsimdjson'], 'catch2-with-main': ['-lCatch2Main', '-lCatch2']}
+    meson.override_dependency(name, declare_dependency(compile_args: '-isystem' + kit / 'include', link_args: libraries, version: '3'))
+  endforeach
+endif
+
 # The core. Boost's headers may also be on the compiler's own path, where the look-up does not find them.
 boost = dependency('boost', include_type: 'system', required: false)
 cpp.has_header('boost/hana/basic_tuple.hpp', dependencies: boost, required: true)
@@ -38,6 +47,13 @@ if get_option('libtorch').allowed()
           dependency('threads'),
         ],
       )
+      # Nothing names a symbol of the library that registers CUDA's kernels.
+      if fs.exists(root / 'lib/libtorch_cuda.so')
+        libtorch = declare_dependency(
+          dependencies: libtorch,
+          link_args: ['-Wl,--allow-shlib-undefined,--push-state,--no-as-needed,' + root / 'lib/libtorch_cuda.so' + ',--pop-state'],
+        )
+      endif
     endif
   endforeach
   if not libtorch.found() and (get_option('libtorch').enabled() or get_option('libtorch_root') != '')
@@ -48,6 +64,32 @@ endif
 if libtorch.found()
   metafx_libtorch_dep = declare_dependency(dependencies: [metafx_dep, libtorch, simdjson])
   meson.override_dependency('metafx-libtorch', metafx_libtorch_dep)
+endif
+
+# The toolkit is found from nvcc, in NVIDIA's layout or conda's. No source of metafx itself needs that compiler.
+nvcc = find_program('nvcc', required: get_option('cuda'))
+cuda_runtime = dependency('', required: false)
+metafx_cuda_dep = dependency('', required: false)
+if nvcc.found()
+  toolkit = fs.parent(fs.parent(nvcc.full_path()))
+  if fs.is_dir(toolkit / 'targets' / host_machine.cpu_family() + '-linux')
+    toolkit = toolkit / 'targets' / host_machine.cpu_family() + '-linux'
+  endif
+  libraries = [toolkit / 'lib', toolkit / 'lib64', toolkit / 'extras/CUPTI/lib64', toolkit / '../../extras/CUPTI/lib64']
+  cudart = cpp.find_library('cudart_static', dirs: libraries, required: get_option('cuda'))
+  cupti = cpp.find_library('cupti', dirs: libraries, required: get_option('cuda'))
+  if cudart.found() and cupti.found()
+    cuda_includes = []
+    foreach folder : ['include', 'extras/CUPTI/include', '../../extras/CUPTI/include']
+      cuda_includes += fs.is_dir(toolkit / folder) ? ['-isystem' + toolkit / folder] : []
+    endforeach
+    cuda_runtime = declare_dependency(
+      compile_args: cuda_includes,
+      dependencies: [cudart, dependency('dl'), dependency('threads'), cpp.find_library('rt', required: false)],
+    )
+    metafx_cuda_dep = declare_dependency(dependencies: [metafx_dep, cuda_runtime, cupti])
+    meson.override_dependency('metafx-cuda', metafx_cuda_dep)
+  endif
 endif
 
 install_subdir('include/metafx', install_dir: get_option('includedir'))
@@ -69,10 +111,13 @@ if not meson.is_subproject()
       'metafx',
       'tools/subject.cpp',
       'tools/builtin.cpp',
+      'tools/bench_command.cpp',
       'tools/commands.cpp',
       'tools/plan_command.cpp',
+      'tools/run_command.cpp',
       'tools/main.cpp',
-      dependencies: [metafx_libtorch_dep, op_table_dep, example_models_dep, cli11],
+      dependencies: [metafx_libtorch_dep, op_table_dep, example_models_dep, cli11, cuda_runtime],
+      cpp_args: cuda_runtime.found() ? ['-DMETAFX_HAS_CUDA'] : [],
       install: true,
     )
   endif
@@ -83,7 +128,7 @@ if not meson.is_subproject()
   endif
 
   summary(
-    {'.pt2 reader (simdjson)': simdjson.found(), 'capture (LibTorch)': libtorch.found(), 'command (both, and CLI11)': has_command, 'tests (Catch2)': catch2.found()},
+    {'.pt2 reader (simdjson)': simdjson.found(), 'capture (LibTorch)': libtorch.found(), 'CUDA observers (the toolkit)': metafx_cuda_dep.found(), 'command (both, and CLI11)': has_command, 'tests (Catch2)': catch2.found()},
     bool_yn: true,
   )
 endif

@@ -87,6 +87,9 @@ def print_row(name: str, runs: list[dict[str, Any]], peers: list[list[Trade]]) -
     cells += ["no fit" if flops is None else f"{flops / made[0]['forward']:.1%}" for flops in theirs]
     cells.append(f"{max(abs(run['measured'] / run['planned'] - 1) for run in made):.4%}")
     print("|", " | ".join(cells), "|", flush=True)
+    for run in made:
+        if not is_sound(run):
+            print(f"unsound: {run}", file=sys.stderr)
     return (
         ours in made and all(map(is_sound, made)) and all(flops is None or ours["flops"] <= flops for flops in theirs)
     )
@@ -101,7 +104,10 @@ def main() -> int:
         module, x = model.build().train(), torch.zeros(model.sizes, dtype=model.dtype)
         exported = torch.export.export(module, (x,))
         runs = planned_runs(sys.argv[1], exported)
-        peers = [checkpointed_blocks(module, x, model.block_class), partitioned(exported.module(), x)]
+        peers = [
+            checkpointed_blocks(module, x, model.block_class),
+            partitioned(exported.module(), x, [run["budget"] for run in runs]),
+        ]
         passed += [print_row(name, runs[first : first + 3], peers) for first in range(0, len(runs), 3)]
     return int(not all(passed))
 

@@ -1,5 +1,6 @@
 """The peaks and recomputed FLOPs of PyTorch's own tools, for one eager step on fake CPU tensors."""
 
+import bisect
 import copy
 import functools
 import weakref
@@ -16,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
-PARTITIONER_BUDGETS = [share / 20 for share in range(21)]
+PARTITIONER_STEPS = 20
 
 
 @dataclass
@@ -28,11 +29,11 @@ class Trade:
 def product_flops(op: str, args: Any, result: Any) -> int:
     """Only of the kernels that a forward can have. The products of backward are the same in every run."""
     if op in ("mm", "bmm", "addmm"):
-        return 2 * result.numel() * args[-1].shape[-2]
+        return int(2 * result.numel() * args[-1].shape[-2])
     if op == "convolution":
-        return 2 * result.numel() * args[1][0].numel()
+        return int(2 * result.numel() * args[1][0].numel())
     if op == "_scaled_dot_product_flash_attention_for_cpu":
-        return 4 * args[0].numel() * args[1].shape[-2]
+        return int(4 * args[0].numel() * args[1].shape[-2])
     return 0
 
 
@@ -68,7 +69,8 @@ def fake_copy(mode: FakeTensorMode, module: torch.nn.Module) -> torch.nn.Module:
 
 def watch_step(module: torch.nn.Module, forward: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> Watch:
     module.zero_grad()
-    with Watch([*module.parameters(), *module.buffers(), x]) as watch:
+    watch = Watch([*module.parameters(), *module.buffers(), x])
+    with watch:
         forward(x).sum().backward()
     return watch
 
@@ -105,21 +107,27 @@ def interpreted(graph: torch.fx.GraphModule, _inputs: Any) -> Callable[[list[Any
     return run
 
 
-def partitioned(module: torch.nn.Module, x: torch.Tensor) -> list[Trade]:
-    """For each `activation_memory_budget`."""
-    watches = []
+def partitioned(module: torch.nn.Module, x: torch.Tensor, budgets: list[int]) -> list[Trade]:
+    """For the values of `activation_memory_budget` that a bisection for each of `budgets` tries."""
+    watches: dict[int, Watch] = {}
     with FakeTensorMode() as mode:
         module, x = fake_copy(mode, module), mode.from_tensor(x)
-        state = dict([*module.named_parameters(), *module.named_buffers()])
+        state = (dict(module.named_parameters()), dict(module.named_buffers()))
 
-        def forward(tensors: dict[str, torch.Tensor], given: torch.Tensor) -> torch.Tensor:
-            return torch.func.functional_call(module, tensors, given)
+        # The partitioner would run a batch norm again on statistics that have been updated since.
+        def forward(parameters: dict[str, torch.Tensor], buffers: dict[str, torch.Tensor], given: torch.Tensor) -> Any:
+            copies = {name: buffer.clone() for name, buffer in buffers.items()}
+            return torch.func.functional_call(module, (parameters, copies), given)
 
-        for budget in PARTITIONER_BUDGETS:
-            with config.patch(activation_memory_budget=budget):
-                compiled = functools.partial(
-                    aot_function(forward, interpreted, partition_fn=min_cut_rematerialization_partition), state
-                )
-                compiled(x).sum().backward()
-            watches.append(watch_step(module, compiled, x))
-    return as_trades(watches)
+        def peak_bytes(step: int) -> int:
+            if step not in watches:
+                with config.patch(activation_memory_budget=step / PARTITIONER_STEPS):
+                    traced = aot_function(forward, interpreted, partition_fn=min_cut_rematerialization_partition)
+                    traced(*state, x).sum().backward()
+                watches[step] = watch_step(module, functools.partial(traced, *state), x)
+            return watches[step].peak_bytes
+
+        peak_bytes(PARTITIONER_STEPS)
+        for budget in budgets:
+            bisect.bisect_right(range(PARTITIONER_STEPS + 1), budget, key=peak_bytes)
+    return as_trades(list(watches.values()))

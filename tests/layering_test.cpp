@@ -28,6 +28,7 @@ const std::map<std::string, std::vector<std::string>>& layers() {
       {"rewrite", {"trace"}},
       {"passes", {"rewrite"}},
       {"io", {"report"}},
+      {"cuda", {"interpret"}},
       {"libtorch", {"passes", "io"}},
   };
   return below;
@@ -42,6 +43,7 @@ bool may_include(const std::string& folder, std::string_view header) {
   const std::string_view library = detail::take_until(header, "/");
   if (library == "metafx") return reaches(folder, detail::take_until(header, "/"));
   if (library == "simdjson.h") return folder == "io";
+  if (library.starts_with("cuda_") || library == "cupti.h" || library == "nvtx3") return folder == "cuda";
   if (library == "boost") return header.starts_with("hana/");
   const bool is_standard = header.empty() && !library.ends_with(".h");
   return is_standard || folder == "libtorch";

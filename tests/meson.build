@@ -11,6 +11,7 @@ suites = {
       'analysis/analysis_test.cpp',
       'analysis/device_test.cpp',
       'interpret/interpreter_test.cpp',
+      'interpret/observers_test.cpp',
       'ir/graph_test.cpp',
       'ir/regions_test.cpp',
       'layering_test.cpp',
@@ -33,6 +34,19 @@ suites = {
 if simdjson.found()
   suites += {'io': {'sources': files('io/pt2_test.cpp', 'io/saved_graph_test.cpp', 'io/saved_plan_test.cpp'), 'dependencies': [metafx_dep, simdjson]}}
 endif
+if metafx_cuda_dep.found()
+  boost_root = get_option('kit') != '' ? get_option('kit') / 'include' : boost.get_variable(system: 'includedir', pkgconfig: 'includedir', default_value: '.')
+  kernels = custom_target(
+    input: 'cuda/kernels.cu',
+    output: 'kernels.o',
+    depfile: 'kernels.d',
+    command: [
+      [nvcc, '-std=c++20', '-ccbin', cpp.cmd_array()[-1], '-Xcompiler', '-fPIC', '-MD', '-MF', '@DEPFILE@'],
+      ['-I' + meson.project_source_root() / 'include', '-isystem', boost_root, '-c', '@INPUT@', '-o', '@OUTPUT@'],
+    ],
+  )
+  suites += {'cuda': {'sources': [files('cuda/toolkit_test.cpp'), kernels], 'dependencies': [metafx_cuda_dep]}}
+endif
 if libtorch.found() and simdjson.found()
   suites += {
     'libtorch': {
@@ -41,6 +55,7 @@ if libtorch.found() and simdjson.found()
         'libtorch/checkpoint_test.cpp',
         'libtorch/graph_module_test.cpp',
         'libtorch/load_module_test.cpp',
+        'libtorch/measure_test.cpp',
         'libtorch/meta_info_test.cpp',
         'libtorch/models_test.cpp',
         'libtorch/plan_test.cpp',
@@ -49,10 +64,10 @@ if libtorch.found() and simdjson.found()
         'libtorch/rules_test.cpp',
         'libtorch/step_options_test.cpp',
         'libtorch/tracer_test.cpp',
-      ),
-      'dependencies': [metafx_libtorch_dep],
+      ) + (metafx_cuda_dep.found() ? files('libtorch/gpu_test.cpp') : []),
+      'dependencies': [metafx_libtorch_dep, metafx_cuda_dep],
       # Most of a file's time goes to templates that they all instantiate, which a precompiled header does not save.
-      'options': ['unity=on', 'unity_size=6'],
+      'options': ['unity=on', 'unity_size=7'],
     },
   }
 endif

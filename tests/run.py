@@ -19,6 +19,7 @@ TIME_LIMIT_S = 900
 class Tally(NamedTuple):
     passed: int
     failed: int
+    skipped: int = 0
 
 
 def run_catch2(suite: str, build: Path) -> Tally:
@@ -30,7 +31,9 @@ def run_catch2(suite: str, build: Path) -> Tally:
         except (subprocess.TimeoutExpired, ElementTree.ParseError, IndexError) as error:
             print(f"the suite did not finish: {error}")
             return Tally(0, 1)
-    return Tally(int(cases.attrib["successes"]), max(int(cases.attrib["failures"]), status != 0))
+    return Tally(
+        int(cases.attrib["successes"]), max(int(cases.attrib["failures"]), status != 0), int(cases.attrib["skips"])
+    )
 
 
 def run_unittest(folder: str, build: Path) -> Tally:
@@ -38,7 +41,7 @@ def run_unittest(folder: str, build: Path) -> Tally:
     tests = unittest.TestLoader().discover(str(TESTS / folder), "*_test.py")
     result = unittest.TextTestRunner(sys.stdout).run(tests)
     failed = len(result.failures) + len(result.errors)
-    return Tally(result.testsRun - failed - len(result.skipped), failed)
+    return Tally(result.testsRun - failed - len(result.skipped), failed, len(result.skipped))
 
 
 SUITES: dict[str, Callable[[Path], Tally]] = {
@@ -46,6 +49,7 @@ SUITES: dict[str, Callable[[Path], Tally]] = {
     "compile": partial(run_unittest, "compile"),
     "io": partial(run_catch2, "io"),
     "libtorch": partial(run_catch2, "libtorch"),
+    "cuda": partial(run_catch2, "cuda"),
     "examples": partial(run_unittest, "examples"),
     "command": partial(run_unittest, "command"),
 }
@@ -57,7 +61,9 @@ def main() -> int:
     for suite in sys.argv[2:] or SUITES:
         print(f"== {suite}", flush=True)
         tallies.append(SUITES[suite](build))
-    passed, failed = (sum(column) for column in zip(*tallies, strict=True))
+    passed, failed, skipped = (sum(column) for column in zip(*tallies, strict=True))
+    if skipped:
+        print(f"{skipped} skipped")
     print(f"{passed} passed, {failed} failed")
     return int(failed > 0 or passed == 0)
 

@@ -49,7 +49,7 @@ CLI::Option* add_count(CLI::App& app, const std::string& name, T& target, Int le
 
 template <class T, class Target>
 CLI::Option* add_choice(CLI::App& app, const std::string& name, Target& target,
-                        std::vector<std::pair<std::string_view, T>> choices, const std::string& purpose) {
+                        const std::vector<std::pair<std::string_view, T>>& choices, const std::string& purpose) {
   std::vector<std::string_view> names;
   names.reserve(choices.size());
   for (const auto& choice : choices) names.push_back(choice.first);

@@ -43,6 +43,7 @@ struct RunCommand {
   std::uint64_t seed = 0;
   std::optional<std::string> plan_file;
   std::optional<Plan> plan;
+  std::optional<std::string> trace_file;
   bool json = false;
 
   // What the call leaves unsaid is as the plan has it.
@@ -50,5 +51,16 @@ struct RunCommand {
 
   void operator()(const Subject& subject, std::ostream& out) const;
 };
+
+struct BenchCommand {
+  double seconds = 0.1;
+  std::optional<Int> memory_bytes;
+  bool json = false;
+
+  void operator()(const Subject& subject, std::ostream& out) const;
+};
+
+// Throws unless LibTorch can run there.
+void require_device(Device kind);
 
 }  // namespace metafx::cli

@@ -75,14 +75,14 @@ def passes_clang_tidy(build: Path) -> bool:
 
 
 def main() -> int:
-    cpp, python = files(".hpp", ".cpp"), files(".py")
+    cpp, python = files(".hpp", ".cpp", ".cu"), files(".py")
     if sys.argv[1:] == ["--format"]:
         return int(not (passes("clang-format", "-i", *cpp) and passes("ruff", "format", *python)))
     results = {
         "clang-format": passes("clang-format", "--dry-run", "--Werror", *cpp),
         "shellcheck": passes("shellcheck", *SHELL_SCRIPTS),
         "ruff": passes("ruff", "check", *python) and passes("ruff", "format", "--diff", *python),
-        "mypy": passes("mypy", "--strict", "tools/lint.py", "tests/run.py")
+        "mypy": passes("mypy", "--strict", "tools", "tests/run.py")
         and passes("mypy", "--strict", *WITHOUT_STUBS, "bench"),
         "clang-tidy": passes_clang_tidy(Path(sys.argv[1]).resolve()),
     }

@@ -71,8 +71,20 @@ void add_options(CLI::App& app, RunCommand& command) {
             "For dropout, and for the weights and inputs that the file lacks (default: 0)");
   add_text(app, "--plan", "FILE", "Follow a saved plan, with its sizes and options",
            [&](const std::string& text) { command.plan_file = text; });
+  add_text(app, "--trace", "FILE", "Also time each kernel, and write a trace for Perfetto",
+           [&](const std::string& text) { command.trace_file = text; });
   app.add_flag("--json", command.json, "Print the figures exactly, as JSON");
   app.footer("Examples:\n  metafx run model.pt2 --batch 8\n  metafx run model.pt2 --plan plan.json");
+}
+
+void add_options(CLI::App& app, BenchCommand& command) {
+  app.add_option("--seconds", command.seconds, "The time to spend on each kernel (default: 0.1)")
+      ->check(CLI::Range(0.0, 3600.0).description(""))
+      ->type_name("S");
+  add_text(app, "--memory", "8GB", "Skip kernels that need more (default: most of what is free)",
+           [&](const std::string& text) { command.memory_bytes = parse_bytes(text); });
+  app.add_flag("--json", command.json, "Print every figure exactly, as JSON");
+  app.footer("Example:\n  metafx bench llama.pt2 --device cuda --autocast bf16");
 }
 
 template <class Command>
@@ -111,10 +123,12 @@ int run(int argc, char** argv) {
   PlanCommand plan;
   GraphCommand graph;
   RunCommand real_run;
+  BenchCommand bench;
   add("profile", "Profile one step of a model", profile);
   add("plan", "Plan what to recompute, so that a step fits a budget", plan);
   add("graph", "Print a model's graph", graph);
   add("run", "Run one real step, and measure it", real_run);
+  add("bench", "Time each distinct kernel of a step on its own", bench);
 
   try {
     app.parse(argc, argv);

@@ -90,9 +90,9 @@ std::pair<Plan, LargestBatches> plan_largest_batch(const Subject& subject, Int b
         }
       },
       first + 1);
-  return {
-      std::move(plan),
-      {planned, unplanned < batches.least() ? 0 : unplanned, batches.graph_for(planned + 1) ? "" : batches.refusal()}};
+  LargestBatches found{planned, unplanned < batches.least() ? 0 : unplanned};
+  if (!batches.graph_for(planned + 1)) found.refusal = batches.refusal();
+  return {std::move(plan), std::move(found)};
 }
 
 void write_plan(const Plan& plan, const std::optional<LargestBatches>& batches, std::ostream& out) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "builtin.hpp"
+#include "clocks.hpp"
 
 namespace metafx::cli {
 namespace {
@@ -42,9 +43,19 @@ RealRun run_module(GraphModule<>& module, const StepOptions& step, const RunSett
   detail::Tensors inputs = has_own_inputs ? samples : detail::Tensors();
   detail::RandomTensors random(settings.seed + 1);
   while (inputs.size() < wanted.size()) inputs.push_back(random.make(wanted[inputs.size()], Role::Input));
+  if (step.device.kind != Device::CPU) {
+    const at::Device device = detail::real_device(step.device.kind);
+    module.to(device);
+    for (at::Tensor& input : inputs) input = input.to(device);
+  }
   if (settings.plan) module.apply_plan(*settings.plan);
   torch::manual_seed(settings.seed);
-  return {.measured = run_step(module, inputs, step), .has_own_inputs = has_own_inputs};
+  RealRun run{.measured = run_step(module, inputs, step), .has_own_inputs = has_own_inputs};
+  if (!settings.with_timeline) return run;
+  module.zero_grad(true);
+  const KernelStep kernels(module, inputs, step);
+  run.timeline = with_clock(step.device.kind, [&](auto clock) { return kernels.timeline(std::move(clock)); });
+  return run;
 }
 
 class BuiltinSubject final : public Subject {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <metafx/analysis/concrete_info.hpp>
 #include <metafx/analysis/measurement.hpp>
 #include <metafx/analysis/profile.hpp>
 #include <metafx/analysis/step.hpp>
@@ -28,12 +29,14 @@ struct SubjectOptions {
 struct RunSettings {
   std::uint64_t seed = 0;
   std::optional<Plan> plan;
+  bool with_timeline = false;
 };
 
 struct RealRun {
   Measurement measured;
   bool has_own_weights = false;
   bool has_own_inputs = false;
+  std::optional<Timeline> timeline{};
 };
 
 // A model of any kind, at the sizes that were asked for.

@@ -3,7 +3,9 @@
 // The core, and capture through LibTorch. Where simdjson is installed, it also reads .pt2 files.
 
 #include <metafx/libtorch/aten_domain.hpp>
+#include <metafx/libtorch/benchmark.hpp>
 #include <metafx/libtorch/capture.hpp>
+#include <metafx/libtorch/concrete_info_prop.hpp>
 #include <metafx/libtorch/dataless_rule.hpp>
 #include <metafx/libtorch/graph_module.hpp>
 #include <metafx/libtorch/meta_info_prop.hpp>

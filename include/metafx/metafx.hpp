@@ -11,6 +11,7 @@
 #include <metafx/analysis/shapes.hpp>
 #include <metafx/analysis/summarize.hpp>
 #include <metafx/interpret/interpreter.hpp>
+#include <metafx/interpret/launches.hpp>
 #include <metafx/ir/graph.hpp>
 #include <metafx/op/visit.hpp>
 #include <metafx/ops/default_ops.hpp>
@@ -20,12 +21,14 @@
 #include <metafx/passes/split.hpp>
 #include <metafx/plan/largest_batch.hpp>
 #include <metafx/plan/make_plan.hpp>
+#include <metafx/report/benchmark_report.hpp>
 #include <metafx/report/graph_dot.hpp>
 #include <metafx/report/graph_json.hpp>
 #include <metafx/report/plan_json.hpp>
 #include <metafx/report/plan_text.hpp>
 #include <metafx/report/profile_json.hpp>
 #include <metafx/report/profile_text.hpp>
+#include <metafx/report/trace_json.hpp>
 #include <metafx/rewrite/pipeline.hpp>
 #include <metafx/rewrite/rule.hpp>
 #include <metafx/support/parse_bytes.hpp>

@@ -48,7 +48,7 @@ TEST_CASE("the caching allocator reuses the smallest block that fits, and frees 
 }
 
 TEST_CASE("the caching allocator's blocks never overlap, and all merge again") {
-  std::mt19937_64 engine(1);
+  std::mt19937_64 engine(1);  // NOLINT(bugprone-random-generator-seed): the test is to repeat
   CachingAllocator allocator;
   std::map<Int, Int> live;
   for (int step = 0; step < 3000; ++step) {

@@ -1,10 +1,7 @@
 """The subcommands profile, graph and run."""
 
 import json
-import os
-import subprocess
 import tempfile
-import unittest
 from pathlib import Path
 
 from calling import CNN, EXPECTED, FIXTURES, SCRIPTED, Command, metafx

@@ -14,7 +14,7 @@ std::string json_of(const Plan& plan) {
 }
 
 TEST_CASE("a plan is read back whole") {
-  Plan plan{.name = "a \"12345678901234567890123\" \\",
+  Plan plan{.name = R"(a "12345678901234567890123" \)",
             .planner = "rotor",
             .signature = UINT64_MAX,
             .inputs = {{"x", meta({2, 3, 4, 5}, DType::Float16, MemoryFormat::ChannelsLast)}},

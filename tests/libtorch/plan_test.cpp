@@ -178,6 +178,29 @@ TEST_CASE("a planned module behaves in autograd as any other") {
   CHECK_THROWS_WITH(outputs()[2].add_(1).sum().backward(), says("changed in place"));
 }
 
+TEST_CASE("no region changes the order in which gradients are added") {
+  const at::Tensor weight = at::randn({64}).requires_grad_();
+  const auto function = [&](const at::Tensor& x) { return (x * weight).sin(); };
+  const at::Tensor x = at::randn({64});
+  Graph graph = symbolic_trace(function, x).graph();
+  // Three readers of a tensor, under a second name for it.
+  const Value hidden = graph.results()[0].value().value();
+  const Value same = graph.call_function(ops::To{{}, DType::Float32}, {hidden});
+  const Value first = graph.call_function(
+      ops::Mul{}, {graph.call_function(ops::Exp{}, {same}), graph.call_function(ops::Cos{}, {same})});
+  const Value result = graph.call_function(ops::Mul{}, {first, same});
+  graph.set_operand({graph.node(result.node).next(), 0}, result);
+  GraphModule module("readers", graph, {{"parameter_0", weight}});
+  const auto outcome = [&] { return testing::outcome(module, [&] { return module(x); }); };
+  const testing::Tensors expected = outcome();
+  Plan plan = make_plan(module, INT64_MAX);
+  for (const CallRange region : {CallRange{2, 4}, CallRange{3, 5}, CallRange{1, 4}}) {
+    plan.recomputation = Checkpoints{{region}};
+    module.apply_plan(plan);
+    CHECK(testing::same(outcome(), expected));
+  }
+}
+
 TEST_CASE("a plan replaces a model's own checkpoints") {
   const at::Tensor x = at::randn({600, 8});
   const GraphModule module = symbolic_trace(testing::NestedCheckpoints(), {.trace_act_ckpt = true}, x);

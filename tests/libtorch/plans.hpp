@@ -7,9 +7,9 @@
 namespace metafx::testing {
 
 // Drops each result that can be dropped if `coin` says so, whatever that does to the peak.
-inline Plan dropping(const GraphModule<>& module, const std::function<bool()>& coin) {
-  Plan plan = make_plan(module, INT64_MAX);
-  const Step step = capture_step(module.graph());
+inline Plan dropping(const GraphModule<>& module, const std::function<bool()>& coin, const StepOptions& options = {}) {
+  Plan plan = make_plan(module, INT64_MAX, options);
+  const Step step = capture_step(module.graph(), options);
   const detail::Activations activations(step.joint);
   DroppedResults dropped;
   for (std::size_t number = 0; const KernelResult& name : activations.names(step.forward)) {

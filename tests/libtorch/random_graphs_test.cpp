@@ -136,7 +136,7 @@ TEST_CASE("random graphs give the same results after each pass, after splitting,
 }
 
 TEST_CASE("random graphs give the same gradients whatever is recomputed") {
-  std::mt19937 coin(1);
+  std::mt19937 coin(1);  // NOLINT(bugprone-random-generator-seed): the test is to repeat
   int compared = 0;
   for (unsigned seed = 0; seed < 150; ++seed) {
     INFO("seed " << seed);

@@ -135,6 +135,8 @@ void compare_once(const c10::FunctionSchema& schema, const samples::Recipe& reci
   const bool is_empty =
       std::ranges::any_of(operands, [](const MetaTensor& operand) { return operand.sizes.contains(0); });
   if (rule.error && (is_empty || kernel.is_empty)) return;
+  // In 2.11 this kernel does not check the dtype of what it adds.
+  if (TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13 && rule.error && schema.name() == "aten::addmv") return;
   tally.disagreements.push_back(
       detail::concat(call_text(call.op, operands), "\n  rule:   ", rule.text(), "\n  kernel: ", kernel.text()));
 }

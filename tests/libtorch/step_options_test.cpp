@@ -78,7 +78,7 @@ TEST_CASE("a trace follows the default dtype") {
   const auto restore = c10::make_scope_exit([usual = c10::get_default_dtype()] { c10::set_default_dtype(usual); });
   c10::set_default_dtype(c10::scalarTypeToTypeMeta(at::kDouble));
   const auto function = [](const at::Tensor& x) {
-    return std::vector{at::ones({2}), x / x, at::arange(2), at::ones({2}, at::kFloat), x.to(at::kFloat)};
+    return std::vector{at::ones({2}), x / (x + 1), at::arange(2), at::ones({2}, at::kFloat), x.to(at::kFloat)};
   };
   const at::Tensor x = at::ones({2}, at::kLong);
   CHECK(std::ranges::equal(profile(function, x).outputs, function(x), {}, &MetaTensor::dtype,

@@ -54,7 +54,7 @@ TEST_CASE("a result is not made again from a tensor that has changed since") {
 
 TEST_CASE("the flow network's cut is the smallest of all") {
   constexpr std::size_t vertices = 8;
-  std::mt19937_64 engine(5);
+  std::mt19937_64 engine(5);  // NOLINT(bugprone-random-generator-seed): the test is to repeat
   for (int round = 0; round < 100; ++round) {
     std::vector<std::tuple<std::size_t, std::size_t, Int>> edges;
     detail::FlowNetwork network(vertices);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <metafx/metafx.hpp>
 #include <random>
+#include <ranges>
 #include <vector>
 
 namespace metafx::testing {
@@ -25,9 +26,9 @@ class RandomStep {
     const Value loss = call(ops::Neg{}, {values_.back()});
     options_.phase = Phase::Backward;
     Value gradient = call(ops::Neg{}, {loss});
-    for (auto saved = saved_.rbegin(); saved != saved_.rend(); ++saved) {
-      options_.origin = joint.node(saved->node).origin();
-      const Value read = call(ops::Neg{}, {below(3) == 0 ? call(ops::T{}, {*saved}) : *saved});
+    for (const Value saved : saved_ | std::views::reverse) {
+      options_.origin = joint.node(saved.node).origin();
+      const Value read = call(ops::Neg{}, {below(3) == 0 ? call(ops::T{}, {saved}) : saved});
       gradient = call(ops::TypeAs{}, {call(ops::Neg{}, {gradient}), read});
     }
     joint.output({loss, gradient});

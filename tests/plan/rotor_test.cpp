@@ -67,7 +67,7 @@ void for_each_nesting(const Regions& open, Regions& chosen, const auto& visit) {
 
 TEST_CASE("Rotor matches an exhaustive search on small chains") {
   constexpr Int most_memory = 70;
-  std::mt19937_64 engine(3);
+  std::mt19937_64 engine(3);  // NOLINT(bugprone-random-generator-seed): the test is to repeat
   const auto up_to = [&](std::uint64_t most) { return static_cast<Int>(engine() % (most + 1)); };
   int nested = 0;
   for (int round = 0; round < 60; ++round) {

@@ -2,6 +2,8 @@
 
 #include <metafx/support/arithmetic.hpp>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace metafx {
 
@@ -13,6 +15,14 @@ struct Measurement {
   std::optional<double> gradient_norm{};
   /// The most bytes alive between two kernels, parameters, buffers and inputs included.
   Int peak_bytes = 0;
+  /// What forward and the loss left alive for backward.
+  Int saved_bytes = 0;
+  /// The names of the kernels of the last batch and of the update, in order.
+  std::vector<std::string> kernels{};
+  /// Only on a GPU: `max_memory_allocated` and `max_memory_reserved` over two steps, and the time of a third.
+  std::optional<Int> allocated_bytes{};
+  std::optional<Int> reserved_bytes{};
+  std::optional<double> seconds{};
 };
 
 }  // namespace metafx

@@ -43,10 +43,10 @@ class ModuleTree {
 
  private:
   std::size_t add_module(std::string_view path) {
-    ModuleProfile& module = modules_.emplace_back();
-    module.path = path;
-    if (const auto type = types_.find(path); type != types_.end()) module.type = type->second;
-    return positions_[module.path] = modules_.size() - 1;
+    ModuleProfile& added = modules_.emplace_back();
+    added.path = path;
+    if (const auto type = types_.find(path); type != types_.end()) added.type = type->second;
+    return positions_[added.path] = modules_.size() - 1;
   }
 
   std::map<std::string_view, std::string_view> types_;

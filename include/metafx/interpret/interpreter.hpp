@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ir/input_shapes.hpp>
 #include <span>
@@ -99,14 +100,15 @@ class Environment {
 }  // namespace detail
 
 /// Runs a graph in one domain of values, watched by any number of observers. They nest like scopes: the first
-/// is called first before a node, and last after it.
+/// is called first before a node, and last after it. It holds them by value, or by reference if they are
+/// passed through `std::ref`.
 template <Domain D, Observer<typename D::Tensor>... Observers>
 class Interpreter {
  public:
   using Tensor = typename D::Tensor;
 
   constexpr explicit Interpreter(D domain, Observers... observers)
-      : domain_(std::move(domain)), observers_(std::move(observers)...) {}
+      : domain_(std::move(domain)), observers_(std::forward<Observers>(observers)...) {}
 
   /// Runs `graph` with a tensor for each placeholder, and returns its results. An error names its node.
   constexpr std::vector<Tensor> run(const AnyGraph& graph, std::span<const Tensor> inputs) {
@@ -175,5 +177,8 @@ class Interpreter {
   std::vector<Tensor> operands_;
   std::vector<Tensor> results_;
 };
+
+template <class D, class... Observers>
+Interpreter(D, Observers...) -> Interpreter<D, std::unwrap_reference_t<Observers>...>;
 
 }  // namespace metafx

@@ -15,6 +15,18 @@
 
 namespace metafx {
 
+/// The results of a new node, or `std::nullopt` if they are unknown. For nvcc an optional vector is no literal type.
+struct NewOutputs {
+  constexpr NewOutputs(std::nullopt_t /*unknown*/) {}
+  constexpr NewOutputs(std::vector<MetaTensor> known) : tensors(std::move(known)), are_known(true) {}
+  NewOutputs(std::optional<std::vector<MetaTensor>> maybe) : are_known(maybe.has_value()) {
+    if (maybe) tensors = std::move(*maybe);
+  }
+
+  std::vector<MetaTensor> tensors;
+  bool are_known = false;
+};
+
 /// A graph over any op set. Passes that need no op types take this; `Graph<Ops>` adds the typed view.
 class AnyGraph {
  public:
@@ -81,7 +93,7 @@ class AnyGraph {
   /// left off the end. Returns the first result.
   constexpr Value call(const NodeKind& kind, AnyOp op, std::vector<Operand> operands, const NodeOptions& options = {}) {
     operands.resize(op.padded_count(operands.size()));
-    std::optional<std::vector<MetaTensor>> outputs;
+    NewOutputs outputs = std::nullopt;
     if (op.is_typed() && !options.mode.autocast && have_metadata(operands)) outputs = run_rule(op, operands, options);
     return {add(kind, std::move(op), std::move(operands), std::move(outputs), options)};
   }
@@ -93,8 +105,8 @@ class AnyGraph {
 
   /// Adds a node whose results are known, or unknown, without running a rule. A result whose storage is
   /// `StorageId::New` is given one.
-  constexpr NodeId add(NodeKind kind, AnyOp op, std::vector<Operand> operands,
-                       std::optional<std::vector<MetaTensor>> outputs, const NodeOptions& options = {}) {
+  constexpr NodeId add(NodeKind kind, AnyOp op, std::vector<Operand> operands, NewOutputs outputs,
+                       const NodeOptions& options = {}) {
     check_new(kind, op, operands, options);
     Body body = options.body != nullptr ? *options.body : Body{};
     std::string_view no_target;
@@ -113,8 +125,8 @@ class AnyGraph {
     added.origin = options.origin;
     added.mode = options.mode;
     added.phase = options.phase;
-    added.has_metadata = outputs.has_value();
-    if (outputs) added.outputs = std::move(*outputs);
+    added.has_metadata = outputs.are_known;
+    added.outputs = std::move(outputs.tensors);
 
     has_metadata_ = has_metadata_ && added.has_metadata;
     place_storages(added.outputs);

@@ -97,7 +97,7 @@ inline void adopt_results(AnyGraph& forward, SeenResults seen) {
 /// Runs one step of `model(args...)` without data, and returns its graphs. Each `MetaArg`, `MetaTensor` or tensor among
 /// `args` becomes an input, and the rest are passed as they are. The model is left untouched.
 template <class Ops = DefaultOps, Model M, class... Args>
-Step<Ops> capture_step(M&& model, StepOptions options, Args&&... args) {
+Step<Ops> capture_step(M&& model, const StepOptions& options, Args&&... args) {
   auto& root = detail::unwrap_model(model);
   detail::StepRecorder recorder(OpTable::of<Ops>(), options, detail::inventory_of(root));
   const auto make_input = [&](const auto& tensor) { return recorder.make_input(tensor); };
@@ -114,7 +114,7 @@ Step<Ops> capture_step(M&& model, Args&&... args) {
 
 /// Runs one step of a forward graph without data. Its values are freed after their last use.
 template <class Ops>
-Step<Ops> capture_step(Graph<Ops> forward, StepOptions options = {}) {
+Step<Ops> capture_step(Graph<Ops> forward, const StepOptions& options = {}) {
   const bool results_differ = options.autocast || options.device.kind != Device::CPU;
   detail::SeenResults seen(results_differ ? forward.id_limit() : 0);
   Graph<Ops> joint(detail::capture_joint(forward, OpTable::of<Ops>(), options, results_differ ? &seen : nullptr));

@@ -119,7 +119,7 @@ class CudaLowering {
   }
 
   [[nodiscard]] at::Tensor additive_mask() const {
-    const at::Tensor mask = tensor(3);
+    at::Tensor mask = tensor(3);
     if (!mask.defined() || mask.scalar_type() != at::kBool) return mask;
     const at::Tensor hidden = at::scalar_tensor(-std::numeric_limits<double>::infinity(), tensor(0).options());
     return at::where(mask, at::scalar_tensor(0.0, tensor(0).options()), hidden);

@@ -44,9 +44,7 @@ class DatalessStorage final : public c10::StorageImpl {
   DatalessStorage(Int bytes, const std::shared_ptr<Ledger>& ledger)
       : c10::StorageImpl(use_byte_size_t(), bytes, c10::DataPtr(nullptr, at::kCPU), nullptr, false),
         ledger_(ledger),
-        id_(ledger->open()) {
-    forget_values();
-  }
+        id_(ledger->open()) {}
   ~DatalessStorage() override { close(); }
 
   DatalessStorage(const DatalessStorage&) = delete;
@@ -75,7 +73,9 @@ class DatalessStorage final : public c10::StorageImpl {
 
   // A small constant keeps its values, where the program can also reach them through a pointer.
   [[nodiscard]] bool has_values() const { return has_values_; }
-  [[nodiscard]] bool could_have_values() const { return nbytes() <= most_bytes_with_values && values_.empty(); }
+  [[nodiscard]] bool could_have_values() const {
+    return nbytes() <= most_bytes_with_values && values_.empty() && !is_sealed_;
+  }
   std::span<std::byte> values() { return values_; }
 
   // The values start as a pattern that no program writes by chance, so that a write through a pointer shows.
@@ -83,14 +83,20 @@ class DatalessStorage final : public c10::StorageImpl {
     values_.resize(std::max<std::size_t>(nbytes(), 1));
     for (std::size_t i = 0; i < values_.size(); ++i) values_[i] = static_cast<std::byte>(0xa5 + (i * 29));
     set_data_ptr_noswap(c10::DataPtr(values_.data(), at::kCPU));
-    clear_data_ptr_access_error_msg_();
+
     has_values_ = true;
     account_for_values();
+  }
+
+  // Before 2.13 LibTorch cannot take back the error below, so a new storage gets it only once it has got no values.
+  void seal() {
+    if (!has_values_ && !is_sealed_) forget_values();
   }
 
   // The bytes stay, since the program may still have a pointer to them.
   void forget_values() {
     has_values_ = false;
+    is_sealed_ = true;
     release_data_and_set_meta_custom_data_ptr_error_msg_(
         "a tensor without data was read or written: in a trace or under a NoDataGuard, only constants of up to 64 KiB "
         "have any");
@@ -112,6 +118,7 @@ class DatalessStorage final : public c10::StorageImpl {
   // The values as the last operator left them.
   std::vector<std::byte> accounted_;
   bool has_values_ = false;
+  bool is_sealed_ = false;
 };
 
 // Null for a tensor that has data.
@@ -120,8 +127,13 @@ inline DatalessStorage* dataless_storage(const at::Tensor& tensor) {
   return dynamic_cast<DatalessStorage*>(tensor.storage().unsafeGetStorageImpl());
 }
 
+// Its tensors must be sealed before the program sees them.
 inline c10::Storage make_storage(Int bytes, const std::shared_ptr<Ledger>& ledger) {
   return {c10::make_intrusive<DatalessStorage>(bytes, ledger)};
+}
+
+inline void seal(const at::Tensor& tensor) {
+  if (DatalessStorage* storage = dataless_storage(tensor)) storage->seal();
 }
 
 inline bool same_geometry(const MetaTensor& a, const MetaTensor& b) {
@@ -145,6 +157,7 @@ inline at::Tensor make_leaf(const MetaTensor& meta, const std::shared_ptr<Ledger
   meta.check_geometry();
   if (!storage) storage = make_storage(std::max(meta.storage_bytes, meta.extent_bytes()), ledger);
   at::Tensor tensor = make_dataless(meta, std::move(storage));
+  seal(tensor);
   if (meta.requires_grad && is_inexact(meta.dtype)) tensor.set_requires_grad(true);
   return tensor;
 }

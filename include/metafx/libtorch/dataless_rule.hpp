@@ -38,6 +38,7 @@ class DatalessRule {
     if (meta.number) return detail::to_aten(*meta.number);
     if (!meta.defined()) return {};
     const at::Tensor tensor = detail::make_dataless(meta, detail::make_storage(meta.storage_bytes, session.ledger()));
+    detail::seal(tensor);
     // Some composites choose their kernels by who needs a gradient. A leaf could not be written in place.
     if (meta.requires_grad && is_inexact(meta.dtype)) {
       torch::autograd::impl::set_gradient_edge(

@@ -16,6 +16,30 @@
 
 namespace metafx::detail {
 
+// A joint graph has autograd's kernels and autocast's casts in it already.
+struct Unrecorded {
+  explicit Unrecorded(at::Device device) : no_autocast(device.type(), std::nullopt) {}
+  at::NoGradGuard no_grad;
+  AutocastScope no_autocast;
+};
+
+// What the domains of a joint graph share: it has no attributes, and its prepared calls have their numbers.
+struct JointDomain {
+  using Tensor = c10::IValue;
+  static Tensor placeholder(AnyNode /*node*/, const Tensor& input) { return input; }
+  static Tensor get_attr(AnyNode /*node*/) { return {}; }
+  static Tensor number(Scalar /*value*/) { return {}; }
+};
+
+// By node.
+inline std::vector<std::optional<PreparedCall>> prepare_kernels(const AnyGraph& joint) {
+  std::vector<std::optional<PreparedCall>> calls(joint.id_limit());
+  for (const AnyNode node : joint.nodes()) {
+    if (node.is_call()) calls[to_index(node.id())] = prepare_call(node.op(), node.operands());
+  }
+  return calls;
+}
+
 struct KernelGraph {
   KernelGraph(const AnyGraph& forward, const OpTable& table, const StepOptions& options, const DroppedResults& dropped,
               OutputGradients output_gradients)
@@ -26,10 +50,9 @@ struct KernelGraph {
     graph = rematerialize(forward, record_joint(forward, recorder), dropped);
     constants = recorder.take_constants();
     require<Error>(runs_kernel_by_kernel(graph), "this step cannot run kernel by kernel: make the plan anew");
-    calls.resize(graph.id_limit());
+    calls = prepare_kernels(graph);
     is_kept.resize(graph.storage_limit());
     for (const AnyNode node : graph.nodes()) {
-      if (node.is_call()) calls[to_index(node.id())] = prepare_call(node.op(), node.operands());
       for (const Operand& operand : is_before_backward(node) ? std::span<const Operand>() : node.operands()) {
         if (operand.value()) is_kept[static_cast<std::size_t>(graph.metadata(operand).storage)] = 1;
       }
@@ -116,18 +139,7 @@ class KernelRun {
   }
 
  private:
-  // The graph has autograd's kernels and autocast's casts in it already.
-  struct Unrecorded {
-    explicit Unrecorded(at::Device device) : no_autocast(device.type(), std::nullopt) {}
-    at::NoGradGuard no_grad;
-    AutocastScope no_autocast;
-  };
-
-  struct Kernels {
-    using Tensor = c10::IValue;
-    static Tensor placeholder(AnyNode /*node*/, const Tensor& input) { return input; }
-    static Tensor get_attr(AnyNode /*node*/) { return {}; }
-    static Tensor number(Scalar /*value*/) { return {}; }  // the prepared call has it
+  struct Kernels : JointDomain {
     void call(AnyNode node, std::span<const Tensor> operands, std::vector<Tensor>& results) const {
       run->call(node, operands, results);
     }
@@ -193,7 +205,7 @@ class KernelRun {
   Handover handover_;
   NodeRange<AnyNode>::Iterator next_;
   Environment<c10::IValue> environment_{graph()};
-  Interpreter<Kernels, Watcher> interpreter_{Kernels{this}, Watcher{this}};
+  Interpreter<Kernels, Watcher> interpreter_{Kernels{{}, this}, Watcher{this}};
   std::function<void(AnyNode, std::span<const c10::IValue>)> on_results_;
   bool is_resuming_ = false;
 };

@@ -7,7 +7,7 @@
 
 namespace metafx {
 
-/// The problem of fitting one step of a forward graph into `budget_bytes`.
+/// The problem of fitting one step of a forward graph into `budget_bytes`. `timer` may be measured `KernelTimes`.
 template <class Ops>
 PlanProblem plan_problem(const Graph<Ops>& forward, Int budget_bytes, const StepOptions& options = {},
                          KernelTimer timer = {}) {
@@ -37,8 +37,8 @@ template <class Ops>
 Step<Ops> capture_step(Graph<Ops> forward, const Plan& plan) {
   detail::check_plan(plan, forward);
   const auto* dropped = std::get_if<DroppedResults>(&plan.recomputation);
-  const Checkpoints regions = dropped != nullptr ? Checkpoints{} : std::get<Checkpoints>(plan.recomputation);
-  Step<Ops> step = capture_step(Graph<Ops>(detail::with_checkpoints(std::move(forward), regions)), plan.options);
+
+  Step<Ops> step = capture_step(Graph<Ops>(detail::planned_forward(std::move(forward), plan)), plan.options);
   if (dropped != nullptr) step.joint = Graph<Ops>(detail::rematerialize(step.forward, step.joint, *dropped));
   return step;
 }

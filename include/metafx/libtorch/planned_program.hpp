@@ -19,7 +19,7 @@ class PlannedProgram {
  public:
   PlannedProgram(const AnyGraph& graph, const NamedTensors& tensors, const OpTable& table, Plan plan)
       : plan_(checked(std::move(plan), graph)),
-        forward_(with_checkpoints(graph, regions_of(plan_))),
+        forward_(planned_forward(graph, plan_)),
         program_(forward_, tensors, input_metadata(graph)) {
     if (const auto* dropped = std::get_if<DroppedResults>(&plan_.recomputation)) {
       kernels_ = std::bind_front(&KernelProgram::run,
@@ -47,11 +47,6 @@ class PlannedProgram {
     require<Error>(!plan.options.inference, "the plan is for inference, which needs none");
     check_plan(plan, graph);
     return plan;
-  }
-
-  static Checkpoints regions_of(const Plan& plan) {
-    const auto* checkpoints = std::get_if<Checkpoints>(&plan.recomputation);
-    return checkpoints != nullptr ? *checkpoints : Checkpoints{};
   }
 
   static std::string autocast_text(std::optional<DType> dtype) {

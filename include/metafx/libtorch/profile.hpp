@@ -20,7 +20,7 @@ inline constexpr bool is_graph_module<GraphModule<Ops>> = true;
 /// The shapes, FLOPs and memory of one step of `model(args...)`, with arguments as for `capture_step`.
 template <class Ops = DefaultOps, Model M, class... Args>
   requires(!detail::is_graph_module<std::remove_cvref_t<M>>)
-Profile profile(M&& model, StepOptions options, Args&&... args) {
+Profile profile(M&& model, const StepOptions& options, Args&&... args) {
   return summarize(capture_step<Ops>(std::forward<M>(model), options, std::forward<Args>(args)...));
 }
 
@@ -33,13 +33,13 @@ Profile profile(M&& model, Args&&... args) {
 
 /// Profiles one step of a forward graph, such as `import_graph` gives.
 template <class Ops>
-Profile profile(Graph<Ops> forward, StepOptions options = {}) {
+Profile profile(Graph<Ops> forward, const StepOptions& options = {}) {
   return summarize(capture_step(std::move(forward), options));
 }
 
 /// Profiles one step of a `GraphModule`, with its regions, for `args` or else the inputs that its graph has.
 template <class Ops, class... Args>
-Profile profile(GraphModule<Ops> module, StepOptions options, const Args&... args) {
+Profile profile(GraphModule<Ops> module, const StepOptions& options, const Args&... args) {
   module.propagate_shapes(args...);
   return profile(std::move(module.graph()), options);
 }

@@ -21,7 +21,7 @@ Graph<Ops> import_graph(const ExportedProgram& program, const InputSizes& sizes 
 
 /// Profiles one step of an exported program: `profile(load_program("llama.pt2"), {.batch = 8})`.
 template <class Ops = DefaultOps>
-Profile profile(const ExportedProgram& program, const InputSizes& sizes = {}, StepOptions options = {}) {
+Profile profile(const ExportedProgram& program, const InputSizes& sizes = {}, const StepOptions& options = {}) {
   return profile(import_graph<Ops>(program, sizes), options);
 }
 

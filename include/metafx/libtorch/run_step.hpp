@@ -10,6 +10,7 @@
 #include <memory>
 #include <metafx/analysis/measurement.hpp>
 #include <metafx/analysis/step.hpp>
+#include <metafx/interpret/node_timer.hpp>
 #include <metafx/libtorch/graph_module.hpp>
 #include <metafx/libtorch/loss.hpp>
 #include <metafx/libtorch/peak_meter.hpp>
@@ -19,14 +20,16 @@
 namespace metafx {
 namespace detail {
 
-inline Int resident_bytes(const AnyGraph& graph, const NamedTensors& attributes, Tensors tensors) {
+inline Int resident_bytes(const AnyGraph& graph, const NamedTensors& attributes, Tensors tensors,
+                          at::DeviceType device = at::kCPU) {
   for (const AnyNode node : graph.all_nodes()) {
     if (node.is<GetAttr>() && !node.uses().empty()) tensors.push_back(attributes.at(node.target()));
   }
   std::set<const c10::StorageImpl*> seen;
   Int bytes = 0;
   for (const at::Tensor& tensor : tensors) {
-    require<Error>(tensor.is_cpu(), "memory is measured only on the CPU, and a tensor is on ", tensor.device());
+    require<Error>(tensor.device().type() == device, "the step is for ", device, ", and a tensor is on ",
+                   tensor.device());
     if (seen.insert(tensor.storage().unsafeGetStorageImpl()).second)
       bytes += static_cast<Int>(tensor.storage().nbytes());
   }
@@ -55,20 +58,84 @@ inline std::unique_ptr<torch::optim::Optimizer> make_optimizer(Tensors parameter
   }
 }
 
-// Forward, the loss and backward. Returns the loss or, if there is no backward, the outputs.
-inline Tensors run_batch(const std::function<Tensors()>& forward, const StepOptions& options, at::Tensor& target) {
-  std::optional<StepAutocast> autocast;
-  if (options.autocast) autocast.emplace(at::kCPU, *options.autocast);
-  Tensors outputs = forward();
-  const auto make_target = [&](const MetaTensor& wanted) {
-    return target.defined() ? target : target = at::zeros(to_aten(wanted.sizes), at::kLong);
+// The loop that a user would write.
+class TrainingLoop {
+ public:
+  TrainingLoop(torch::nn::Module& module, std::function<Tensors()> forward, const StepOptions& options,
+               at::Device device)
+      : module_(&module),
+        forward_(std::move(forward)),
+        options_(&options),
+        device_(device),
+        optimizer_(make_optimizer(distinct_parameters(module), options.optimizer)) {}
+
+  // These are called around the forward and loss of each batch.
+  std::function<void()> before_forward = [] {};
+  std::function<void()> after_forward = [] {};
+
+  void step() {
+    module_->zero_grad(true);
+    for (Int batch = 0; batch < options_->accumulation; ++batch) run_batch();
+    if (optimizer_) optimizer_->step();
+  }
+
+  // The last loss or, if there was no backward, the outputs.
+  [[nodiscard]] const Tensors& results() const { return results_; }
+
+ private:
+  void run_batch() {
+    results_.clear();
+    before_forward();
+    std::optional<StepAutocast> autocast;
+    if (options_->autocast) autocast.emplace(device_.type(), *options_->autocast);
+    results_ = forward_();
+    const auto make_target = [&](const MetaTensor& wanted) {
+      if (!target_.defined()) target_ = at::zeros(to_aten(wanted.sizes), at::TensorOptions(device_).dtype(at::kLong));
+      return target_;
+    };
+    const at::Tensor loss = options_->inference ? at::Tensor() : loss_of(results_, options_->loss, make_target);
+    autocast.reset();
+    if (!loss.defined()) return;
+    if (!options_->keep_outputs) results_.clear();
+    after_forward();
+    loss.backward();
+    results_ = {loss.tensor_data()};
+  }
+
+  torch::nn::Module* module_;
+  std::function<Tensors()> forward_;
+  const StepOptions* options_;
+  at::Device device_;
+  std::unique_ptr<torch::optim::Optimizer> optimizer_;
+  at::Tensor target_;
+  Tensors results_;
+};
+
+inline void measure_steps(TrainingLoop& loop, int steps, Device device, Measurement& measured) {
+  const PeakMeter meter([&](std::string_view name) { measured.kernels.emplace_back(after_last(name, "aten::")); },
+                        device);
+  Int before = 0;
+  loop.before_forward = [&] {
+    measured.kernels.clear();
+    before = meter.bytes();
   };
-  const at::Tensor loss = options.inference ? at::Tensor() : loss_of(outputs, options.loss, make_target);
-  autocast.reset();
-  if (!loss.defined()) return outputs;
-  if (!options.keep_outputs) outputs.clear();
-  loss.backward();
-  return {loss.detach()};
+  loop.after_forward = [&] { measured.saved_bytes = meter.bytes() - before; };
+  for (int step = 0; step < steps; ++step) loop.step();
+  loop.before_forward = loop.after_forward = [] {};
+  measured.peak_bytes += meter.peak_bytes();
+}
+
+inline void measure_on_gpu(TrainingLoop& loop, at::Device device, Measurement& measured) {
+  at::getDeviceAllocator(device.type())->emptyCache();
+  TorchMemory(Device::CUDA).reset_peak();
+  measure_steps(loop, 2, Device::CUDA, measured);
+  measured.allocated_bytes = gpu_statistics(device).allocated_bytes[0].peak;
+  measured.reserved_bytes = gpu_statistics(device).reserved_bytes[0].peak;
+  wait_for(device);
+  const HostClock::Mark start = HostClock::mark();
+  loop.step();
+  wait_for(device);
+  measured.seconds = HostClock::seconds_between(start, HostClock::mark());
 }
 
 inline double gradient_norm(const torch::nn::Module& module) {
@@ -83,34 +150,28 @@ inline double gradient_norm(const torch::nn::Module& module) {
 
 }  // namespace detail
 
-/// Runs the step that `profile` predicts, on the CPU, and measures it. It replaces the parameters' gradients, and
-/// leaves their values. An optimizer takes a step before. While it runs, it is the process's CPU allocator.
+/// Runs the step that `profile` predicts, and measures it. The module and the inputs must be on the kind of device that
+/// `options` name. It replaces the parameters' gradients, and leaves their values. With an optimizer or on a GPU it
+/// takes further steps. On the CPU, it is the process's allocator while it runs.
 template <class Ops>
 Measurement run_step(GraphModule<Ops>& module, const std::vector<at::Tensor>& inputs, const StepOptions& options = {}) {
   detail::check_options(options);
-  require<Error>(options.device.kind == Device::CPU, "a step runs only on the CPU, and ", options.device.name,
-                 " is modelled");
+  const at::Device device = detail::real_device(options.device.kind);
   require<Error>(!options.foreach && !options.master_weights && options.zero.stage == 0,
                  "foreach, master weights and ZeRO are modelled, and cannot be run: torch::optim has none of them");
   const at::AutoGradMode grad_mode(!options.inference);
   module.zero_grad(true);
-  const auto optimizer = detail::make_optimizer(detail::distinct_parameters(module), options.optimizer);
+  const auto resident = [&] { return detail::resident_bytes(module.graph(), module.tensors(), inputs, device.type()); };
+  if (module.has_graph()) resident();  // it checks the devices
+  detail::TrainingLoop loop(module, [&] { return module.template forward<detail::Tensors>(inputs); }, options, device);
   Measurement measured;
-  detail::Tensors results;
-  {
-    const detail::PeakMeter meter;
-    at::Tensor target;
-    for (int step = optimizer ? 0 : 1; step < 2; ++step) {
-      module.zero_grad(true);
-      for (Int batch = 0; batch < options.accumulation; ++batch) {
-        results.clear();
-        results = detail::run_batch([&] { return module.template forward<detail::Tensors>(inputs); }, options, target);
-      }
-      if (optimizer) optimizer->step();
-    }
-    measured.peak_bytes = meter.peak_bytes() + detail::resident_bytes(module.graph(), module.tensors(), inputs);
+  if (device.is_cuda()) {
+    detail::measure_on_gpu(loop, device, measured);
+  } else {
+    detail::measure_steps(loop, options.optimizer == Optimizer::None ? 1 : 2, Device::CPU, measured);
   }
-  const at::Tensor loss = detail::sum_of(results, &at::TensorBase::is_floating_point);
+  measured.peak_bytes += resident();
+  const at::Tensor loss = detail::sum_of(loop.results(), &at::TensorBase::is_floating_point);
   if (loss.defined()) measured.loss = loss.item<double>();
   if (!options.inference) measured.gradient_norm = detail::gradient_norm(module);
   return measured;

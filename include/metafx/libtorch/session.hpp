@@ -82,6 +82,7 @@ class Session final : Interceptor {
     if (!tensor.defined() || owns(tensor)) return tensor;
     const auto [twin, is_new] = twins_.twin_of(tensor);
     if (is_new) copy_values(tensor, twin);
+    seal(twin);
     if (is_new && listener_ != nullptr) listener_->on_twin(tensor, twin);
     return twin;
   }
@@ -192,6 +193,7 @@ class Session final : Interceptor {
     Stack results = call.op.is_typed() ? results_by_rule(schema, call, device_, ledger_)
                                        : MetaKernelCall(ledger_).run(op, arguments.vec());
     values.pass_on(results);
+    for (const c10::IValue& result : results) for_each_tensor(result, seal);
     if (listener_ != nullptr) listener_->on_kernel(std::move(call), tensors_among(results));
     torch::jit::drop(stack, arguments.size());
     for (c10::IValue& result : results) stack.push_back(std::move(result));

@@ -51,24 +51,24 @@ struct Stateless {
   static constexpr auto attributes = fields();
 };
 
-template <class T, class = FieldPositions<T::attributes>>
+template <class T, class = FieldPositions<T>>
 struct Codec;
 
 template <class T, std::size_t... Position>
 struct Codec<T, std::index_sequence<Position...>> {
-  static constexpr std::array<std::string_view, sizeof...(Position)> names{field_at<T::attributes, Position>.name...};
+  static constexpr std::array<std::string_view, sizeof...(Position)> names{field_at<T, Position>.name...};
 
   static constexpr Words pack([[maybe_unused]] const T& op) {
     Words words;
     [[maybe_unused]] WordWriter writer(words);
-    (writer.write(op.*field_at<T::attributes, Position>.member), ...);
+    (writer.write(op.*field_at<T, Position>.member), ...);
     return words;
   }
 
   [[gnu::noinline]] static constexpr T unpack(WordSpan words) {
     T op{};
     [[maybe_unused]] WordReader reader(words);
-    (reader.read(names[Position], op.*field_at<T::attributes, Position>.member), ...);
+    (reader.read(names[Position], op.*field_at<T, Position>.member), ...);
     return op;
   }
 

@@ -26,15 +26,16 @@ struct OpSet {
 
   template <class T>
   static constexpr bool contains = (std::is_same_v<T, Ops> || ...);
+
+  // Only its type is used. It is a member so that nvcc finds it.
+  template <class... More>
+  OpSet<Ops..., More...> operator+(OpSet<More...>) const;
 };
 
 /// Every op that metafx has rules for. It is defined in `<metafx/ops/default_ops.hpp>`.
 struct DefaultOps;
 
 namespace detail {
-
-template <class... Head, class... Tail>
-OpSet<Head..., Tail...> operator+(OpSet<Head...>, OpSet<Tail...>);
 
 template <class... Sets>
 using Joined = decltype((OpSet<>() + ... + typename Sets::Set()));

@@ -121,8 +121,8 @@ struct Roll : Rearranging {
       const Int size = self.size(dims[i]);
       const Int start = (size - (shifts[i] % size)) % size;
       const Int at = wrap_dim(dims[i], self.dim());
-      rolled = Cat{{}, at}.infer(
-          std::array{detail::narrowed(rolled, at, start, size - start), detail::narrowed(rolled, at, 0, start)});
+      rolled = Cat{{}, at}.infer(std::array<MetaTensor, 2>{detail::narrowed(rolled, at, start, size - start),
+                                                           detail::narrowed(rolled, at, 0, start)});
     }
     return rolled;
   }

@@ -38,7 +38,7 @@ class Chain {
         call_count_(calls_of(problem.forward()).size()) {
     const Activations activations(*joint_);
     for (const AnyNode node : joint_->all_nodes()) call_at_.push_back(call_of(node));
-    const std::vector<Cut> cuts = cuts_of(activations);
+    const std::vector<Cut> cuts = cuts_of(activations, problem.forward());
     choose_starts(cuts);
     stages_.resize(starts_.size());
     for (std::size_t stage = 0; stage + 1 < starts_.size(); ++stage) {
@@ -62,7 +62,8 @@ class Chain {
   struct Cut {
     Int crossing = 0;
     Int saved_before = 0;
-    // The storages from before it that are written after it, which no region allows.
+    // The storages from before it that are written after it, which no region allows; and the tensors that cross
+    // as two values, whose gradients a region would add in another order.
     Int hazards = 0;
   };
 
@@ -72,7 +73,15 @@ class Chain {
     return kernel.is_call() && kernel.origin() != NodeId::None ? calls_[to_index(kernel.origin())] : call_count_;
   }
 
-  [[nodiscard]] std::vector<Cut> cuts_of(const Activations& activations) const {
+  [[nodiscard]] std::size_t last_reader(const AnyGraph& forward, Value value) const {
+    std::size_t last = 0;
+    for (const Use use : forward.node(value.node).uses()) {
+      last = std::max(last, forward.node(use.user).is_call() ? calls_[to_index(use.user)] : call_count_);
+    }
+    return last;
+  }
+
+  [[nodiscard]] std::vector<Cut> cuts_of(const Activations& activations, const AnyGraph& forward) const {
     std::vector<Cut> cuts(call_count_ + 2);
     for (const Activation& activation : activations.all()) {
       const std::size_t made = call_at_[activation.made];
@@ -81,6 +90,14 @@ class Chain {
       cuts[made + 1].saved_before += activation.is_saved() ? activation.bytes : 0;
       ++cuts[made + 1].hazards;
       --cuts[std::max(made, call_at_[activation.last_write]) + 1].hazards;
+    }
+    for (const AnyNode call : forward.nodes()) {
+      if (!call.is_call() || !hands_on_its_operand(forward, call)) continue;
+      const std::size_t made = calls_[to_index(call.id())];
+      const std::size_t both =
+          std::min(last_reader(forward, call.value()), last_reader(forward, *call.operands()[0].value()));
+      ++cuts[made + 1].hazards;
+      --cuts[std::max(made, both) + 1].hazards;
     }
     for (std::size_t call = 1; call < cuts.size(); ++call) {
       cuts[call].crossing += cuts[call - 1].crossing;

@@ -32,7 +32,11 @@ class CheckpointWriter {
     for (NodeId at = calls_[region.first]; at != graph_->node(last).next(); at = graph_->node(at).next()) {
       if (graph_->node(at).is_call()) inside.push_back(at);
     }
-    for (const Value input : boundary_of(*graph_, inside).inputs) last = pass_through(input, region, last);
+    std::vector<Value> inputs = boundary_of(*graph_, inside).inputs;
+    for (const NodeId call : inside) {
+      if (hands_on_its_operand(*graph_, graph_->node(call))) inputs.push_back({call});
+    }
+    for (const Value input : inputs) last = pass_through(input, region, last);
     enclose(*graph_, calls_[region.first], last);
   }
 

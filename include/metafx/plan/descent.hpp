@@ -37,12 +37,10 @@ class Descent {
     last_price_ = all_seconds / (least_gain * std::max(state_.memory.soft_peak, 1.0));
   }
 
-  [[nodiscard]] Int floor() const { return simulator_.floor(); }
-
   // The first state on the path whose peak is at most `target`, or else the lowest; without the drops that it can
   // spare.
   State reach(Int target) {
-    while (lowest_.memory.peak > std::max(target, floor()) && advance()) {
+    while (lowest_.memory.peak > std::max(target, simulator_.floor()) && advance()) {
     }
     return pruned(lowest_, std::max(target, lowest_.memory.peak));
   }

@@ -20,19 +20,19 @@ inline std::vector<RecomputedModule> recomputed_modules(const PlanProblem& probl
   std::map<std::string_view, RecomputedModule> by_path;
   for (const AnyNode kernel : joint.nodes()) {
     if (kernel.phase() != Phase::Recompute) continue;
-    RecomputedModule& module = by_path[kernel.module()];
+    RecomputedModule& row = by_path[kernel.module()];
     for (const MetaTensor& result : kernel.outputs()) {
       const auto holds = [&](const Operand& operand) { return joint.metadata(operand).storage == result.storage; };
-      if (std::ranges::none_of(kernel.operands(), holds)) module.bytes += result.storage_bytes;
+      if (std::ranges::none_of(kernel.operands(), holds)) row.bytes += result.storage_bytes;
     }
     // These are the copies of a batch norm's statistics.
     const bool is_incidental = kernel.is<ops::Clone>() && joint.node(kernel.operands()[0].value()->node).role();
     const std::string op = kernel.op().name();
-    if (kernel.op().work() != Work::None && !is_incidental && std::ranges::find(module.ops, op) == module.ops.end()) {
-      module.ops.push_back(op);
+    if (kernel.op().work() != Work::None && !is_incidental && std::ranges::find(row.ops, op) == row.ops.end()) {
+      row.ops.push_back(op);
     }
-    module.flops += costs[kernel].value_or(Cost{}).flops;
-    module.seconds += problem.seconds(joint, kernel);
+    row.flops += costs[kernel].value_or(Cost{}).flops;
+    row.seconds += problem.seconds(joint, kernel);
   }
   std::vector<RecomputedModule> modules;
   for (const AnyNode kernel : joint.nodes()) {

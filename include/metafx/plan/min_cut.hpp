@@ -18,12 +18,10 @@ class KernelSearch {
   explicit KernelSearch(const PlanProblem& problem)
       : problem_(&problem), activations_(problem.joint()), descent_(activations_, costs(), problem.options().zero) {}
 
-  [[nodiscard]] Int floor() const { return descent_.floor(); }
-
   // On a GPU, what the allocator cannot use shows only in a replay. The target then falls by growing steps.
   Candidate solve() {
     Int target = problem_->budget_bytes() - problem_->footprint(problem_->joint()).overhead_bytes();
-    for (Int step = 1 + (problem_->budget_bytes() / 400);; step += step / 2 + 1) {
+    for (Int step = 1 + (problem_->budget_bytes() / 400);; step += (step / 2) + 1) {
       const Descent::State state = descent_.reach(target);
       Candidate candidate = problem_->evaluate(named(state.dropped));
       if (candidate.fits || state.memory.peak > target) return candidate;

@@ -49,6 +49,7 @@ class MoveFinder {
       if (is_new(number)) by_leader[leader_of(number)].push_back(number);
     }
     std::vector<DropGroup> groups;
+    groups.reserve(by_leader.size());
     for (auto& [leader, group] : by_leader) groups.push_back(std::move(group));
     return groups;
   }

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <metafx/analysis/footprint.hpp>
-#include <metafx/plan/recomputation.hpp>
+#include <metafx/plan/checkpoints.hpp>
 #include <metafx/plan/signature.hpp>
 #include <metafx/support/count.hpp>
 #include <optional>
@@ -84,6 +84,12 @@ inline void check_plan(const Plan& plan, const AnyGraph& forward) {
   require<Error>(
       plan.signature == plan_signature(forward),
       "the plan is for another graph: the calls, the weights, what is frozen or the mode of training differ");
+}
+
+// `forward` with the plan's regions, if it has any, in the place of its own.
+inline AnyGraph planned_forward(AnyGraph forward, const Plan& plan) {
+  const auto* checkpoints = std::get_if<Checkpoints>(&plan.recomputation);
+  return with_checkpoints(std::move(forward), checkpoints != nullptr ? *checkpoints : Checkpoints{});
 }
 
 }  // namespace detail

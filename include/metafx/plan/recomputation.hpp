@@ -55,6 +55,14 @@ inline std::vector<NodeId> calls_of(const AnyGraph& graph) {
   return calls;
 }
 
+// As `to` does when it has nothing to convert. Autograd then sees one tensor where the graph has two values.
+inline bool hands_on_its_operand(const AnyGraph& forward, AnyNode call) {
+  if (call.op().work() == Work::None || call.operands().empty() || call.outputs().size() != 1) return false;
+  const MetaTensor operand = forward.metadata(call.operands()[0]);
+  const bool writes = call.op().is_typed() && call.op().effects().writes != 0;
+  return !writes && operand.requires_grad && operand == call.output();
+}
+
 // The number of each call, by node id.
 inline std::vector<std::size_t> call_numbers(const AnyGraph& graph) {
   std::vector<std::size_t> numbers(graph.id_limit());

@@ -7,7 +7,7 @@
 #include <limits>
 #include <metafx/plan/chain.hpp>
 #include <span>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 namespace metafx::detail {
@@ -31,25 +31,27 @@ class RotorTable {
   // The regions that take that time, each before those inside it.
   [[nodiscard]] std::vector<StageRange> regions(Int memory) const {
     std::vector<StageRange> found;
-    std::vector<std::tuple<std::size_t, std::size_t, Int>> pending{{0, stages_.size() - 1, memory}};
+    std::vector<Interval> pending{{0, stages_.size() - 1, memory}};
     while (!pending.empty()) {
       const auto [first, last, room] = pending.back();
       pending.pop_back();
       if (first == last) continue;
-      const double best = row(first, last)[to_index(room)];
-      Way chosen{};
-      for_each_way(first, last, [&](const Way& way) {
-        if (chosen.rest == 0 && room >= way.least && seconds_by(way, first, last, room) == best) chosen = way;
-      });
-      pending.emplace_back(chosen.rest, last, room - chosen.held);
+      const Way chosen = best_way(first, last, room);
+      pending.push_back({chosen.rest, last, room - chosen.held});
       if (!chosen.is_region) continue;
       found.push_back({first, chosen.rest - 1});
-      pending.emplace_back(first, chosen.rest - 1, room);
+      pending.push_back({first, chosen.rest - 1, room});
     }
     return found;
   }
 
  private:
+  struct Interval {
+    std::size_t first;
+    std::size_t last;
+    Int room;
+  };
+
   // How to begin an interval: keep its first stage, or make a region of the stages before `rest`.
   struct Way {
     std::size_t rest = 0;
@@ -88,6 +90,15 @@ class RotorTable {
   [[nodiscard]] double seconds_by(const Way& way, std::size_t first, std::size_t last, Int room) const {
     const double rest = row(way.rest, last)[to_index(room - way.held)];
     return way.is_region ? way.seconds + rest + row(first, way.rest - 1)[to_index(room)] : rest;
+  }
+
+  [[nodiscard]] Way best_way(std::size_t first, std::size_t last, Int room) const {
+    const double best = row(first, last)[to_index(room)];
+    Way chosen{};
+    for_each_way(first, last, [&](const Way& way) {
+      if (chosen.rest == 0 && room >= way.least && seconds_by(way, first, last, room) == best) chosen = way;
+    });
+    return chosen;
   }
 
   void fill(std::size_t first, std::size_t last) {

@@ -95,7 +95,7 @@ class FigureTable {
  public:
   FigureTable(const Profile& profile, std::vector<std::string> labels)
       : profile_(&profile), table_(alignments(labels.size())) {
-    add(std::move(labels), {"params", "forward", "share", "backward", "saved"});
+    add(std::move(labels), {"params", "forward", "share", "backward", "saved"}, "time");
     table_.add_rule();
   }
 
@@ -107,8 +107,10 @@ class FigureTable {
       return count == 0 ? "?" : format_flops(count) + " + ?";
     };
     const std::string share = totals.flops.forward == 0 ? "" : percent(totals.flops.forward, profile_->flops.forward);
-    add(std::move(labels), {or_dash(totals.parameters, format_count), flops(totals.flops.forward), share,
-                            flops(totals.flops.backward), or_dash(totals.saved_bytes, format_bytes)});
+    add(std::move(labels),
+        {or_dash(totals.parameters, format_count), flops(totals.flops.forward), share, flops(totals.flops.backward),
+         or_dash(totals.saved_bytes, format_bytes)},
+        format_seconds(totals.seconds) + (totals.uncounted_kernels > 0 ? " + ?" : ""));
   }
 
   friend std::ostream& operator<<(std::ostream& out, const FigureTable& figures) { return out << figures.table_; }
@@ -118,11 +120,17 @@ class FigureTable {
 
   [[nodiscard]] std::vector<TextTable::Align> alignments(std::size_t labels) const {
     std::vector columns(labels, TextTable::Align::Left);
-    columns.resize(labels + 3 + (profile_->options.inference ? 0 : training_columns), TextTable::Align::Right);
+    columns.resize(labels + 3 + (profile_->options.inference ? 0 : training_columns) + (shows_time() ? 1 : 0),
+                   TextTable::Align::Right);
     return columns;
   }
 
-  void add(std::vector<std::string> labels, const std::vector<std::string>& figures) {
+  // The default device's times only compare kernels with each other.
+  [[nodiscard]] bool shows_time() const { return profile_->options.device != AnyDevice(); }
+
+  void add(std::vector<std::string> labels, std::vector<std::string> figures, std::string time) {
+    if (profile_->options.inference) figures.resize(figures.size() - training_columns);
+    if (shows_time()) figures.push_back(std::move(time));
     labels.insert(labels.end(), figures.begin(), figures.end());
     table_.add_row(std::move(labels));
   }

@@ -39,6 +39,7 @@ class Count {
   friend constexpr Count operator+(Count a, Count b) { return a += b; }
   friend constexpr Count operator*(Count a, Count b) { return a *= b; }
   friend constexpr Count operator/(Count a, Count b) { return a /= b; }
+  friend constexpr bool operator==(const Count&, const Count&) = default;
   friend constexpr auto operator<=>(const Count&, const Count&) = default;
 
   /// Every decimal digit.

@@ -28,11 +28,11 @@ constexpr auto fields(Fields... list) {
 namespace detail {
 
 // Fields are looked up as constants, so reflection leaves no code behind.
-template <const auto& Fields, std::size_t Position>
-inline constexpr auto field_at = boost::hana::at_c<Position>(Fields);
+template <class T, std::size_t Position>
+inline constexpr auto field_at = boost::hana::at_c<Position>(T::attributes);
 
-template <const auto& Fields>
-using FieldPositions = std::make_index_sequence<decltype(boost::hana::length(Fields))::value>;
+template <class T>
+using FieldPositions = std::make_index_sequence<decltype(boost::hana::length(T::attributes))::value>;
 
 }  // namespace detail
 }  // namespace metafx

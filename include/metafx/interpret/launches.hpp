@@ -1,0 +1,63 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <metafx/ir/value.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+
+/// Something that a node made a GPU do: a kernel, a copy or a fill.
+struct Launch {
+  NodeId node = NodeId::None;
+  std::string name{};
+  /// On the device, with `start` counted from the first launch.
+  double start = 0;
+  double seconds = 0;
+
+  friend bool operator==(const Launch&, const Launch&) = default;
+};
+
+namespace detail {
+
+// A profiler reports in any order which call of the driver a node made, and what the device did for each such call.
+class LaunchLog {
+ public:
+  void note_cause(std::uint32_t call, NodeId node) { causes_[call] = node; }
+
+  void note_activity(std::uint32_t call, std::string name, std::uint64_t start_ns, std::uint64_t end_ns) {
+    activities_.push_back({call, std::move(name), start_ns, end_ns});
+  }
+
+  // What no node caused is another's work, and is left out.
+  std::vector<Launch> take() {
+    std::erase_if(activities_, [&](const Activity& activity) { return !causes_.contains(activity.call); });
+    std::ranges::stable_sort(activities_, {}, &Activity::start_ns);
+    const auto seconds = [](std::uint64_t from, std::uint64_t to) { return static_cast<double>(to - from) / 1e9; };
+    std::vector<Launch> launches;
+    launches.reserve(activities_.size());
+    for (auto& [call, name, start, end] : activities_) {
+      launches.push_back(
+          {causes_.at(call), std::move(name), seconds(activities_.front().start_ns, start), seconds(start, end)});
+    }
+    *this = {};
+    return launches;
+  }
+
+ private:
+  struct Activity {
+    std::uint32_t call;
+    std::string name;
+    std::uint64_t start_ns;
+    std::uint64_t end_ns;
+  };
+
+  std::map<std::uint32_t, NodeId> causes_;
+  std::vector<Activity> activities_;
+};
+
+}  // namespace detail
+}  // namespace metafx

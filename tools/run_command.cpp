@@ -1,0 +1,163 @@
+#include <algorithm>
+#include <iterator>
+#include <metafx/analysis/summarize.hpp>
+#include <metafx/io/saved_plan.hpp>
+#include <metafx/report/options_text.hpp>
+#include <metafx/report/trace_json.hpp>
+#include <metafx/support/text_table.hpp>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "commands.hpp"
+#include "machine.hpp"
+
+namespace metafx::cli {
+namespace {
+
+// It has what a measurement has, as far as that is predicted.
+struct Prediction {
+  std::optional<Measurement> step{};
+  bool is_upper_bound = false;
+  // Why there is none.
+  std::string obstacle{};
+};
+
+Prediction prediction_of(const Step<>& step) {
+  const Profile profile = summarize(step);
+  Measurement predicted{.peak_bytes = profile.memory.peak_bytes, .saved_bytes = profile.memory.saved_bytes};
+  for (const AnyNode kernel : step.joint.nodes()) {
+    if (kernel.is_call()) predicted.kernels.push_back(kernel.op().name());
+  }
+  if (const auto& cuda = profile.memory.cuda) {
+    predicted.allocated_bytes = cuda->allocated_bytes;
+    predicted.reserved_bytes = cuda->reserved_bytes;
+    predicted.seconds = profile.time.total;
+  }
+  return {std::move(predicted), profile.upper_bound};
+}
+
+// Sizes that the model rejects would fail in the run too, after its weights had been allocated.
+Prediction predict(const Subject& subject, const std::optional<Plan>& plan) {
+  if (plan) return prediction_of(step_of(subject.graph(), *plan));
+  try {
+    return prediction_of(step_of(subject.graph(), subject.options().step));
+  } catch (const ShapeError&) {
+    throw;
+  } catch (const Error& error) {
+    return {.obstacle = error.what()};
+  }
+}
+
+// The names that `kernels` has more often than `others`.
+std::vector<std::string> surplus(std::vector<std::string> kernels, std::vector<std::string> others) {
+  std::ranges::sort(kernels);
+  std::ranges::sort(others);
+  std::vector<std::string> more;
+  std::ranges::set_difference(kernels, others, std::back_inserter(more));
+  more.erase(std::ranges::unique(more).begin(), more.end());
+  return more;
+}
+
+void write_run_json(const Subject& subject, const RealRun& run, const Prediction& prediction, std::ostream& out) {
+  detail::JsonWriter json(out);
+  const Measurement& measured = run.measured;
+  const auto both = [&](const std::string& key, const auto& figure) {
+    json.key(key).value(std::invoke(figure, measured));
+    json.key("predicted_" + key);
+    prediction.step ? json.value(std::invoke(figure, *prediction.step)) : json.literal("null");
+  };
+  json.object([&] {
+    json.key("name").value(subject.name());
+    json.key("inference").value(subject.options().step.inference);
+    json.key("weights").value(run.has_own_weights ? "file" : "random");
+    json.key("inputs").value(run.has_own_inputs ? "file" : "random");
+    json.key("loss").value(measured.loss);
+    json.key("gradient_norm").value(measured.gradient_norm);
+    json.key("memory").object([&] {
+      both("peak_bytes", &Measurement::peak_bytes);
+      both("saved_bytes", &Measurement::saved_bytes);
+      both("allocated_bytes", &Measurement::allocated_bytes);
+      both("reserved_bytes", &Measurement::reserved_bytes);
+    });
+    both("seconds", &Measurement::seconds);
+    both("kernels", [](const Measurement& step) { return step.kernels.size(); });
+    const std::vector<std::string>& expected = prediction.step ? prediction.step->kernels : measured.kernels;
+    json.key("unpredicted_ops").array(surplus(measured.kernels, expected));
+    json.key("missing_ops").array(surplus(expected, measured.kernels));
+    json.key("upper_bound").value(prediction.is_upper_bound);
+  });
+  out << '\n';
+}
+
+void print_run(const Subject& subject, const RealRun& run, const Prediction& prediction, std::ostream& out) {
+  const Measurement& measured = run.measured;
+  const StepOptions& options = subject.options().step;
+  out << detail::printable(subject.name()) << ": one real " << (options.inference ? "inference" : "training")
+      << " step on the " << (options.device.kind == Device::CPU ? "CPU" : "GPU") << ", with "
+      << (run.has_own_weights ? "its own" : "random") << " weights and "
+      << (run.has_own_inputs ? "its sample" : "random") << " inputs\n\n";
+  detail::TextTable table(std::vector(2, detail::TextTable::Align::Left));
+  if (const std::string settings = detail::step_settings(options); !settings.empty()) table.add_row({"step", settings});
+  table.add_row({"loss", detail::concat(measured.loss)});
+  if (measured.gradient_norm) table.add_row({"gradient norm", detail::concat(*measured.gradient_norm)});
+  const auto add_both = [&](const char* label, const auto& text_of) {
+    const std::string predicted =
+        prediction.step ? (prediction.is_upper_bound ? "at most " : "") + text_of(*prediction.step) + " predicted"
+                        : "no prediction (" + prediction.obstacle + ')';
+    table.add_row({label, text_of(measured) + " measured, " + predicted});
+  };
+  add_both("peak memory", [](const Measurement& step) { return format_bytes(step.peak_bytes); });
+  if (options.device.kind == Device::CUDA) {
+    add_both("saved", [](const Measurement& step) { return format_bytes(step.saved_bytes); });
+    add_both("allocated", [](const Measurement& step) { return format_bytes(step.allocated_bytes.value_or(0)); });
+    add_both("reserved", [](const Measurement& step) { return format_bytes(step.reserved_bytes.value_or(0)); });
+    add_both("kernels", [](const Measurement& step) { return std::to_string(step.kernels.size()); });
+    add_both("time", [](const Measurement& step) { return format_seconds(step.seconds.value_or(0)); });
+  }
+  out << table;
+}
+
+}  // namespace
+
+SubjectOptions RunCommand::read_plan(SubjectOptions options) {
+  if (!plan_file) return options;
+  plan = load_plan(*plan_file);
+  require<Error>(options.step == StepOptions{} || options.step == plan->options, "the plan is for another step (",
+                 detail::step_title(plan->options), detail::step_settings(plan->options).empty() ? "" : ", with ",
+                 detail::step_settings(plan->options), "): give all of its options, or none");
+  options.step = plan->options;
+  if (options.sizes.batch || !options.sizes.inputs.empty()) return options;
+  SubjectOptions sized = options;
+  for (const auto& [name, tensor] : plan->inputs) {
+    sized.sizes.inputs[name] = tensor.sizes;
+    sized.dtypes[name] = tensor.dtype;
+  }
+  // If the model cannot take them, the plan's own check says best what differs.
+  try {
+    std::ostringstream warnings;
+    static_cast<void>(open_subject(sized, warnings)->graph());
+    return sized;
+  } catch (const Error&) {
+    return options;
+  }
+}
+
+void RunCommand::operator()(const Subject& subject, std::ostream& out) const {
+  const Device device = subject.options().step.device.kind;
+  require_device(device);
+  const Prediction prediction = predict(subject, plan);
+  const std::optional<Int> available = device == Device::CPU ? available_memory() : std::nullopt;
+  if (prediction.step && available && prediction.step->peak_bytes > *available) {
+    detail::fail("the step is predicted to need ", format_bytes(prediction.step->peak_bytes), ", and this machine has ",
+                 format_bytes(*available), " available: try a smaller --batch, or metafx profile");
+  }
+  require<Error>(!trace_file || prediction.step,
+                 "the step's kernels are not known, so it has no trace: ", prediction.obstacle);
+  const RealRun run = subject.run({seed, plan, trace_file.has_value()});
+  if (trace_file && run.timeline) save_trace(*run.timeline, *trace_file);
+  json ? write_run_json(subject, run, prediction, out) : print_run(subject, run, prediction, out);
+}
+
+}  // namespace metafx::cli
