@@ -1,4 +1,4 @@
-// Trains a GPT-2 in a third less memory than it would need.
+// Trains a GPT-2 in a quarter less memory than it would need.
 
 #include <torch/torch.h>
 
