@@ -45,6 +45,7 @@ if get_option('libtorch').allowed()
           cpp.find_library('torch_cpu', dirs: root / 'lib'),
           cpp.find_library('c10', dirs: root / 'lib'),
           dependency('threads'),
+          dependency('dl'),
         ],
       )
       # Nothing names a symbol of the library that registers CUDA's kernels.

@@ -2,7 +2,28 @@
 test_dep = declare_dependency(
   compile_args: ['-D_GLIBCXX_ASSERTIONS', '-DMETAFX_SOURCE_DIR="@0@"'.format(meson.project_source_root())],
   include_directories: '.',
-  dependencies: [catch2, op_table_dep, example_models_dep],
+  dependencies: [catch2, example_models_dep],
+)
+
+# The suites without LibTorch run under ASan and UBSan. ASan finds null pointers, and UBSan's checks for them would keep
+# g++ from evaluating a graph at compile time.
+sanitizers = ['-fsanitize=address,undefined', '-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute', '-fno-sanitize-recover=all']
+if not cpp.has_multi_link_arguments(sanitizers)
+  warning('the compiler has no sanitizers, so the tests run without them')
+  sanitizers = []
+endif
+sanitized_dep = declare_dependency(
+  compile_args: ['-DMETAFX_EXTERN_OP_TABLE', sanitizers],
+  link_args: sanitizers,
+  dependencies: metafx_dep,
+  link_with: static_library(
+    'sanitized_op_table',
+    '../tools/op_table.cpp',
+    cpp_args: ['-D_GLIBCXX_ASSERTIONS', sanitizers],
+    dependencies: metafx_dep,
+    override_options: unoptimised,
+    build_by_default: false,
+  ),
 )
 
 suites = {
@@ -17,6 +38,7 @@ suites = {
       'layering_test.cpp',
       'meta/meta_test.cpp',
       'op/op_test.cpp',
+      'ops/coverage_test.cpp',
       'ops/ops_test.cpp',
       'passes/passes_test.cpp',
       'plan/kernel_plan_test.cpp',
@@ -27,12 +49,12 @@ suites = {
       'trace/proxy_test.cpp',
       'trace/raise_test.cpp',
     ),
-    'dependencies': [metafx_dep],
+    'dependencies': [sanitized_dep],
     'pch': 'pch/core.hpp',
   },
 }
 if simdjson.found()
-  suites += {'io': {'sources': files('io/pt2_test.cpp', 'io/saved_graph_test.cpp', 'io/saved_plan_test.cpp'), 'dependencies': [metafx_dep, simdjson]}}
+  suites += {'io': {'sources': files('fuzz/mutation_test.cpp', 'io/pt2_test.cpp', 'io/saved_graph_test.cpp', 'io/saved_plan_test.cpp'), 'dependencies': [sanitized_dep, simdjson]}}
 endif
 if metafx_cuda_dep.found()
   boost_root = get_option('kit') != '' ? get_option('kit') / 'include' : boost.get_variable(system: 'includedir', pkgconfig: 'includedir', default_value: '.')
@@ -45,7 +67,7 @@ if metafx_cuda_dep.found()
       ['-I' + meson.project_source_root() / 'include', '-isystem', boost_root, '-c', '@INPUT@', '-o', '@OUTPUT@'],
     ],
   )
-  suites += {'cuda': {'sources': [files('cuda/toolkit_test.cpp'), kernels], 'dependencies': [metafx_cuda_dep]}}
+  suites += {'cuda': {'sources': [files('cuda/toolkit_test.cpp'), kernels], 'dependencies': [metafx_cuda_dep, op_table_dep]}}
 endif
 if libtorch.found() and simdjson.found()
   suites += {
@@ -53,21 +75,24 @@ if libtorch.found() and simdjson.found()
       'sources': files(
         'libtorch/capture_test.cpp',
         'libtorch/checkpoint_test.cpp',
+        'libtorch/counting_test.cpp',
         'libtorch/graph_module_test.cpp',
         'libtorch/load_module_test.cpp',
         'libtorch/measure_test.cpp',
         'libtorch/meta_info_test.cpp',
         'libtorch/models_test.cpp',
+        'libtorch/neighbour_test.cpp',
         'libtorch/plan_test.cpp',
         'libtorch/pt2_test.cpp',
         'libtorch/random_graphs_test.cpp',
         'libtorch/rules_test.cpp',
         'libtorch/step_options_test.cpp',
         'libtorch/tracer_test.cpp',
+        'libtorch/versions_test.cpp',
       ) + (metafx_cuda_dep.found() ? files('libtorch/gpu_test.cpp') : []),
-      'dependencies': [metafx_libtorch_dep, metafx_cuda_dep],
+      'dependencies': [metafx_libtorch_dep, metafx_cuda_dep, op_table_dep],
       # Most of a file's time goes to templates that they all instantiate, which a precompiled header does not save.
-      'options': ['unity=on', 'unity_size=7'],
+      'options': ['unity=on', 'unity_size=9'],
     },
   }
 endif
@@ -87,7 +112,25 @@ foreach name, suite : suites
   built += program
 endforeach
 
-foreach name, programs : {'compile': [example_programs[0]], 'examples': example_programs}
+scripted = {'compile': [example_programs[0]], 'examples': example_programs}
+if libtorch.found()
+  plugin = static_library(
+    'plugin',
+    'plugins/plugin.cpp',
+    dependencies: [metafx_libtorch_dep, op_table_dep],
+    gnu_symbol_visibility: 'inlineshidden',
+    cpp_args: cpp.get_supported_arguments('-fno-gnu-unique'),
+    override_options: unoptimised,
+    build_by_default: false,
+  )
+  plugins = []
+  foreach name : ['first', 'second']
+    plugins += shared_library(name, link_whole: plugin, dependencies: op_table_dep, link_args: '-Wl,--exclude-libs,libop_table.a', build_by_default: false)
+  endforeach
+  scripted += {'plugins': plugins}
+endif
+
+foreach name, programs : scripted
   test(name, find_program('run.py'), args: [meson.project_build_root(), name], depends: programs, timeout: 900)
   alias_target(name + '-tests', programs)
   built += programs

@@ -51,6 +51,7 @@ SUITES: dict[str, Callable[[Path], Tally]] = {
     "libtorch": partial(run_catch2, "libtorch"),
     "cuda": partial(run_catch2, "cuda"),
     "examples": partial(run_unittest, "examples"),
+    "plugins": partial(run_unittest, "plugins"),
     "command": partial(run_unittest, "command"),
 }
 

@@ -108,6 +108,10 @@ class ExportedSubject final : public Subject {
   [[nodiscard]] Graph<> graph() const override {
     Graph imported = with_checked_dtypes(import_graph(program_, options().sizes), options());
     *warnings_ << warning_;
+    if (const std::vector<std::string>& ops = imported.annotations().ops_without_rule; !ops.empty()) {
+      *warnings_ << "metafx: warning: no rule for " << detail::printable(detail::join(ops))
+                 << ", whose cost is left out: add an op to the set with DefaultOps::With (docs/graphs.md)\n";
+    }
     return imported;
   }
 
@@ -207,6 +211,19 @@ class SavedSubject final : public Subject {
   Graph<> graph_;
 };
 
+detail::FileKind kind_of(const std::filesystem::path& file) {
+  try {
+    return detail::file_kind(file);
+  } catch (const Error& error) {
+    detail::fail(file.string(), ": ", error.what());
+  }
+}
+
+// They are about how the model was written, as that an operator is deprecated, and would bury our own message.
+struct SilentWarnings : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
 }  // namespace
 
 std::string Subject::name() const { return std::filesystem::path(options_.model).filename().string(); }
@@ -214,13 +231,13 @@ std::string Subject::name() const { return std::filesystem::path(options_.model)
 Step<> Subject::step() const { return step_of(graph(), options_.step); }
 
 std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostream& warnings) {
+  static SilentWarnings silence;
+  c10::WarningUtils::set_warning_handler(&silence);
   if (const Builtin* builtin = find_builtin(options.model)) return std::make_unique<BuiltinSubject>(options, *builtin);
   std::error_code error;
   require<Error>(std::filesystem::exists(options.model, error) || error, options.model,
                  ": there is no such file, and the built-in models are ", builtin_model_names());
-  if (std::filesystem::is_regular_file(options.model, error) && std::ifstream(options.model).get() == '{') {
-    return std::make_unique<SavedSubject>(options);
-  }
+  if (kind_of(options.model) == detail::FileKind::Json) return std::make_unique<SavedSubject>(options);
   const auto is_script = [](detail::ZipArchive& archive) { return archive.size_of("constants.pkl").has_value(); };
   if (detail::with_archive(options.model, is_script)) return std::make_unique<ScriptSubject>(options);
   return std::make_unique<ExportedSubject>(options, warnings);

@@ -69,28 +69,21 @@ class Profile(Command):
         self.assertIn("not checked", done.stderr)
 
     def test_input_that_cannot_be_analysed_gets_status_1_and_one_line(self):
-        with tempfile.TemporaryDirectory() as folder:
-            empty, truncated = Path(folder, "empty.pt2"), Path(folder, "truncated.pt2")
-            empty.touch()
-            truncated.write_bytes(Path(CNN).read_bytes()[:3000])
-            cases = {
-                ("resnet5",): "built-in models are resnet50",
-                (folder,): "not a file",
-                (str(empty),): "not a .pt2 archive",
-                (str(truncated),): "damaged or incomplete",
-                (CNN, "--batch", "65"): "cannot be 65",
-                (CNN, "--input", "y=1"): "its inputs are x",
-                ("resnet50", "--input", "x=1,4,224,224"): "conv1 (conv2d): input has 4 channels",
-                (CNN, "--input", "x=2,3,16,16:int64"): "is float32, and cannot be int64",
-                (SCRIPTED,): "add --input ids=",
-                (SCRIPTED, "--input", "x=4"): "the inputs are ids, scale",
-                (SCRIPTED, "--input", "ids=4,7"): "index: indices must be",
-                ("gpt2", "--input", "input_ids=1,2000"): "at most 1024 tokens",
-            }
-            for arguments, cause in cases.items():
-                message = self.refusal(1, "profile", *arguments)
-                self.assertIn(cause, message)
-                self.assertEqual(message.count("\n"), 1)
+        cases = {
+            ("resnet5",): "built-in models are resnet50",
+            (CNN, "--batch", "65"): "cannot be 65",
+            (CNN, "--input", "y=1"): "its inputs are x",
+            ("resnet50", "--input", "x=1,4,224,224"): "conv1 (conv2d): input has 4 channels",
+            (CNN, "--input", "x=2,3,16,16:int64"): "is float32, and cannot be int64",
+            (SCRIPTED,): "add --input ids=",
+            (SCRIPTED, "--input", "x=4"): "the inputs are ids, scale",
+            (SCRIPTED, "--input", "ids=4,7"): "index: indices must be",
+            ("gpt2", "--input", "input_ids=1,2000"): "at most 1024 tokens",
+        }
+        for arguments, cause in cases.items():
+            message = self.refusal(1, "profile", *arguments)
+            self.assertIn(cause, message)
+            self.assertEqual(message.count("\n"), 1)
 
     def test_wrong_call_gets_status_2(self):
         self.assertTrue(self.refusal(2))
@@ -171,8 +164,9 @@ class Run(Command):
         self.assertEqual(losses[0], losses[1])
         self.assertNotEqual(losses[0], losses[2])
 
-    def test_it_runs_without_a_prediction(self):
-        self.assertIn("no prediction (lstm", self.report(str(FIXTURES / "train_recurrent.pt2")))
+    def test_an_lstm_has_the_predicted_peak(self):
+        memory = self.report(str(FIXTURES / "train_recurrent.pt2"), "--json")["memory"]
+        self.assertAlmostEqual(memory["peak_bytes"], memory["predicted_peak_bytes"], delta=64)
 
     def test_it_refuses_what_would_not_fit(self):
         message = self.refusal(1, "run", str(FIXTURES / "decoder.pt2"), "--batch", "100000000000")

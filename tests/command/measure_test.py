@@ -53,8 +53,10 @@ class Trace(Command):
         self.assertEqual((report["kernels"], report["unpredicted_ops"]), (report["predicted_kernels"], []))
         self.assertAlmostEqual(report["memory"]["saved_bytes"], report["memory"]["predicted_saved_bytes"], delta=64)
 
-    def test_a_step_with_unknown_kernels_has_none(self):
-        self.assertIn("no trace", self.refusal(1, "run", str(FIXTURES / "train_recurrent.pt2"), "--trace", os.devnull))
+    def test_a_step_that_cannot_run_kernel_by_kernel_has_none(self):
+        self.assertIn(
+            "kernel by kernel", self.refusal(1, "run", str(FIXTURES / "train_recurrent.pt2"), "--trace", os.devnull)
+        )
 
     def test_without_a_gpu_one_line_says_so(self):
         if metafx("run", CNN, "--device", "cuda").returncode == 0:

@@ -1,4 +1,5 @@
 #include <map>
+#include <metafx/analysis/parameters.hpp>
 #include <metafx/io/exported_program.hpp>
 #include <optional>
 #include <string>
@@ -17,7 +18,10 @@ struct Records {
   [[nodiscard]] std::optional<Int> size_of(const std::string& record) const {
     return files.contains(record) ? std::optional(std::ssize(files.at(record))) : std::nullopt;
   }
-  [[nodiscard]] std::string read(const std::string& record) const { return files.at(record); }
+  [[nodiscard]] std::string read(const std::string& record) const {
+    if (!record.ends_with(".json")) FAIL("weights were read");
+    return files.at(record);
+  }
 };
 
 std::string replaced(std::string text, const std::string& from, const std::string& to) {
@@ -110,13 +114,48 @@ TEST_CASE("a damaged program is refused, with the cause") {
                     says("while_loop") && says("not supported"));
 }
 
-TEST_CASE("a weight's record must hold its tensor") {
+TEST_CASE("what is beyond the limits is refused") {
+  const auto changed = [](const std::string& from, const std::string& to) {
+    return read(replaced(program_json(), from, to));
+  };
+  const auto repeated = [](const std::string& text, std::size_t times) {
+    std::string all;
+    for (; times > 0; --times) all += text;
+    return all;
+  };
+  const std::string sizes = R"("sizes": [)";
+  CHECK_THROWS_WITH(changed(sizes, sizes + repeated(R"({"as_int": 1},)", 11)), says("more than the limit of 12"));
+  CHECK_THROWS_WITH(changed(R"([{"as_int": 3}, {"as_int": 4}])", R"([{"as_int": 4294967296}, {"as_int": 4294967296}])"),
+                    says("overflows 64 bits"));
+  CHECK_THROWS_WITH(read(repeated("[", 5000) + repeated("]", 5000)), says("nests deeper than the limit"));
+  CHECK_THROWS_WITH(changed("layers.0.weight", repeated("a.", 600)), says("longer than the limit of 1024"));
+  CHECK_THROWS_WITH(changed(R"("nodes": [)", R"("nodes": [)" + repeated("0,", max_nodes)),
+                    says("more nodes than the limit"));
+}
+
+TEST_CASE("a number from data keeps its bound only through arithmetic that rises with it") {
+  using namespace detail::pt2;
+  const auto most = [](std::string_view function, const std::vector<Binding>& arguments) {
+    return apply_to_bounds(function, arguments, false).most;
+  };
+  const FromData six{6};
+  CHECK(most("mul", {Scalar(2), six}) == Scalar(12));
+  CHECK(most("floordiv", {six, Scalar(4)}) == Scalar(1));
+  CHECK_FALSE(most("sub", {Scalar(9), six}));
+  CHECK_FALSE(most("mul", {Scalar(-1), six}));
+  CHECK_FALSE(most("mod", {six, Scalar(6)}));
+  CHECK_THROWS_WITH(costliest({}, "size"), says("has no bound") && says("torch._check"));
+}
+
+TEST_CASE("a weight's record must hold its tensor, and is not read") {
   Records records{
       {{"models/model.json", program_json()},
        {"data/weights/weight_0", std::string(47, '\0')},
        {"data/weights/model_weights_config.json",
         R"({"config": {"layers.0.weight": {"path_name": "weight_0", "use_pickle": false, "tensor_meta": {"device": {"type": "cpu"}}}}})"}}};
   CHECK_THROWS_WITH(ExportedProgram(records).graph(), says("has 47 bytes, but float32[3, 4] needs 48"));
+  records.files["data/weights/weight_0"] += '\0';
+  CHECK(parameter_count(ExportedProgram(records).graph()) == 12);
 }
 
 TEST_CASE("size expressions follow Python") {

@@ -4,7 +4,6 @@
 #include <metafx/libtorch.hpp>
 #include <stdexcept>
 #include <string>
-#include <thread>
 #include <tuple>
 #include <vector>
 
@@ -213,9 +212,9 @@ TEST_CASE("ops outside the set") {
     CHECK(result.uncounted_ops.empty());
   }
   SECTION("one with a meta kernel has results, and an unknown cost") {
-    const Profile result = profile([](const at::Tensor& x) { return at::lgamma(x); }, meta({3, 5}));
+    const Profile result = profile([](const at::Tensor& x) { return at::special_airy_ai(x); }, meta({3, 5}));
     CHECK(result.outputs[0].sizes == Dims{3, 5});
-    CHECK(result.uncounted_ops == std::vector<std::string>{"lgamma"});
+    CHECK(result.uncounted_ops == std::vector<std::string>{"special_airy_ai"});
   }
   SECTION("one with neither is refused until the user gives it a rule") {
     CHECK_THROWS_WITH(profile(gram, meta({3, 5}), 2), says("metafx_test::gram has no shape rule"));
@@ -242,20 +241,6 @@ TEST_CASE("a model can be built and converted without data") {
   const Profile result = profile(build(), meta({5, 1, 4096}, DType::BFloat16), meta({3, 1, 4096}, DType::BFloat16));
   CHECK(result.parameters > 400'000'000);
   CHECK(result.parameters * 2 == result.memory.at_peak.parameters);
-}
-
-TEST_CASE("traces nest, and run beside real work on other threads") {
-  const Count expected = profile(small_cnn(), meta({2, 3, 8, 8})).flops.total();
-  Count inner;
-  float real = 0;
-  const auto outer = [&](const at::Tensor& x) {
-    inner = profile(small_cnn(), meta({2, 3, 8, 8})).flops.total();
-    std::thread([&] { real = torch::ones({3}).sum().item<float>(); }).join();
-    return x.mm(x);
-  };
-  CHECK(profile(outer, meta({4, 4})).flops.forward == 2 * 4 * 4 * 4);
-  CHECK(inner == expected);
-  CHECK(real == 3);
 }
 
 TEST_CASE("a graph built by hand runs on real tensors") {

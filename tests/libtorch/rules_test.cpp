@@ -12,7 +12,9 @@
 
 #include "samples/layers.hpp"
 #include "samples/movement.hpp"
+#include "samples/numerics.hpp"
 #include "samples/pointwise.hpp"
+#include "samples/special_layers.hpp"
 
 namespace metafx {
 namespace {
@@ -24,7 +26,8 @@ bool matches(std::string_view pattern, std::string_view name) {
 std::optional<samples::Recipe> recipe_for(std::string_view name, std::string_view overload) {
   const std::string_view functional =
       name.ends_with('_') && !name.ends_with("__") ? name.substr(0, name.size() - 1) : name;
-  for (const auto& recipes : {samples::pointwise_recipes(), samples::movement_recipes(), samples::layer_recipes()}) {
+  for (const auto& recipes : {samples::pointwise_recipes(), samples::movement_recipes(), samples::layer_recipes(),
+                              samples::numeric_recipes(), samples::special_layer_recipes()}) {
     for (const samples::Recipe& recipe : recipes) {
       for (std::string_view rest = recipe.names; !rest.empty();) {
         const std::string_view pattern = detail::take_until(rest, " ");
@@ -115,11 +118,32 @@ struct Tally {
   std::vector<std::string> disagreements{};
 };
 
+// Where to write the result of an `out=` form: a tensor with its dtype, and either its sizes or no elements.
+at::Tensor out_for(const c10::FunctionSchema& schema, detail::Stack stack, samples::Sampler& sampler) {
+  stack.back() = at::empty({0});
+  const detail::BoundCall call = detail::bind_call(OpTable::of<>(), schema, stack);
+  std::vector<MetaTensor> results;
+  std::vector<MetaTensor> operands = detail::positional_metadata(call.operands);
+  operands.pop_back();
+  const detail::OpInfo& info = detail::info_of(call.op);
+  detail::Words attributes;
+  for (const Argument& argument : call.op.spelled(call.operands.size()).arguments) {
+    if (!std::holds_alternative<OperandRange>(argument.value))
+      detail::WordWriter(attributes).write_attribute(argument.value);
+  }
+  info.infer(attributes, operands, results);
+  const samples::Sizes sizes(results[0].sizes.begin(), results[0].sizes.end());
+  const at::ScalarType dtype = to_scalar_type(results[0].dtype);
+  return sampler.one_in(2) ? at::empty({0}, dtype)
+                           : at::empty_permuted(sizes, sampler.permutation(std::ssize(sizes)), dtype);
+}
+
 void compare_once(const c10::FunctionSchema& schema, const samples::Recipe& recipe, std::uint64_t seed, Tally& tally) {
   samples::Sampler sampler(schema, seed);
   detail::Stack stack;
   try {
     stack = samples::stack_for(schema, recipe.make(sampler));
+    if (schema.arguments().back().is_out()) stack.back() = out_for(schema, stack, sampler);
   } catch (const std::exception&) {
     return;  // the forward call behind a backward sample was invalid
   }
@@ -135,6 +159,10 @@ void compare_once(const c10::FunctionSchema& schema, const samples::Recipe& reci
   const bool is_empty =
       std::ranges::any_of(operands, [](const MetaTensor& operand) { return operand.sizes.contains(0); });
   if (rule.error && (is_empty || kernel.is_empty)) return;
+  // A GPU has the 16-bit kernels that the CPU lacks.
+  for (const char* lack : {"not implemented for 'Half'", "not implemented for 'BFloat16'"}) {
+    if (kernel.error && kernel.error->ends_with(lack)) return;
+  }
   // In 2.11 this kernel does not check the dtype of what it adds.
   if (TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13 && rule.error && schema.name() == "aten::addmv") return;
   tally.disagreements.push_back(

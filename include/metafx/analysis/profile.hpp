@@ -125,11 +125,15 @@ struct Profile : Totals {
   std::size_t kernels = 0;
   MemoryProfile memory{};
   StepTime time{};
-  /// Some size depends on data, so the figures are the largest possible.
+  /// A size or a branch of the model depends on data, and the costliest was taken.
   bool upper_bound = false;
   /// The names of the kernels whose cost is unknown.
   std::vector<std::string> uncounted_ops{};
 
+  /// The ops whose results are those that a file records. Their cost is unknown too.
+  std::vector<std::string> ops_without_rule{};
+  /// What was taken for granted because there is no data, each as a sentence.
+  std::vector<std::string> assumptions{};
   /// The root first, and every module before its children.
   std::vector<ModuleProfile> modules{};
   /// The costliest first.

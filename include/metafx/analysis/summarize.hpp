@@ -78,6 +78,7 @@ class Summarizer {
 
   Profile run() && {
     const Liveness liveness(*joint_, profile_.options.zero);
+    add_caveats();
     add_costs();
     add_saves(liveness);
     add_memory(liveness);
@@ -91,6 +92,21 @@ class Summarizer {
     return forward_->contains(origin) ? by_node_[forward_->node(origin)] : unattributed_;
   }
 
+  void add_caveats() {
+    profile_.upper_bound = forward_->annotations().is_upper_bound;
+    profile_.ops_without_rule = forward_->annotations().ops_without_rule;
+    profile_.assumptions = forward_->annotations().assumptions;
+    for (const std::string& assumption : joint_->annotations().assumptions) add_once(profile_.assumptions, assumption);
+  }
+
+  // Where the model's own sizes are exact, such a size in backward touches nothing but the peak.
+  void note_bound(AnyNode kernel) {
+    if (kernel.phase() != Phase::Backward) profile_.upper_bound = true;
+    if (profile_.upper_bound) return;
+    add_once(profile_.assumptions, concat("In backward the size of ", kernel.op().name(),
+                                          " depends on data, and the peak has room for the largest."));
+  }
+
   void add_costs() {
     std::set<std::string> uncounted;
     std::vector<MetaTensor> operands;
@@ -98,7 +114,7 @@ class Summarizer {
       if (!kernel.is_call()) continue;
       ++profile_.kernels;
       joint_->gather_metadata(kernel.operands(), operands);
-      profile_.upper_bound = profile_.upper_bound || kernel.op().is_upper_bound(operands);
+      if (kernel.op().is_upper_bound(operands)) note_bound(kernel);
       Totals& totals = totals_of(kernel.origin());
       if (const auto cost = cost_of(kernel.op(), operands, kernel.outputs())) {
         add_cost(totals, kernel.phase(), *cost,

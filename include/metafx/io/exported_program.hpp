@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <memory>
+#include <metafx/io/file_kind.hpp>
 #include <metafx/io/pt2_program.hpp>
 #include <metafx/ir/graph.hpp>
 #include <metafx/ops/default_ops.hpp>
@@ -15,6 +16,7 @@
 namespace metafx {
 
 /// The records of a .pt2 file, by their paths below its top folder, such as `"models/model.json"`.
+/// If it also lists them, as `records()`, the program may have any name.
 template <class A>
 concept Archive = requires(A& archive, const std::string& record) {
   { archive.size_of(record) } -> std::same_as<std::optional<Int>>;
@@ -27,29 +29,26 @@ class ExportedProgram {
  public:
   template <Archive A>
   explicit ExportedProgram(A&& archive) {
-    const std::string model = "models/model.json";
-    require<Error>(archive.size_of(model).has_value(), "it has no exported program (", model,
-                   "): save one with torch.export.save");
+    const std::string name = detail::pt2::program_in(archive);
+    const std::string model = "models/" + name + ".json";
     program_ = detail::json::parse(*parser_, archive.read(model), model);
     check_version();
-    read_payloads(archive, "data/weights/", "model_weights_config.json");
-    read_payloads(archive, "data/constants/", "model_constants_config.json");
+    read_payloads(archive, "data/weights/", name + "_weights_config.json");
+    read_payloads(archive, "data/constants/", name + "_constants_config.json");
   }
 
-  /// The forward graph for `sizes`. Every result comes from its op's rule or from `fallback`, never from the
-  /// shapes that the file records.
+  /// The forward graph for `sizes`. Results come from their ops' rules or from `fallback`. Only where that throws
+  /// `MissingRule` are they those that the file records, and the graph's annotations then list the op.
   template <class Ops = DefaultOps, FallbackRule Fallback = NoFallback>
-  [[nodiscard]] Graph<Ops> graph(const InputSizes& sizes = {}, Fallback fallback = {}) const {
-    return Graph<Ops>(
-        detail::pt2::ProgramReader(program_, payloads_).read(sizes, OpTable::of<Ops>(), std::move(fallback), false));
+  [[nodiscard]] Graph<Ops> graph(const InputSizes& sizes = {}, const Fallback& fallback = {}) const {
+    return Graph<Ops>(read(sizes, OpTable::of<Ops>(), fallback, false));
   }
 
-  /// The same for a graph that is to run. An op that has no rule takes the results that the file records, and a size
-  /// that depends on data is refused as an argument.
+  /// The same for a graph that is to run. Any opaque op may take the results that the file records. A size or a
+  /// branch that depends on data is refused.
   template <class Ops = DefaultOps, FallbackRule Fallback = NoFallback>
-  [[nodiscard]] Graph<Ops> graph_to_run(const InputSizes& sizes = {}, Fallback fallback = {}) const {
-    return Graph<Ops>(
-        detail::pt2::ProgramReader(program_, payloads_).read(sizes, OpTable::of<Ops>(), std::move(fallback), true));
+  [[nodiscard]] Graph<Ops> graph_to_run(const InputSizes& sizes = {}, const Fallback& fallback = {}) const {
+    return Graph<Ops>(read(sizes, OpTable::of<Ops>(), fallback, true));
   }
 
   /// The record that holds the storage of the tensor at `path`, or nothing if the file has no values for it.
@@ -60,16 +59,20 @@ class ExportedProgram {
   }
 
   /// The conditions on sizes that export recorded as Python code. `graph` checks ranges, but not these.
-  [[nodiscard]] std::vector<std::string> guards() const {
-    std::vector<std::string> conditions;
-    if (const auto recorded = detail::pt2::optional_member(program_, "guards_code")) {
-      for (const Json guard : detail::pt2::items(*recorded)) conditions.emplace_back(detail::pt2::text(guard));
-    }
-    return conditions;
-  }
+  [[nodiscard]] std::vector<std::string> guards() const { return detail::json::texts(program_, "guards_code"); }
 
  private:
   using Json = detail::pt2::Json;
+
+  template <class Fallback>
+  [[nodiscard]] AnyGraph read(const InputSizes& sizes, const OpTable& table, const Fallback& fallback,
+                              bool is_to_run) const {
+    detail::pt2::Context context{{.table = &table, .fallback = fallback, .is_to_run = is_to_run}};
+    if constexpr (requires { &Fallback::cost_of_branch; }) {
+      context.cost_of_branch = std::bind_front(&Fallback::cost_of_branch, &fallback);
+    }
+    return detail::pt2::ProgramReader(program_, payloads_).read(sizes, std::move(context));
+  }
 
   void check_version() const {
     namespace pt2 = detail::pt2;
@@ -99,6 +102,7 @@ class ExportedProgram {
   }
 
   std::shared_ptr<simdjson::dom::parser> parser_ = std::make_shared<simdjson::dom::parser>();
+
   Json program_;
   detail::pt2::Payloads payloads_;
   std::set<std::string, std::less<>> pickled_;

@@ -5,6 +5,7 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <metafx/ir/any_graph.hpp>
 #include <metafx/support/arithmetic.hpp>
 #include <metafx/support/error.hpp>
 #include <metafx/support/text.hpp>
@@ -44,6 +45,31 @@ inline std::string_view text(Json value) { return as<std::string_view>(value, "a
 inline Int integer(Json value) { return as<Int>(value, "an integer"); }
 inline bool boolean(Json value) { return as<bool>(value, "true or false"); }
 
+// None, if the key is missing.
+inline std::vector<std::string> texts(Json object, std::string_view key) {
+  std::vector<std::string> read;
+  if (const auto list = optional_member(object, key)) {
+    for (const Json item : items(*list)) read.emplace_back(text(item));
+  }
+  return read;
+}
+
+// The limit bounds how deep modules nest.
+inline std::string_view checked_path(std::string_view path) {
+  constexpr std::size_t limit = 1024;
+  require<Error>(path.size() <= limit, "the path '", path.substr(0, 40), "...' is longer than the limit of ", limit,
+                 " bytes");
+  return path;
+}
+
+inline std::string_view path(Json value) { return checked_path(text(value)); }
+
+inline JsonArray nodes_of(Json graph) {
+  const JsonArray nodes = items(member(graph, "nodes"));
+  require<Error>(nodes.size() <= max_nodes, "the graph has more nodes than the limit of ", max_nodes);
+  return nodes;
+}
+
 // Editors on Windows put a byte order mark first, and its shell redirects output as UTF-16.
 inline std::string as_utf8(std::string bytes) {
   require<Error>(!bytes.starts_with("\xff\xfe") && !bytes.starts_with("\xfe\xff"),
@@ -70,6 +96,7 @@ inline std::string with_long_integers_quoted(std::string_view source) {
 inline Json parse(simdjson::dom::parser& parser, const std::string& source, std::string_view what) {
   Json root;
   const simdjson::error_code error = parser.parse(source).get(root);
+  require<Error>(error != simdjson::DEPTH_ERROR, what, " nests deeper than the limit of ", parser.max_depth());
   require<Error>(error == simdjson::SUCCESS, what, " is not valid JSON: ", simdjson::error_message(error));
   return root;
 }

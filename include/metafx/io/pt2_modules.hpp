@@ -47,6 +47,8 @@ class ModuleStacks {
 
   // Walking `layers[:2]` leaves ".slice(None, 2, None)._modules" in a path, commas and all.
   static std::string path_in(std::string_view key_and_path) {
+    // The key is as long as the path.
+    static_cast<void>(checked_path(key_and_path.substr(0, key_and_path.size() / 2)));
     std::string text(key_and_path);
     constexpr std::string_view opening = ".slice(";
     constexpr std::string_view modules = "._modules";

@@ -33,18 +33,19 @@ class ProgramReader {
       : program_(program),
         graph_json_(member(member(program, "graph_module"), "graph")),
         signature_(member(member(program, "graph_module"), "signature")),
-        payloads_(&payloads) {
-    for (const auto [name, meta] : members(member(graph_json_, "tensor_values"))) recorded_.emplace(name, meta);
-  }
+        payloads_(&payloads),
+        records_(graph_json_) {}
 
-  AnyGraph read(const InputSizes& sizes, const OpTable& table, AnyFallback fallback, bool is_to_run) && {
-    const Symbols symbols(input_records(), member(program_, "range_constraints"), sizes);
-    Scope scope = bind_inputs(symbols.values());
-    Importer importer(graph_, table, std::move(fallback), device_,
-                      is_to_run ? std::optional(symbols.values()) : std::nullopt);
+  AnyGraph read(const InputSizes& sizes, Context context) && {
+    context.ranges = member(program_, "range_constraints");
+    const Symbols symbols(input_records(), context.ranges, sizes);
+    context.symbols = symbols.values();
+    Scope scope = bind_inputs(context.symbols);
+    context.device = device_;
+    Importer importer(graph_, context);
     add_outputs(importer, importer.add_graph(graph_json_, scope), scope);
     fix_input_shapes(graph_);
-    graph_.annotations().modules = importer.modules().types();
+    graph_.annotations().modules = context.modules.types();
     for (const State& state : states_) {
       if (state.role != Role::Parameter || state.value) continue;
       graph_.annotations().unread_parameters.push_back({std::string(state.path), state.tensor});
@@ -53,20 +54,12 @@ class ProgramReader {
   }
 
  private:
-  [[nodiscard]] Json recorded(std::string_view name) const {
-    const auto found = recorded_.find(name);
-    require<Error>(found != recorded_.end(), "the program is malformed: the input '", name, "' has no sizes");
-    return found->second;
-  }
-
   [[nodiscard]] JsonArray input_specs() const { return items(member(signature_, "input_specs")); }
 
-  [[nodiscard]] Json recorded_integer(Json sym_int) const {
-    return member(member(graph_json_, "sym_int_values"), text(member(sym_int, "as_name")));
-  }
+  Json recorded_integer(Json sym_int) { return records_.integer(text(member(sym_int, "as_name"))); }
 
   // A dynamic integer among the inputs counts as one of a single size.
-  [[nodiscard]] std::vector<InputRecord> input_records() const {
+  std::vector<InputRecord> input_records() {
     std::vector<InputRecord> inputs;
     for (const Json spec : input_specs()) {
       if (alternative(spec).kind != "user_input") continue;
@@ -74,7 +67,7 @@ class ProgramReader {
       if (kind == "as_sym_int") inputs.push_back({text(member(value, "as_name")), {recorded_integer(value)}});
       if (kind != "as_tensor") continue;
       InputRecord& input = inputs.emplace_back(InputRecord{text(member(value, "name")), {}});
-      for (const Json size : items(member(recorded(input.name), "sizes"))) input.sizes.push_back(size);
+      for (const Json size : items(member(records_.tensor(input.name), "sizes"))) input.sizes.push_back(size);
     }
     return inputs;
   }
@@ -99,8 +92,8 @@ class ProgramReader {
   }
 
   MetaTensor source_tensor(std::string_view name, const SymbolValues& symbols) {
-    if (device_.empty() || device_ == "cpu") device_ = device_type(recorded(name));
-    MetaTensor meta = tensor(recorded(name), symbols);
+    if (device_.empty() || device_ == "cpu") device_ = device_type(records_.tensor(name));
+    MetaTensor meta = tensor(records_.tensor(name), symbols);
     meta.storage = graph_.new_storage();
     return meta;
   }
@@ -117,7 +110,7 @@ class ProgramReader {
 
   void bind_state(Json spec, std::string_view path_key, Role role, const SymbolValues& symbols, Scope& scope) {
     const std::string_view name = text(member(member(spec, "arg"), "name"));
-    State state{text(member(spec, path_key)), role, source_tensor(name, symbols)};
+    State state{path(member(spec, path_key)), role, source_tensor(name, symbols)};
     state.tensor.requires_grad = state.tensor.requires_grad && role == Role::Parameter;
     State* const twin = share_storage(state);
     scope[name] = by_path_[state.path] = twin != nullptr ? twin : &states_.emplace_back(state);
@@ -179,7 +172,7 @@ class ProgramReader {
   Json graph_json_;
   Json signature_;
   const Payloads* payloads_;
-  std::unordered_map<std::string_view, Json> recorded_;
+  Records records_;
   std::deque<State> states_;
   Scope by_path_;
   std::multimap<std::string_view, State*> by_record_;

@@ -47,7 +47,7 @@ class Symbols {
     bool is_asked_for;
   };
 
-  static constexpr const char* how_to_export =
+  static constexpr const char* how_to_make_dynamic =
       ": export it with dynamic_shapes, such as {0: torch.export.Dim.AUTO} for a batch";
 
   static bool is_dynamic(Json recorded) { return alternative(recorded).kind != "as_int"; }
@@ -85,7 +85,7 @@ class Symbols {
         demands.push_back({name, dim, recorded, is_given ? given->second[dim] : unless_given, is_given || is_batch});
       }
     }
-    require<Error>(!wanted.batch || has_batch, "the program has a fixed batch size", how_to_export);
+    require<Error>(!wanted.batch || has_batch, "the program has a fixed batch size", how_to_make_dynamic);
     return demands;
   }
 
@@ -129,7 +129,7 @@ class Symbols {
     if (actual == demand.size) return;
     const std::string problem =
         concat("dimension ", demand.dim, " of input ", demand.input, " cannot be ", demand.size);
-    require<Error>(is_dynamic(demand.recorded), problem, ", as it is fixed at ", actual, how_to_export);
+    require<Error>(is_dynamic(demand.recorded), problem, ", as it is fixed at ", actual, how_to_make_dynamic);
     fail(problem, ": the program ties it to other sizes, which make it ", actual);
   }
 

@@ -31,7 +31,7 @@ class GraphReader {
   GraphReader(Json source, const OpTable& table, const Ids* origins = nullptr) : table_(&table), origins_(origins) {
     read_regions(member(source, "regions"));
     for (const Json node : items(member(source, "layer_state"))) layer_state_.emplace(text(member(node, "name")), node);
-    for (const Json node : items(member(source, "nodes"))) read_node(node);
+    for (const Json node : nodes_of(source)) read_node(node);
     read_program_facts(source);
     read_step_facts(source);
     verify(graph_);
@@ -120,7 +120,7 @@ class GraphReader {
 
   static NodeKind read_kind(Json node) {
     const std::string_view opcode = text(member(node, "op"));
-    const std::string_view target = text(member(node, "target"));
+    const std::string_view target = path(member(node, "target"));
     const auto role = optional_member(node, "role") ? named<Role, 6>(member(node, "role")) : Role::Input;
     for (const NodeKind kind :
          std::initializer_list<NodeKind>{Placeholder{target, role}, GetAttr{target, role}, CallFunction{}, CallMethod{},
@@ -154,7 +154,7 @@ class GraphReader {
   void read_node(Json node) {
     const std::string_view name = text(member(node, "name"));
     NodeOptions options{.name = name,
-                        .module = text(member(node, "module")),
+                        .module = path(member(node, "module")),
                         .mode = mode(node),
                         .origin = look_up(node, "origin", origins_)};
     if (const auto phase = optional_member(node, "phase")) options.phase = named<Phase, 5>(*phase);
@@ -172,17 +172,20 @@ class GraphReader {
   void read_program_facts(Json source) {
     Annotations& facts = graph_.annotations();
     for (const Json shape : items(member(source, "input_shapes"))) facts.input_shapes.push_back(dims(shape));
-    for (const Json path : items(member(source, "result_paths"))) {
+    for (const Json keys : items(member(source, "result_paths"))) {
       facts.result_paths.emplace_back();
-      for (const Json key : items(path)) facts.result_paths.back().emplace_back(text(key));
+      for (const Json key : items(keys)) facts.result_paths.back().emplace_back(text(key));
     }
-    for (const Json reason : items(member(source, "lost_gradients"))) facts.lost_gradients.emplace_back(text(reason));
+    facts.lost_gradients = texts(source, "lost_gradients");
+    facts.ops_without_rule = texts(source, "ops_without_rule");
+    facts.assumptions = texts(source, "assumptions");
+    if (const auto is_bound = optional_member(source, "upper_bound")) facts.is_upper_bound = boolean(*is_bound);
     for (const Json parameter : items(member(source, "unread_parameters"))) {
       facts.unread_parameters.push_back(
           {std::string(text(member(parameter, "name"))), tensor(member(parameter, "tensor"))});
     }
     for (const Json module : items(member(source, "modules"))) {
-      facts.modules.push_back({std::string(text(member(module, "path"))), std::string(text(member(module, "type"))),
+      facts.modules.push_back({std::string(path(member(module, "path"))), std::string(text(member(module, "type"))),
                                boolean(member(module, "is_builtin")), boolean(member(module, "has_state")),
                                boolean(member(module, "is_sequential"))});
     }

@@ -34,12 +34,6 @@ inline std::uint64_t signature(Json value) {
   return read;
 }
 
-inline std::vector<std::string> texts(Json list) {
-  std::vector<std::string> read;
-  for (const Json item : items(list)) read.emplace_back(text(item));
-  return read;
-}
-
 inline Recomputation recomputation(Json plan) {
   if (const auto list = optional_member(plan, "dropped")) {
     DroppedResults dropped;
@@ -68,9 +62,10 @@ inline void read_figures(Json source, Plan& plan) {
   plan.seconds = real(member(source, "seconds"));
   plan.unplanned_seconds = real(member(source, "unplanned_seconds"));
   plan.upper_bound = boolean(member(source, "upper_bound"));
-  plan.uncounted_ops = texts(member(source, "uncounted_ops"));
+  plan.uncounted_ops = texts(source, "uncounted_ops");
+  plan.assumptions = texts(source, "assumptions");
   for (const Json module : items(member(source, "modules"))) {
-    plan.modules.push_back({std::string(text(member(module, "path"))), texts(member(module, "ops")),
+    plan.modules.push_back({std::string(text(member(module, "path"))), texts(module, "ops"),
                             integer(member(module, "bytes")), count(member(module, "flops")),
                             real(member(module, "seconds"))});
   }

@@ -69,7 +69,7 @@ struct Named {
 };
 
 inline constexpr auto unary = std::to_array<Named<Scalar(Scalar)>>({
-    {"pos Integer Identity", [](Scalar a) { return a; }},
+    {"pos Integer Identity sym_sum", [](Scalar a) { return a; }},
     {"neg", [](Scalar a) { return subtract(0, a); }},
     {"sym_not Not", [](Scalar a) { return Scalar(!truth(a)); }},
     {"sym_float ToFloat", [](Scalar a) { return Scalar(a.to_double()); }},
@@ -81,7 +81,7 @@ inline constexpr auto unary = std::to_array<Named<Scalar(Scalar)>>({
 
 // With more than two arguments, these fold from the left.
 inline constexpr auto binary = std::to_array<Named<Scalar(Scalar, Scalar)>>({
-    {"add Add", add},
+    {"add Add sym_sum", add},
     {"sub", subtract},
     {"mul Mul", multiply},
     {"truediv Rational IntTrueDiv FloatTrueDiv", &divide},

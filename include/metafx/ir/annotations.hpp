@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <metafx/ir/value.hpp>
 #include <metafx/meta/meta_tensor.hpp>
 #include <string>
@@ -71,6 +72,12 @@ struct Annotations {
   bool has_sized_edits = false;
   /// Why the graph's gradients would not be the model's, if they would not. It then runs only without them.
   std::vector<std::string> lost_gradients{};
+  /// Opaque ops whose calls have the results that a file records. A step takes these on trust.
+  std::vector<std::string> ops_without_rule{};
+  /// A size or a branch depends on data, and the graph has the costliest.
+  bool is_upper_bound = false;
+  /// What was taken for granted because there is no data, each as a sentence.
+  std::vector<std::string> assumptions{};
   /// By result; none if the results are a flat list.
   std::vector<ResultPath> result_paths{};
   /// Parameters of the model that the program never reads.
@@ -78,5 +85,13 @@ struct Annotations {
   /// Each before its children.
   std::vector<ModuleInfo> modules{};
 };
+
+namespace detail {
+
+inline void add_once(std::vector<std::string>& texts, std::string text) {
+  if (std::ranges::find(texts, text) == texts.end()) texts.push_back(std::move(text));
+}
+
+}  // namespace detail
 
 }  // namespace metafx

@@ -15,6 +15,9 @@
 
 namespace metafx {
 
+/// The most nodes that a graph can have, erased ones included.
+inline constexpr std::size_t max_nodes = std::size_t{1} << 23U;
+
 /// The results of a new node, or `std::nullopt` if they are unknown. For nvcc an optional vector is no literal type.
 struct NewOutputs {
   constexpr NewOutputs(std::nullopt_t /*unknown*/) {}
@@ -298,6 +301,7 @@ class AnyGraph {
                            const NodeOptions& options) const {
     const bool is_output = std::holds_alternative<Output>(kind);
     const bool is_source = std::holds_alternative<Placeholder>(kind) || std::holds_alternative<GetAttr>(kind);
+    require<GraphError>(id_limit() < max_nodes, "the graph has more nodes than the limit of ", max_nodes);
     require<GraphError>(!is_output || !has_output(), "the graph has an output node already");
     require<GraphError>((is_output || is_source) != (op.is_typed() || op.is<Opaque>()),
                         "only calls have an op, and all do");

@@ -7,6 +7,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <metafx/io/file_kind.hpp>
 #include <metafx/libtorch/convert.hpp>
 #include <metafx/support/file.hpp>
 #include <optional>
@@ -16,7 +17,9 @@ namespace metafx::detail {
 
 class ZipArchive {
  public:
-  explicit ZipArchive(const std::filesystem::path& file) : reader_(checked(file)) {}
+  explicit ZipArchive(const std::filesystem::path& file) : reader_(opened(file)) {}
+
+  std::vector<std::string> records() { return reader_.getAllRecords(); }
 
   std::optional<Int> size_of(const std::string& record) {
     if (!reader_.hasRecord(record)) return std::nullopt;
@@ -39,11 +42,14 @@ class ZipArchive {
   }
 
  private:
-  static std::string checked(const std::filesystem::path& file) {
-    std::ifstream stream = open_file(file);
-    require<Error>(stream.get() == 'P' && stream.get() == 'K',
-                   "it is not a .pt2 archive: save one with torch.export.save");
-    return file.string();
+  static caffe2::serialize::PyTorchStreamReader opened(const std::filesystem::path& file) {
+    require<Error>(file_kind(file) == FileKind::Zip, "it is JSON, not a .pt2 archive: ", how_to_export);
+    try {
+      return caffe2::serialize::PyTorchStreamReader(file.string());
+    } catch (const c10::Error&) {
+      fail("it is a zip archive, but damaged or not as PyTorch writes them, with everything in one folder: ",
+           how_to_export);
+    }
   }
 
   caffe2::serialize::PyTorchStreamReader reader_;

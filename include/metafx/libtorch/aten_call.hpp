@@ -173,7 +173,12 @@ inline c10::OperatorHandle find_operator(const std::string& name, std::string_vi
   const c10::OperatorName qualified(name.find("::") == std::string::npos ? "aten::" + name : name,
                                     overload == "default" ? "" : std::string(overload));
   const auto found = c10::Dispatcher::singleton().findSchema(qualified);
-  if (!found) fail("LibTorch ", TORCH_VERSION, " has no operator ", qualified, ": a custom one must be loaded first");
+  if (!found)
+    fail<MissingRule>("LibTorch ", TORCH_VERSION, " has no operator ", qualified,
+                      ": a custom one must be loaded first");
+  // A graph may come from anywhere.
+  require<Error>(qualified.name != "aten::from_file" && qualified.name != "aten::_print",
+                 "a graph may not read or write files");
   return *found;
 }
 

@@ -63,7 +63,11 @@ class GraphSources {
 
 inline AnyGraph record_joint(const AnyGraph& forward, JointRecorder& recorder, SeenResults* seen = nullptr) {
   require_metadata(forward);
-  auto executable = std::make_shared<const Executable>(forward);
+  const auto stand_in = [&](AnyNode node, std::span<const c10::IValue> operands) {
+    return recorder.stand_in({node.op(), std::vector<Given>(operands.begin(), operands.end())},
+                             forward.node(node.origin()).outputs());
+  };
+  auto executable = std::make_shared<const Executable>(forward, stand_in);
   GraphSources sources(recorder);
   Tensors inputs;
   for (const AnyNode node : placeholders(forward)) inputs.push_back(sources(node));

@@ -27,8 +27,15 @@ class Executable {
   // Gives the tensor for an attribute of the graph, when it is first read.
   using Attributes = std::function<at::Tensor(AnyNode)>;
 
-  explicit Executable(const AnyGraph& graph)
-      : routine_(RoutineBuilder::build(graph)), main_(routine_), lost_gradients_(graph.annotations().lost_gradients) {}
+  // Makes a call in LibTorch's place, and returns its results.
+  using StandIn = std::function<Tensors(AnyNode, std::span<const c10::IValue>)>;
+
+  // `stand_in` is for the graph's ops without a rule.
+  explicit Executable(const AnyGraph& graph, StandIn stand_in = {})
+      : routine_(RoutineBuilder::build(graph)),
+        main_(routine_, stand_in ? std::span(graph.annotations().ops_without_rule) : std::span<const std::string>()),
+        stand_in_(std::move(stand_in)),
+        lost_gradients_(graph.annotations().lost_gradients) {}
 
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
@@ -49,10 +56,12 @@ class Executable {
 
  private:
   struct Function {
-    explicit Function(const Routine& source) : routine(&source), calls(source.graph.id_limit()) {
-      for (const Routine& region : source.regions) regions.emplace_back(region);
+    Function(const Routine& source, std::span<const std::string> left_out)
+        : routine(&source), calls(source.graph.id_limit()) {
+      for (const Routine& region : source.regions) regions.emplace_back(region, left_out);
       for (const AnyNode node : source.graph.nodes()) {
         if (!node.is_call() || source.callees.contains(node.id())) continue;
+        if (!left_out.empty() && std::ranges::find(left_out, node.op().name()) != left_out.end()) continue;
         try {
           calls[to_index(node.id())] = prepare_call(node.op(), node.operands());
         } catch (const Error& error) {
@@ -99,16 +108,20 @@ class Executable {
     void call(AnyNode node, std::span<const Tensor> operands, std::vector<Tensor>& results) {
       const std::optional<PreparedCall>& prepared = function->calls[to_index(node.id())];
       if (!prepared) {
-        const Function& region = function->regions[function->routine->callees.at(node.id())];
-        for (at::Tensor& result :
-             context->call_region(region, tensors_among(c10::ArrayRef(operands.data(), operands.size())))) {
-          results.emplace_back(std::move(result));
-        }
+        for (at::Tensor& result : call_unprepared(node, operands)) results.emplace_back(std::move(result));
         return;
       }
       // A file asserts the dtypes that it was exported with, and autocast changes them.
       if (node.is<ops::AssertTensorMetadata>() && runs_under_autocast) return;
       in_mode(node.mode(), context->device, [&] { prepared->run_flat(operands, context->device, results); });
+    }
+
+    [[nodiscard]] Tensors call_unprepared(AnyNode node, std::span<const Tensor> operands) const {
+      const auto callee = function->routine->callees.find(node.id());
+      if (callee == function->routine->callees.end())
+        return in_mode(node.mode(), context->device, [&] { return context->owner->stand_in_(node, operands); });
+      return context->call_region(function->regions[callee->second],
+                                  tensors_among(c10::ArrayRef(operands.data(), operands.size())));
     }
 
     const Context* context;
@@ -118,6 +131,7 @@ class Executable {
 
   Routine routine_;
   Function main_;
+  StandIn stand_in_;
   std::vector<std::string> lost_gradients_;
 };
 

@@ -5,6 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/FunctionRef.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
+#include <dlfcn.h>
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/library.h>
 
@@ -102,14 +103,23 @@ inline void call_hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, S
 
 inline void kernel_hook(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
   Interceptor* session = current_hooks().session;
-  require<Error>(session != nullptr, after_last(op.schema().name(), "aten::"),
-                 " was given a tensor without data, which can be used only in a trace or under a NoDataGuard");
+  require<Error>(
+      session != nullptr, after_last(op.schema().name(), "aten::"),
+      " was given a tensor without data, which can be used only in a trace or under a NoDataGuard. If a model "
+      "stored it during a trace, as in a cache, reset that member");
   session->kernel(op, *stack);
+}
+
+// The dispatcher will point into this shared library, so dlclose must leave it.
+inline void pin_this_library() {
+  static const char anchor = 0;
+  Dl_info library{};
+  if (dladdr(&anchor, &library) != 0) dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 
 // Registrations last as long as the process, and a marker operator tells other libraries that they exist.
 inline void keep_forever(c10::RegistrationHandleRAII registration) {
-  static auto* const kept = new std::vector<c10::RegistrationHandleRAII>;
+  static auto* const kept = (pin_this_library(), new std::vector<c10::RegistrationHandleRAII>);
   kept->push_back(std::move(registration));
 }
 

@@ -17,6 +17,7 @@
 #include <metafx/libtorch/mode.hpp>
 #include <metafx/libtorch/save_probe.hpp>
 #include <metafx/libtorch/session.hpp>
+#include <metafx/libtorch/stand_in.hpp>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -100,13 +101,42 @@ class JointRecorder : public SessionListener {
   }
 
   void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
-    const bool has_origin = call.is_outermost && (phase_ == Phase::Forward || phase_ == Phase::Recompute);
-    if (has_origin && phase_ == Phase::Recompute)
-      origin_ = replayed_ < origins_.size() ? origins_[replayed_++] : NodeId::None;
-    phase_ == Phase::Forward && !options_.inference ? watch_saves(call, proceed) : proceed();
-    if (!has_origin) return;
-    origins_.push_back(origin_);
-    sequence_ends_.push_back({at::sequence_number::peek(), origin_});
+    if (call.facts.peculiarity == Peculiarity::Recurrent && options_.device.kind == Device::CUDA) {
+      add_once(annotations().assumptions,
+               concat(short_name(call.schema), " runs as on the CPU: cuDNN has the same FLOPs, but other memory."));
+    }
+    const auto run = [&] { phase_ == Phase::Forward && !options_.inference ? watch_saves(call, proceed) : proceed(); };
+    call.is_outermost ? with_origin(run) : run();
+  }
+
+  // Some of LibTorch's derivatives look for zeros or NaNs, and have a slower formula for them.
+  bool assumes_ordinary_data(Peculiarity question) override {
+    const auto derivative = phase_ == Phase::Backward ? torch::autograd::get_current_node() : nullptr;
+    if (!derivative) {
+      if (question == Peculiarity::Equality)
+        add_once(annotations().assumptions, "Distinct tensors that equal() compares have different data.");
+      return question == Peculiarity::Equality;
+    }
+    constexpr std::array looking{"ProdBackward",   "CumprodBackward",   "MaxBackward",           "MinBackward",
+                                 "MedianBackward", "NanmedianBackward", "ScatterReduceBackward", "IndexReduceBackward"};
+    const std::string name = derivative->name();
+    if (question != Peculiarity::Equality &&
+        std::ranges::none_of(looking, [&](const char* stem) { return name.starts_with(stem); }))
+      return false;
+    add_once(annotations().assumptions, name + " looks at the data, and finds no zero, NaN or other special case.");
+    add_once(annotations().lost_gradients, name + " depends on data");
+    return true;
+  }
+
+  // Makes a call that has no rule. `results` are the metadata of its results.
+  std::vector<at::Tensor> stand_in(BoundCall call, MetaTensors results) {
+    add_once(annotations().lost_gradients, call.op.name() + " has no rule");
+    const auto record = [this](BoundCall kernel, const std::vector<at::Tensor>& made) {
+      on_kernel(std::move(kernel), made);
+    };
+    std::vector<at::Tensor> made;
+    with_origin([&] { made = run_stand_in(std::move(call), results, session_.ledger(), record); });
+    return made;
   }
 
   [[nodiscard]] bool runs_backward() const override { return true; }
@@ -174,6 +204,15 @@ class JointRecorder : public SessionListener {
   };
 
   Annotations& annotations() { return builder_.graph().annotations(); }
+
+  // A recomputation makes the calls of forward again, in their order.
+  void with_origin(c10::function_ref<void()> call) {
+    if (phase_ != Phase::Forward && phase_ != Phase::Recompute) return call();
+    if (phase_ == Phase::Recompute) origin_ = replayed_ < origins_.size() ? origins_[replayed_++] : NodeId::None;
+    call();
+    origins_.push_back(origin_);
+    sequence_ends_.push_back({at::sequence_number::peek(), origin_});
+  }
 
   void watch_saves(const DispatchedCall& call, c10::function_ref<void()> proceed) {
     const std::size_t first_new = ledger().size();
@@ -342,7 +381,7 @@ class JointRecorder : public SessionListener {
   GraphBuilder builder_;
   std::vector<Source> sources_;
   std::vector<torch::autograd::Edge> accumulators_;
-  // The origin of each call of forward so far. A recomputation makes the same calls again.
+  // The origin of each call of forward so far.
   std::vector<NodeId> origins_;
   std::size_t replayed_ = 0;
   std::vector<Checkpoint> checkpoints_;

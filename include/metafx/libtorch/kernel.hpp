@@ -11,6 +11,7 @@
 #include <metafx/libtorch/dataless.hpp>
 #include <metafx/libtorch/spelling.hpp>
 #include <metafx/ops/cuda.hpp>
+#include <metafx/ops/fused_layers.hpp>
 #include <span>
 #include <utility>
 #include <vector>
@@ -62,6 +63,8 @@ inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall&
   std::vector<MetaTensor> metas;
   call.op.infer(positional_metadata(call.operands, device), metas);
   follow_default_dtype(call, metas);
+  // The kernel asks the thread whether to make its workspace.
+  if (call.op.is<ops::LstmLayer>() && !at::GradMode::is_enabled()) metas.back() = {};
   const auto materialize = [&](const MetaTensor& meta) -> at::Tensor {
     if (!meta.defined()) return {};
     if (meta.storage == StorageId::New) {
@@ -75,17 +78,20 @@ inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall&
     for (const MetaTensor& meta : metas) list.push_back(materialize(meta));
     return {list};
   }
-  const bool returns_lengths = call.op.is<ops::FlashAttention>();
-  require<Error>(metas.size() + (returns_lengths ? 2 : 0) == schema.returns().size(), "its rule gives ", metas.size(),
+  const bool has_lengths = returns_lengths(call.op);
+  require<Error>(metas.size() + (has_lengths ? 2 : 0) == schema.returns().size(), "its rule gives ", metas.size(),
                  " results, but its schema has ", schema.returns().size());
   Stack results;
   if (returns_written_argument(schema)) {
-    resize_dataless(call.operands.at(0).tensor, metas[0], ledger);
-    results.emplace_back(call.operands[0].tensor);
+    const at::Tensor& written =
+        (info_of(call.op).writes_last_operand ? call.operands.back() : call.operands.at(0)).tensor;
+    resize_dataless(written, metas[0], ledger);
+    results.emplace_back(written);
   }
   for (const MetaTensor& meta : std::span(metas).subspan(results.size())) results.emplace_back(materialize(meta));
-  if (returns_lengths)
-    results.insert(results.begin() + 4, {call.operands[0].tensor.size(2), call.operands[1].tensor.size(2)});
+  if (has_lengths)
+    results.insert(results.begin() + position_of_lengths,
+                   {call.operands[0].tensor.size(2), call.operands[1].tensor.size(2)});
   return results;
 }
 

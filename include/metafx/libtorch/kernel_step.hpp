@@ -103,7 +103,8 @@ class KernelStep {
     }
     require<Error>(
         detail::runs_kernel_by_kernel(joint_),
-        "the step cannot run kernel by kernel: a size depends on data, or an operator works behind the dispatcher");
+        "the step cannot run kernel by kernel: it depends on data, has an LSTM, or has an operator that works "
+        "behind the dispatcher");
     return recorder.take_constants();
   }
 

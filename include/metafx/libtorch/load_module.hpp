@@ -96,7 +96,7 @@ GraphModule<Ops> load_module(const std::filesystem::path& file, const LoadOption
 /// without Python.
 inline std::optional<std::vector<at::Tensor>> load_sample_inputs(const std::filesystem::path& file) {
   const std::string pickled = detail::with_archive(file, [](detail::ZipArchive& archive) {
-    const std::string record = "data/sample_inputs/model.pt";
+    const std::string record = "data/sample_inputs/" + detail::pt2::program_in(archive) + ".pt";
     return archive.size_of(record).value_or(0) > 0 ? archive.read(record) : "";
   });
   try {

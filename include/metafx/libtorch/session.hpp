@@ -5,6 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/FunctionRef.h>
 #include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/function.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -15,6 +16,7 @@
 #include <metafx/libtorch/hooks.hpp>
 #include <metafx/libtorch/kernel.hpp>
 #include <metafx/libtorch/known_values.hpp>
+#include <metafx/libtorch/operator_facts.hpp>
 #include <metafx/libtorch/twins.hpp>
 #include <mutex>
 #include <unordered_map>
@@ -22,16 +24,6 @@
 #include <vector>
 
 namespace metafx::detail {
-
-// What a session needs to know of an operator.
-struct OperatorFacts {
-  // Its CPU implementation is calls of other operators, above autograd.
-  bool is_composite = false;
-  // Its CPU kernel is calls of other operators, below autograd.
-  bool has_composite_kernel = false;
-  bool has_meta_kernel = false;
-  bool returns_tensors = false;
-};
 
 // One call as a listener sees it. The arguments, and later the results, are at the top of the stack.
 struct DispatchedCall {
@@ -54,6 +46,8 @@ class SessionListener : public TraceEvents {
   // Must call `proceed` once.
   virtual void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) = 0;
   virtual void on_kernel(BoundCall call, const std::vector<at::Tensor>& results) = 0;
+  // Whether a question about data may be given the answer for data without zeros, NaNs or repeats.
+  virtual bool assumes_ordinary_data(Peculiarity question) { return question == Peculiarity::Equality; }
 };
 
 class Session final : Interceptor {
@@ -88,43 +82,29 @@ class Session final : Interceptor {
   }
 
  private:
-  // On a backend key an operator's composite kernel outranks the fallback, so each needs a kernel of its own.
-  // That is registered when the operator is first called: doing it for all would take 70 ms.
-  static OperatorFacts study(const c10::OperatorHandle& op) {
-    static std::mutex mutex;
-    const std::scoped_lock lock(mutex);
-    using Key = c10::DispatchKey;
-    const bool has_cpu = op.hasKernelForDispatchKey(Key::CPU) || is_fused_only_on_cuda(op.schema());
-    const bool has_explicit = op.hasKernelForDispatchKey(Key::CompositeExplicitAutograd) ||
-                              op.hasKernelForDispatchKey(Key::CompositeExplicitAutogradNonFunctional);
-    if ((has_cpu || has_explicit) && !op.hasKernelForDispatchKey(kernel_key)) {
-      const auto kernel = c10::KernelFunction::makeFromBoxedFunction<&kernel_hook>();
-      keep_forever(c10::Dispatcher::singleton().registerImpl(op.operator_name(), kernel_key, kernel, std::nullopt,
-                                                             nullptr, "metafx"));
-    }
-    return {.is_composite = !has_cpu && !has_explicit && op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd),
-            .has_composite_kernel = !has_cpu && has_explicit,
-            .has_meta_kernel = op.hasKernelForDispatchKey(Key::Meta),
-            .returns_tensors = std::ranges::any_of(op.schema().returns(), [](const c10::Argument& result) {
-              return is_tensor_type(*result.type()) || is_tensor_list_type(*result.type());
-            })};
-  }
-
-  // It gets a kernel, for the sake of its derivative. For the CPU, its composite is then called by hand.
-  static bool is_fused_only_on_cuda(const c10::FunctionSchema& schema) {
-    return schema.name() == "aten::_fused_rms_norm";
-  }
-
   // Makes the call if the device decides how, and otherwise leaves in `keys` those that are still to see it.
-  bool call_for_device(const c10::OperatorHandle& op, c10::DispatchKeySet& keys, Stack& stack) const {
+  bool call_for_device(const c10::OperatorHandle& op, const OperatorFacts& facts, c10::DispatchKeySet& keys,
+                       Stack& stack) const {
+    if (facts.peculiarity == Peculiarity::OneHot) return run_one_hot(stack);
     if (device_ == Device::CPU) {
-      if (!is_fused_only_on_cuda(op.schema())) return false;
+      if (facts.peculiarity != Peculiarity::FusedOnlyOnCuda) return false;
       op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, stack);
       return true;
     }
     if (at::autocast::is_autocast_enabled(at::kCPU) && run_under_cuda_autocast(op, stack)) return true;
     keys = keys.remove(c10::DispatchKey::AutocastCPU);
     return CudaLowering::run(op.schema(), stack, capability_);
+  }
+
+  // As a GPU does, without the checks of its range.
+  static bool run_one_hot(Stack& stack) {
+    const at::Tensor classes = stack.end()[-2].toTensor();
+    const Int count = stack.back().toInt();
+    if (count < 1 || classes.scalar_type() != at::kLong) return false;
+    const at::Tensor result = at::zeros(to_aten(meta_of(classes).sizes + Dims{count}), classes.options());
+    torch::jit::drop(stack, 2);
+    stack.emplace_back(result.scatter_(-1, classes.unsqueeze(-1), 1));
+    return true;
   }
 
   const OperatorFacts& facts_of(const c10::OperatorHandle& op) {
@@ -152,7 +132,7 @@ class Session final : Interceptor {
 
     const DispatchedCall call{op.schema(), facts, stack, !in_call_};
     const auto run = [&] {
-      if (has_dataless && call_for_device(op, keys, stack)) return;
+      if (has_dataless && call_for_device(op, facts, keys, stack)) return;
       if (has_dataless ? reads_data_itself(call) : facts.returns_tensors && !facts.is_composite) {
         kernel(op, stack);  // no argument would lead the dispatcher to our kernel
       } else if (has_dataless || facts.is_composite) {
@@ -170,9 +150,8 @@ class Session final : Interceptor {
     listener_ != nullptr ? listener_->on_call(call, proceed) : proceed();
   }
 
-  // Where it needs no gradient, this composite runs a kernel without going through the dispatcher.
   static bool reads_data_itself(const DispatchedCall& call) {
-    return call.schema.name() == "aten::max_pool1d" &&
+    return call.facts.peculiarity == Peculiarity::DirectKernel &&
            !(at::GradMode::is_enabled() && call.arguments()[0].toTensor().requires_grad());
   }
 
@@ -182,7 +161,7 @@ class Session final : Interceptor {
     const auto arguments = torch::jit::last(stack, schema.arguments().size());
     KnownValues values(op, arguments);
     if (values.are_all_known() && !facts.returns_tensors && !schema.returns().empty()) return values.answer(stack);
-    if (schema.name() == "aten::equal") return answer_equal(stack);
+    if (facts.peculiarity != Peculiarity::None && guess(facts.peculiarity, arguments.size(), stack)) return;
     BoundCall call = bind_call(*table_, schema, arguments);
     if (!call.op.is_typed() && facts.has_composite_kernel && !facts.has_meta_kernel) {
       const at::AutoDispatchBelowADInplaceOrView below_autograd;
@@ -199,19 +178,41 @@ class Session final : Interceptor {
     for (c10::IValue& result : results) stack.push_back(std::move(result));
   }
 
-  // MultiheadAttention asks this to learn whether it can fuse its projections. Distinct tensors are taken to differ.
-  static void answer_equal(Stack& stack) {
-    const at::Tensor second = torch::jit::pop(stack).toTensor();
-    const at::Tensor first = torch::jit::pop(stack).toTensor();
-    stack.emplace_back(shares_storage(first, second) && same_geometry(meta_of(first), meta_of(second)));
+  // Answers a question about data, if it has a usual answer.
+  bool guess(Peculiarity question, std::size_t argument_count, Stack& stack) {
+    const Stack given(stack.end() - static_cast<std::ptrdiff_t>(argument_count), stack.end());
+    const auto is_usual = [&] {
+      return listener_ != nullptr ? listener_->assumes_ordinary_data(question) : question == Peculiarity::Equality;
+    };
+    const auto answer = [&](const auto&... result) {
+      torch::jit::drop(stack, argument_count);
+      (stack.emplace_back(result), ...);
+      return true;
+    };
+    switch (question) {
+      case Peculiarity::Assertion: return answer();
+      case Peculiarity::Number: return is_usual() && answer(0);
+      case Peculiarity::Positions: return is_usual() && answer(at::empty({0, given[0].toTensor().dim()}, at::kLong));
+      case Peculiarity::Equality: break;
+      default: return false;
+    }
+    // MultiheadAttention asks this to learn whether it can fuse its projections.
+    const MetaTensor first = meta_of(given[0].toTensor());
+    const MetaTensor second = meta_of(given[1].toTensor());
+    if (first.sizes != second.sizes) return answer(false);
+    if (shares_storage(given[0].toTensor(), given[1].toTensor()) && same_geometry(first, second)) return answer(true);
+    // That is how LibTorch reads a flag, which has no usual value in forward.
+    const bool is_flag = first.dim() == 0 && first.dtype == DType::Bool && !torch::autograd::get_current_node();
+    return !is_flag && is_usual() && answer(false);
   }
 
   static void require_meta_kernel(const c10::FunctionSchema& schema, const OperatorFacts& facts) {
-    require<Error>(facts.returns_tensors || schema.returns().empty(), "it needs the data of a tensor (in ",
-                   short_name(schema),
-                   "), and a trace has none: branch on sizes, use torch::where, or pass the value as a plain argument");
-    require<Error>(facts.has_meta_kernel, "the kernel ", schema.operator_name(),
-                   " has no shape rule in the op set and no meta kernel in LibTorch: add an op for it to the set");
+    require<MissingRule>(
+        facts.returns_tensors || schema.returns().empty(), "it needs the data of a tensor (in ", short_name(schema),
+        "), and a trace has none: branch on sizes, use torch::where, or pass the value as a plain argument");
+    require<MissingRule>(
+        facts.has_meta_kernel, "the kernel ", schema.operator_name(),
+        " has no shape rule in the op set and no meta kernel in LibTorch: add an op for it to the set");
   }
 
   const OpTable* table_;

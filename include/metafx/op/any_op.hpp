@@ -81,8 +81,10 @@ class AnyOp {
     if (is<Opaque>()) return {.writes = UINT32_MAX, .may_alias = true, .random = true};
     if (!is_typed()) return {};
     const Effects own = info_->effects != nullptr ? info_->effects(words_, {}) : Effects{};
-    return info_->write_back != nullptr ? Effects{.writes = own.writes | 1U, .may_alias = true, .random = own.random}
-                                        : own;
+    if (info_->write_back == nullptr) return own;
+    // After a list, the last operand could be at any position.
+    const std::uint32_t last = info_->signature->has_list() ? UINT32_MAX : 1U << (info_->signature->size() - 1);
+    return {.writes = own.writes | (info_->writes_last_operand ? last : 1U), .may_alias = true, .random = own.random};
   }
 
   /// Whether a call may have `count` operands.
@@ -103,8 +105,10 @@ class AnyOp {
   constexpr void infer(MetaTensors operands, std::vector<MetaTensor>& results, bool grad_enabled = true) const {
     check(operands);
     results.clear();
-    info_->infer(words_, operands, results);
-    if (info_->write_back != nullptr) results[0] = info_->write_back(operands[0], results[0]);
+    info_->infer(words_, read_among(operands), results);
+    if (info_->write_back != nullptr) {
+      results[0] = info_->write_back(info_->writes_last_operand ? operands.back() : operands.front(), results[0]);
+    }
 
     const auto [sources, outputs] = info_->gradient_flow;
     const auto differentiable = operands.first(std::min(sources, operands.size()));
@@ -119,14 +123,14 @@ class AnyOp {
     if (work() == Work::Unknown) return std::nullopt;
     if (work() != Work::Contraction) return Count(0);
     check(operands);
-    return info_->flops(words_, operands);
+    return info_->flops(words_, read_among(operands));
   }
 
   /// Whether the true sizes of the results depend on data, so that `infer` gives the largest possible.
   [[nodiscard]] constexpr bool is_upper_bound(MetaTensors operands) const {
     if (!is_typed() || info_->is_upper_bound == nullptr) return false;
     check(operands);
-    return info_->is_upper_bound(words_, operands);
+    return info_->is_upper_bound(words_, read_among(operands));
   }
 
   /// The op by name, in a call with `operand_count` operands. Operands come first, then every attribute.
@@ -167,6 +171,10 @@ class AnyOp {
       : info_(&info), overload_(overload), words_(std::move(words)), state_(State::Typed) {}
 
   [[nodiscard]] constexpr std::uint64_t id() const { return is_typed() ? info_->id : 0; }
+
+  [[nodiscard]] constexpr MetaTensors read_among(MetaTensors operands) const {
+    return operands.first(operands.size() - std::size_t{info_->writes_last_operand});
+  }
 
   constexpr void check(MetaTensors operands) const {
     require(is_typed(), "the op is not in the op set, so it has no shape rule");

@@ -37,6 +37,8 @@ struct OpInfo {
   Words (*normalize)(WordSpan) = nullptr;
   // For an in-place form: turns the functional result into the first operand, or throws.
   MetaTensor (*write_back)(const MetaTensor& self, const MetaTensor& result) = nullptr;
+  // For an `out=` form: it is the last operand that is written, and the rules do not see that one.
+  bool writes_last_operand = false;
 };
 
 // An in-place form keeps its attributes in its member `functional`, and shares all of that op's code.
@@ -205,6 +207,10 @@ consteval OpInfo describe() {
   info.name = T::name;
   info.overloads = T::overloads;
   info.write_back = T::write_back;
+  if constexpr (requires { T::writes_last_operand; }) {
+    info.signature = &signature_of<T::operands>;
+    info.writes_last_operand = true;
+  }
   return info;
 }
 

@@ -54,7 +54,7 @@ class Signature {
   }
 
  private:
-  InlineVector<OperandSpec, 12> specs_;
+  InlineVector<OperandSpec, 16> specs_;
   bool has_list_ = false;
 };
 

@@ -281,16 +281,64 @@ struct LeakyReluBackward : PointwiseBackwardLikeSaved {
                                             Field{"self_is_result", &LeakyReluBackward::self_is_result});
 };
 
+/// `torch.nn.functional.threshold`.
+struct Threshold : NumericUnary {
+  static constexpr auto name = "threshold";
+  static constexpr bool writes_to_expanded = true;
+  Scalar threshold = 0;
+  Scalar value = 0;
+  static constexpr auto attributes =
+      fields(Field{"threshold", &Threshold::threshold}, Field{"value", &Threshold::value});
+};
+
+/// `torch.nn.functional.hardshrink` or, if `Soft`, `softshrink`.
+template <bool Soft>
+struct Shrink : Activation {
+  static constexpr auto name = Soft ? "softshrink" : "hardshrink";
+  Scalar lambd = 0.5;
+  static constexpr auto attributes = fields(Field{"lambd", &Shrink::lambd});
+};
+
+/// The gradient of `Shrink`.
+template <bool Soft>
+struct ShrinkBackward : PointwiseBackward {
+  static constexpr auto name = Soft ? "softshrink_backward" : "hardshrink_backward";
+  static constexpr auto operands = "grad_output|grad_out self";
+  Scalar lambd = 0.5;
+  static constexpr auto attributes = fields(Field{"lambd", &ShrinkBackward::lambd});
+};
+
+/// The kernel of `rrelu`, which in training leaves its slopes in `noise`.
+struct RreluWithNoise : Pointwise {
+  static constexpr auto name = "rrelu_with_noise";
+  static constexpr auto operands = "self noise";
+  Scalar lower = 0.125;
+  Scalar upper = 1.0 / 3;
+  bool training = false;
+  static constexpr auto attributes =
+      fields(Field{"lower", &RreluWithNoise::lower}, Field{"upper", &RreluWithNoise::upper},
+             Field{"training", &RreluWithNoise::training});
+
+  [[nodiscard]] constexpr Effects effects() const { return {.writes = training ? 0b10U : 0U, .random = training}; }
+
+  static constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& noise) {
+    detail::require_floating(self);
+    detail::require_sizes(noise, self.sizes, "the noise");
+    return self.new_empty(self.sizes);
+  }
+};
+
 }  // namespace metafx::ops
 
 namespace metafx::detail {
 
 using ActivationOps = Joined<
     WithInPlace<ops::Relu, ops::Relu6, ops::Hardtanh, ops::Gelu, ops::Silu, ops::Mish, ops::Hardswish, ops::Hardsigmoid,
-                ops::Elu, ops::LeakyRelu>,
+                ops::Elu, ops::LeakyRelu, ops::Threshold, ops::RreluWithNoise>,
     OpSet<ops::Softplus, ops::PreluKernel, ops::PreluKernelBackward, ops::LogSigmoidForward, ops::LogSigmoidBackward,
           ops::Glu, ops::GluBackward, ops::GeluBackward, ops::HardswishBackward, ops::HardsigmoidBackward,
           ops::SiluBackward, ops::MishBackward, ops::SigmoidBackward, ops::TanhBackward, ops::HardtanhBackward,
-          ops::EluBackward, ops::SoftplusBackward, ops::ThresholdBackward, ops::LeakyReluBackward>>;
+          ops::EluBackward, ops::SoftplusBackward, ops::Shrink<false>, ops::Shrink<true>, ops::ShrinkBackward<false>,
+          ops::ShrinkBackward<true>, ops::ThresholdBackward, ops::LeakyReluBackward>>;
 
 }  // namespace metafx::detail

@@ -147,12 +147,18 @@ struct NativeBatchNormBackward : Normalization {
   }
 };
 
+/// `NativeBatchNorm` as decomposed programs call it, with or without running statistics.
+struct NativeBatchNormLegit : NativeBatchNorm {
+  static constexpr auto name = "_native_batch_norm_legit";
+  static constexpr auto overloads = "no_stats default";
+};
+
 }  // namespace ops
 
 namespace detail {
 
-using BatchNormOps =
-    OpSet<ops::NativeBatchNorm, ops::NativeBatchNormNoTraining, ops::BatchNorm, ops::NativeBatchNormBackward>;
+using BatchNormOps = OpSet<ops::NativeBatchNorm, ops::NativeBatchNormNoTraining, ops::NativeBatchNormLegit,
+                           ops::BatchNorm, ops::NativeBatchNormBackward>;
 
 }  // namespace detail
 }  // namespace metafx

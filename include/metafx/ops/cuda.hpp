@@ -3,6 +3,7 @@
 // The kernels that only CUDA has. Their rules follow PyTorch's source, as no CPU can run them.
 
 #include <array>
+#include <metafx/op/any_op.hpp>
 #include <metafx/ops/attention.hpp>
 #include <metafx/ops/normalization.hpp>
 #include <optional>
@@ -153,6 +154,52 @@ struct EfficientAttentionBackward : Contraction {
   static constexpr Count flops(MetaTensors all) { return detail::fused_attention_flops(all[1], all[2], all[3]) * 2; }
 };
 
+/// cuDNN's attention, as a program that was decomposed on a GPU may call it. Its results are as `FlashAttention`'s.
+struct CudnnAttention : Contraction {
+  static constexpr auto name = "_scaled_dot_product_cudnn_attention";
+  static constexpr auto operands = EfficientAttention::operands;
+  bool compute_log_sumexp = true;
+  double dropout_p = 0;
+  bool is_causal = false;
+  bool return_debug_mask = false;
+  std::optional<double> scale{};
+  static constexpr auto attributes =
+      fields(Field{"compute_log_sumexp", &CudnnAttention::compute_log_sumexp},
+             Field{"dropout_p", &CudnnAttention::dropout_p}, Field{"is_causal", &CudnnAttention::is_causal},
+             Field{"return_debug_mask", &CudnnAttention::return_debug_mask}, Field{"scale", &CudnnAttention::scale});
+
+  [[nodiscard]] constexpr Effects effects() const { return {.random = dropout_p > 0}; }
+
+  static constexpr std::array<MetaTensor, 7> infer(const MetaTensor& query, const MetaTensor& key,
+                                                   const MetaTensor& value, const MetaTensor& /*attn_bias*/) {
+    detail::require_rank(query, 4, "query");
+    require(query.size(-1) == key.size(-1), "query ", query.sizes, " and key ", key.sizes, " do not match");
+    const Dims rows = query.sizes.first(3);
+    const MetaTensor output =
+        value.size(-1) == query.size(-1) ? empty_like(query) : query.new_empty(rows + Dims{value.size(-1)});
+    const MetaTensor state = query.new_empty({}, DType::Int64);
+    return {output,      query.new_empty(rows + Dims{1}, DType::Float32), MetaTensor{}, MetaTensor{}, state, state,
+            MetaTensor{}};
+  }
+
+  static constexpr Count flops(const MetaTensor& query, const MetaTensor& key, const MetaTensor& value,
+                               const MetaTensor& /*attn_bias*/) {
+    return detail::fused_attention_flops(query, key, value);
+  }
+};
+
+/// The gradients of `CudnnAttention` for query, key and value.
+struct CudnnAttentionBackward : FlashAttentionBackward {
+  static constexpr auto name = "_scaled_dot_product_cudnn_attention_backward";
+  static constexpr auto operands =
+      "grad_out query key value out logsumexp philox_seed philox_offset attn_bias? cum_seq_q? cum_seq_k?";
+
+  /// The operands from the second on are query, key and value.
+  static constexpr std::array<MetaTensor, 3> infer(MetaTensors all) {
+    return {empty_like(all[1]), empty_like(all[2]), empty_like(all[3])};
+  }
+};
+
 /// cuDNN's batch norm: the result, the batch's statistics, and a reserve that is taken to be empty.
 struct CudnnBatchNorm : Normalization {
   static constexpr auto name = "cudnn_batch_norm";
@@ -234,9 +281,14 @@ struct FusedRmsNormBackward : Normalization {
 
 namespace detail {
 
-using CudaOps =
-    OpSet<ops::FlashAttention, ops::FlashAttentionBackward, ops::EfficientAttention, ops::EfficientAttentionBackward,
-          ops::CudnnBatchNorm, ops::CudnnBatchNormBackward, ops::FusedRmsNorm, ops::FusedRmsNormBackward>;
+// These kernels also return the two lengths, as plain numbers before the result at this position.
+inline constexpr std::ptrdiff_t position_of_lengths = 4;
+
+constexpr bool returns_lengths(const AnyOp& op) { return op.is<ops::FlashAttention>() || op.is<ops::CudnnAttention>(); }
+
+using CudaOps = OpSet<ops::FlashAttention, ops::FlashAttentionBackward, ops::EfficientAttention,
+                      ops::EfficientAttentionBackward, ops::CudnnAttention, ops::CudnnAttentionBackward,
+                      ops::CudnnBatchNorm, ops::CudnnBatchNormBackward, ops::FusedRmsNorm, ops::FusedRmsNormBackward>;
 
 }  // namespace detail
 }  // namespace metafx

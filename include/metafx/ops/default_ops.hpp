@@ -8,23 +8,33 @@
 #include <metafx/ops/convolution.hpp>
 #include <metafx/ops/copy.hpp>
 #include <metafx/ops/cuda.hpp>
+#include <metafx/ops/embedding_bag.hpp>
 #include <metafx/ops/factory.hpp>
+#include <metafx/ops/fft.hpp>
+#include <metafx/ops/fused_layers.hpp>
 #include <metafx/ops/gather.hpp>
 #include <metafx/ops/indexing.hpp>
+#include <metafx/ops/linalg.hpp>
 #include <metafx/ops/loss.hpp>
 #include <metafx/ops/matmul.hpp>
 #include <metafx/ops/normalization.hpp>
+#include <metafx/ops/out.hpp>
 #include <metafx/ops/padding.hpp>
 #include <metafx/ops/patches.hpp>
 #include <metafx/ops/pooling.hpp>
+#include <metafx/ops/products.hpp>
 #include <metafx/ops/random.hpp>
 #include <metafx/ops/rearrange.hpp>
 #include <metafx/ops/reduction.hpp>
 #include <metafx/ops/reshape.hpp>
+#include <metafx/ops/scatter.hpp>
 #include <metafx/ops/selection.hpp>
 #include <metafx/ops/slice.hpp>
 #include <metafx/ops/softmax.hpp>
+#include <metafx/ops/special.hpp>
+#include <metafx/ops/statistics.hpp>
 #include <metafx/ops/unary.hpp>
+#include <metafx/ops/unpooling.hpp>
 #include <metafx/ops/upsample.hpp>
 #include <metafx/ops/view.hpp>
 
@@ -33,10 +43,12 @@ namespace metafx {
 /// Every op that metafx has rules for.
 struct DefaultOps
     : JoinedOps<detail::ActivationOps, detail::AttentionOps, detail::BatchNormOps, detail::BinaryOps,
-                detail::ConvolutionOps, detail::CopyOps, detail::CudaOps, detail::FactoryOps, detail::GatherOps,
-                detail::IndexingOps, detail::LossOps, detail::MatmulOps, detail::NormalizationOps, detail::PaddingOps,
-                detail::PatchOps, detail::PoolingOps, detail::RandomOps, detail::RearrangeOps, detail::ReductionOps,
-                detail::ReshapeOps, detail::SelectionOps, detail::SliceOps, detail::SoftmaxOps, detail::UnaryOps,
+                detail::ConvolutionOps, detail::CopyOps, detail::CudaOps, detail::EmbeddingBagOps, detail::FactoryOps,
+                detail::FftOps, detail::FusedLayerOps, detail::GatherOps, detail::IndexingOps, detail::LinalgOps,
+                detail::LossOps, detail::MatmulOps, detail::NormalizationOps, detail::OutOps, detail::PaddingOps,
+                detail::PatchOps, detail::PoolingOps, detail::ProductOps, detail::RandomOps, detail::RearrangeOps,
+                detail::ReductionOps, detail::ReshapeOps, detail::ScatterOps, detail::SelectionOps, detail::SliceOps,
+                detail::SoftmaxOps, detail::SpecialOps, detail::StatisticsOps, detail::UnaryOps, detail::UnpoolingOps,
                 detail::UpsampleOps, detail::ViewOps> {};
 
 // The table compiles every rule. A project of many files can do that in one of them: see docs/building.md.

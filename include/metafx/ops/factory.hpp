@@ -266,14 +266,56 @@ struct Randint : Factory {
   }
 };
 
+/// `torch.randperm`.
+struct Randperm : Factory {
+  static constexpr auto name = "randperm";
+  Int n = 0;
+  std::optional<DType> dtype = DType::Int64;
+  std::optional<Device> device{};
+  static constexpr auto attributes =
+      fields(Field{"n", &Randperm::n}, Field{"dtype", &Randperm::dtype}, Field{"device", &Randperm::device});
+
+  static constexpr Effects effects() { return {.random = true}; }
+
+  [[nodiscard]] constexpr MetaTensor infer() const {
+    return detail::on_device(device, meta({n}, dtype.value_or(DType::Int64)));
+  }
+};
+
+/// `torch.tril_indices` or, if `Upper`, `torch.triu_indices`.
+template <bool Upper>
+struct TriangleIndices : Factory {
+  static constexpr auto name = Upper ? "triu_indices" : "tril_indices";
+  Int row = 0;
+  Int col = 0;
+  Int offset = 0;
+  std::optional<DType> dtype = DType::Int64;
+  std::optional<Device> device{};
+  static constexpr auto attributes =
+      fields(Field{"row", &TriangleIndices::row}, Field{"col", &TriangleIndices::col},
+             Field{"offset", &TriangleIndices::offset}, Field{"dtype", &TriangleIndices::dtype},
+             Field{"device", &TriangleIndices::device});
+
+  [[nodiscard]] constexpr MetaTensor infer() const {
+    const Int all = meta({row, col}, DType::Bool).numel();
+    // Row i of the lower triangle has i + shift elements, as far as the columns go.
+    const Int shift = detail::checked_add(std::clamp(offset, -row, col), Int{!Upper});
+    const auto up_to = [](Int end) { return end > 0 ? detail::checked_mul(end, end - 1) / 2 : 0; };
+    const auto rows_from = [&](Int first) { return up_to(detail::checked_add(first, row)) - up_to(first); };
+    const Int lower = rows_from(shift) - rows_from(shift - col);
+    return detail::on_device(device, meta({2, Upper ? all - lower : lower}, dtype.value_or(DType::Int64)));
+  }
+};
+
 }  // namespace ops
 
 namespace detail {
 
-using FactoryOps = OpSet<ops::Empty, ops::Zeros, ops::Ones, ops::Full, ops::Rand, ops::Randn, ops::EmptyLike,
-                         ops::ZerosLike, ops::OnesLike, ops::FullLike, ops::RandLike, ops::RandnLike, ops::NewEmpty,
-                         ops::NewZeros, ops::NewOnes, ops::NewFull, ops::EmptyStrided, ops::NewEmptyStrided,
-                         ops::ScalarTensor, ops::Arange, ops::Linspace, ops::Eye, ops::Randint>;
+using FactoryOps =
+    OpSet<ops::Empty, ops::Zeros, ops::Ones, ops::Full, ops::Rand, ops::Randn, ops::EmptyLike, ops::ZerosLike,
+          ops::OnesLike, ops::FullLike, ops::RandLike, ops::RandnLike, ops::NewEmpty, ops::NewZeros, ops::NewOnes,
+          ops::NewFull, ops::EmptyStrided, ops::NewEmptyStrided, ops::ScalarTensor, ops::Arange, ops::Linspace,
+          ops::Eye, ops::Randint, ops::Randperm, ops::TriangleIndices<false>, ops::TriangleIndices<true>>;
 
 }  // namespace detail
 }  // namespace metafx

@@ -154,13 +154,41 @@ struct ScatterAdd {
   }
 };
 
+/// `torch.take`.
+struct Take {
+  static constexpr auto name = "take";
+  static constexpr auto operands = "self index";
+  static constexpr Work work = Work::Gather;
+
+  static constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& index) {
+    require(index.dtype == DType::Int64, "the index must be int64, not ", index);
+    return self.new_empty(index.sizes);
+  }
+};
+
+/// The indices that `torch.repeat_interleave` looks up, for counts in a tensor.
+struct RepeatedIndices {
+  static constexpr auto name = "repeat_interleave";
+  static constexpr auto overloads = "Tensor";
+  static constexpr auto operands = "repeats";
+  static constexpr Work work = Work::Copy;
+  std::optional<Int> output_size{};
+  static constexpr auto attributes = fields(Field{"output_size", &RepeatedIndices::output_size});
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& repeats) const {
+    detail::require_index_dtype(repeats);
+    require(output_size || repeats.numel() == 0,
+            "the size of its result depends on data, and has no bound: give it output_size");
+    return repeats.new_empty({output_size.value_or(0)});
+  }
+};
+
 }  // namespace ops
 
 namespace detail {
 
-using GatherOps =
-    WithInPlace<ops::IndexAdd, ops::Scatter, ops::ScatterAdd>::With<ops::Embedding, ops::EmbeddingDenseBackward,
-                                                                    ops::IndexSelect, ops::Gather>;
+using GatherOps = WithInPlace<ops::IndexAdd, ops::Scatter, ops::ScatterAdd>::With<
+    ops::Embedding, ops::EmbeddingDenseBackward, ops::IndexSelect, ops::Gather, ops::Take, ops::RepeatedIndices>;
 
 }  // namespace detail
 }  // namespace metafx

@@ -169,11 +169,27 @@ struct MaskedSelect {
   static constexpr bool is_upper_bound(const MetaTensor& /*self*/, const MetaTensor& /*mask*/) { return true; }
 };
 
+/// `torch.nonzero_static`.
+struct NonzeroStatic {
+  static constexpr auto name = "nonzero_static";
+  static constexpr auto operands = "self";
+  static constexpr Work work = Work::Reduction;
+  Int size = 0;
+  Int fill_value = -1;
+  static constexpr auto attributes =
+      fields(Field{"size", &NonzeroStatic::size}, Field{"fill_value", &NonzeroStatic::fill_value});
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
+    return self.new_empty({size, self.dim()}, DType::Int64);
+  }
+};
+
 }  // namespace ops
 
 namespace detail {
 
-using IndexingOps = WithInPlace<ops::IndexPut>::With<ops::Index, ops::IndexPutImpl, ops::Nonzero, ops::MaskedSelect>;
+using IndexingOps = WithInPlace<ops::IndexPut>::With<ops::Index, ops::IndexPutImpl, ops::Nonzero, ops::NonzeroStatic,
+                                                     ops::MaskedSelect>;
 
 }  // namespace detail
 }  // namespace metafx

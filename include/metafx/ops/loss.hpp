@@ -92,12 +92,137 @@ struct MseLossBackward {
   }
 };
 
+/// The settings of the losses below. Each has some of them.
+struct LossKernel : Reduction {
+  Int reduction = detail::mean_reduction;
+  std::optional<double> beta{};
+  std::optional<double> delta{};
+  std::optional<Scalar> p{};
+  std::optional<Scalar> margin{};
+  static constexpr auto attributes =
+      fields(Field{"reduction", &LossKernel::reduction}, Field{"beta", &LossKernel::beta},
+             Field{"delta", &LossKernel::delta}, Field{"p", &LossKernel::p}, Field{"margin", &LossKernel::margin});
+
+ protected:
+  [[nodiscard]] constexpr MetaTensor reduce(const MetaTensor& errors) const {
+    detail::require_floating(errors);
+    return reduction == detail::no_reduction ? errors : errors.new_empty({});
+  }
+};
+
+/// `torch.nn.functional.smooth_l1_loss`.
+struct SmoothL1Loss : LossKernel {
+  static constexpr auto name = "smooth_l1_loss";
+  static constexpr auto operands = MseLoss::operands;
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& target) const {
+    return MseLoss{{}, reduction}.infer(self, target);
+  }
+};
+
+/// `torch.nn.functional.huber_loss`.
+struct HuberLoss : LossKernel {
+  static constexpr auto name = "huber_loss";
+  static constexpr auto operands = MseLoss::operands;
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& target) const {
+    const MetaTensor errors = elementwise(self.dtype, self, target);
+    return reduce(errors.sizes == self.sizes ? empty_like(self) : errors);
+  }
+};
+
+/// The gradient of `huber_loss` or, if `Smooth`, of `smooth_l1_loss`.
+template <bool Smooth>
+struct HuberLossBackward : LossKernel {
+  static constexpr auto name = Smooth ? "smooth_l1_loss_backward" : "huber_loss_backward";
+  static constexpr auto operands = MseLossBackward::operands;
+
+  static constexpr MetaTensor infer(const MetaTensor& grad_output, const MetaTensor& self, const MetaTensor& target) {
+    return MseLossBackward::infer(grad_output, self, target);
+  }
+};
+
+/// `torch.nn.functional.binary_cross_entropy`.
+struct BinaryCrossEntropy : LossKernel {
+  static constexpr auto name = "binary_cross_entropy";
+  static constexpr auto operands = "self target weight?";
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& target,
+                                           const MetaTensor& /*weight*/) const {
+    detail::require_same_dtype(self, target);
+    return detail::resized_from(self, reduce(empty_like(self)));
+  }
+};
+
+/// The gradient of `binary_cross_entropy`.
+struct BinaryCrossEntropyBackward : LossKernel {
+  static constexpr auto name = "binary_cross_entropy_backward";
+  static constexpr auto operands = "grad_output self target weight?";
+
+  /// The second operand is the input.
+  static constexpr MetaTensor infer(MetaTensors all) { return empty_like(all[1]); }
+};
+
+/// `torch.nn.functional.multi_margin_loss`.
+struct MultiMarginLoss : LossKernel {
+  static constexpr auto name = "multi_margin_loss";
+  static constexpr auto operands = "self target weight?";
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& target,
+                                           const MetaTensor& /*weight*/) const {
+    require(self.dim() <= 2 && target.dim() <= 1 && target.numel() == (self.dim() == 2 ? self.size(0) : 1),
+            "the target ", target, " does not fit ", self);
+    return reduce(self.new_empty(target.sizes));
+  }
+};
+
+/// The kernel of `multilabel_margin_loss`: the loss, and which classes are targets.
+struct MultilabelMarginLoss : LossKernel {
+  static constexpr auto name = "multilabel_margin_loss_forward";
+  static constexpr auto operands = "self target";
+
+  [[nodiscard]] constexpr std::array<MetaTensor, 2> infer(const MetaTensor& self, const MetaTensor& target) const {
+    require(self.dim() <= 2 && target.numel() == self.numel(), "the target ", target, " does not fit ", self);
+    return {reduce(self.new_empty(self.sizes.first(Int{self.dim() == 2}))), self.new_empty(target.sizes)};
+  }
+};
+
+/// The gradient of `multi_margin_loss` or, if `Multilabel`, of `multilabel_margin_loss`.
+template <bool Multilabel>
+struct MarginLossBackward : LossKernel {
+  static constexpr auto name = Multilabel ? "multilabel_margin_loss_backward" : "multi_margin_loss_backward";
+  static constexpr auto operands = "grad_output self target weight|is_target?";
+
+  /// The second operand is the input.
+  static constexpr MetaTensor infer(MetaTensors all) { return all[1].new_empty(all[1].sizes); }
+};
+
+/// The gradient of `ctc_loss`, for lengths that are plain numbers.
+struct CtcLossBackward : Reduction {
+  static constexpr auto name = "_ctc_loss_backward";
+  static constexpr auto operands = "grad log_probs targets neg_log_likelihood log_alpha";
+  std::vector<Int> input_lengths{};
+  std::vector<Int> target_lengths{};
+  Int blank = 0;
+  bool zero_infinity = false;
+  static constexpr auto attributes =
+      fields(Field{"input_lengths", &CtcLossBackward::input_lengths},
+             Field{"target_lengths", &CtcLossBackward::target_lengths}, Field{"blank", &CtcLossBackward::blank},
+             Field{"zero_infinity", &CtcLossBackward::zero_infinity});
+
+  /// The second operand is the input.
+  static constexpr MetaTensor infer(MetaTensors all) { return all[1].new_empty(all[1].sizes); }
+};
+
 }  // namespace ops
 
 namespace detail {
 
 using LossOps = OpSet<ops::NllLossForward<false>, ops::NllLossForward<true>, ops::NllLossBackward<false>,
-                      ops::NllLossBackward<true>, ops::MseLoss, ops::MseLossBackward>;
+                      ops::NllLossBackward<true>, ops::MseLoss, ops::MseLossBackward, ops::SmoothL1Loss, ops::HuberLoss,
+                      ops::HuberLossBackward<false>, ops::HuberLossBackward<true>, ops::BinaryCrossEntropy,
+                      ops::BinaryCrossEntropyBackward, ops::MultiMarginLoss, ops::MultilabelMarginLoss,
+                      ops::MarginLossBackward<false>, ops::MarginLossBackward<true>, ops::CtcLossBackward>;
 
 }  // namespace detail
 }  // namespace metafx

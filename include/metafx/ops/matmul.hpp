@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <metafx/ops/checks.hpp>
+#include <metafx/ops/in_place.hpp>
 
 namespace metafx {
 namespace detail {
@@ -40,6 +40,7 @@ struct ProductKernel {
 };
 
 inline constexpr ProductKernel dot_kernel{"dot", "self tensor", 1, 1};
+inline constexpr ProductKernel vdot_kernel{"vdot", "self other", 1, 1};
 inline constexpr ProductKernel mv_kernel{"mv", "self vec", 2, 1};
 inline constexpr ProductKernel mm_kernel{"mm", "self mat2", 2, 2};
 inline constexpr ProductKernel bmm_kernel{"bmm", "self mat2", 3, 3};
@@ -86,6 +87,7 @@ struct AddProduct : Contraction {
 };
 
 using Dot = Product<detail::dot_kernel>;             ///< `torch.dot`.
+using Vdot = Product<detail::vdot_kernel>;           ///< `torch.vdot`.
 using Mv = Product<detail::mv_kernel>;               ///< `torch.mv`.
 using Mm = Product<detail::mm_kernel>;               ///< `torch.mm`.
 using Bmm = Product<detail::bmm_kernel>;             ///< `torch.bmm`.
@@ -151,8 +153,9 @@ struct Linear : Contraction {
 
 namespace detail {
 
-using MatmulOps = OpSet<ops::Dot, ops::Mv, ops::Mm, ops::Bmm, ops::Addmv, ops::Addmm, ops::Baddbmm, ops::Addbmm,
-                        ops::Matmul, ops::Linear>;
+using MatmulOps =
+    WithInPlace<ops::Addmv, ops::Addmm, ops::Baddbmm, ops::Addbmm>::With<ops::Dot, ops::Vdot, ops::Mv, ops::Mm,
+                                                                         ops::Bmm, ops::Matmul, ops::Linear>;
 
 }  // namespace detail
 }  // namespace metafx

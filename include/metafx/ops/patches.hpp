@@ -74,32 +74,35 @@ struct Col2im : Reduction {
   }
 };
 
-/// The kernel of `torch.nn.functional.grid_sample` for images.
-struct GridSampler2d {
-  static constexpr auto name = "grid_sampler_2d";
+/// The kernel of `torch.nn.functional.grid_sample` for images and volumes.
+template <Int Rank>
+struct GridSampler {
+  static constexpr auto name = detail::with_rank("grid_sampler_", Rank);
   static constexpr auto operands = "input grid";
   static constexpr Work work = Work::Pointwise;
 
   Int interpolation_mode = 0;
   Int padding_mode = 0;
   bool align_corners = false;
-  static constexpr auto attributes = fields(Field{"interpolation_mode", &GridSampler2d::interpolation_mode},
-                                            Field{"padding_mode", &GridSampler2d::padding_mode},
-                                            Field{"align_corners", &GridSampler2d::align_corners});
+  static constexpr auto attributes =
+      fields(Field{"interpolation_mode", &GridSampler::interpolation_mode},
+             Field{"padding_mode", &GridSampler::padding_mode}, Field{"align_corners", &GridSampler::align_corners});
 
   static constexpr MetaTensor infer(const MetaTensor& input, const MetaTensor& grid) {
     detail::require_floating(input);
     detail::require_same_dtype(input, grid);
-    detail::require_rank(input, 4, "input");
-    require(!input.sizes.last(2).contains(0), "cannot sample the empty images ", input);
-    require(grid.dim() == 4 && grid.size(0) == input.size(0) && grid.size(3) == 2, grid, " is no grid for ", input);
-    return input.new_empty({input.size(0), input.size(1), grid.size(1), grid.size(2)});
+    detail::require_rank(input, Rank + 2, "input");
+    require(!input.sizes.last(Rank).contains(0), "cannot sample the empty images ", input);
+    require(grid.dim() == Rank + 2 && grid.size(0) == input.size(0) && grid.size(-1) == Rank, grid, " is no grid for ",
+            input);
+    return input.new_empty(input.sizes.first(2) + grid.sizes.first(Rank + 1).last(Rank));
   }
 };
 
-/// The gradients of `grid_sampler_2d` for the input and, always, the grid.
-struct GridSampler2dBackward {
-  static constexpr auto name = "grid_sampler_2d_backward";
+/// The gradients of `GridSampler` for the input and, always, the grid.
+template <Int Rank>
+struct GridSamplerBackward {
+  static constexpr auto name = detail::with_rank("grid_sampler_", Rank, "_backward");
   static constexpr auto operands = "grad_output input grid";
   static constexpr Work work = Work::Reduction;
 
@@ -107,14 +110,14 @@ struct GridSampler2dBackward {
   Int padding_mode = 0;
   bool align_corners = false;
   OutputMask output_mask = {true, true};
-  static constexpr auto attributes = fields(Field{"interpolation_mode", &GridSampler2dBackward::interpolation_mode},
-                                            Field{"padding_mode", &GridSampler2dBackward::padding_mode},
-                                            Field{"align_corners", &GridSampler2dBackward::align_corners},
-                                            Field{"output_mask", &GridSampler2dBackward::output_mask});
+  static constexpr auto attributes = fields(Field{"interpolation_mode", &GridSamplerBackward::interpolation_mode},
+                                            Field{"padding_mode", &GridSamplerBackward::padding_mode},
+                                            Field{"align_corners", &GridSamplerBackward::align_corners},
+                                            Field{"output_mask", &GridSamplerBackward::output_mask});
 
   [[nodiscard]] constexpr std::array<MetaTensor, 2> infer(const MetaTensor& grad_output, const MetaTensor& input,
                                                           const MetaTensor& grid) const {
-    detail::require_sizes(grad_output, GridSampler2d::infer(input, grid).sizes, "the gradient");
+    detail::require_sizes(grad_output, GridSampler<Rank>::infer(input, grid).sizes, "the gradient");
     return {detail::is_wanted(output_mask, 0) ? input.new_empty(input.sizes) : MetaTensor{},
             grid.new_empty(grid.sizes)};
   }
@@ -124,7 +127,8 @@ struct GridSampler2dBackward {
 
 namespace detail {
 
-using PatchOps = OpSet<ops::Im2col, ops::Col2im, ops::GridSampler2d, ops::GridSampler2dBackward>;
+using PatchOps = OpSet<ops::Im2col, ops::Col2im, ops::GridSampler<2>, ops::GridSampler<3>, ops::GridSamplerBackward<2>,
+                       ops::GridSamplerBackward<3>>;
 
 }  // namespace detail
 }  // namespace metafx

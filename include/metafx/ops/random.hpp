@@ -123,12 +123,71 @@ struct NativeDropoutBackward : Pointwise {
   }
 };
 
+/// `Tensor.bernoulli_` with a tensor of probabilities.
+struct BernoulliFrom : Sampling {
+  static constexpr auto name = "bernoulli_";
+  static constexpr auto overloads = "Tensor";
+  static constexpr auto operands = "self p";
+
+  static constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& p) { return CopyInto::infer(self, p); }
+};
+
+/// `Tensor.exponential_`.
+struct ExponentialInto : Sampling {
+  static constexpr auto name = "exponential_";
+  double lambd = 1;
+  static constexpr auto attributes = fields(Field{"lambd", &ExponentialInto::lambd});
+
+  static constexpr MetaTensor infer(const MetaTensor& self) { return UniformInto{}.infer(self); }
+};
+
+/// The family of ops that draw a number for each element of a tensor of parameters.
+struct Drawing : Pointwise {
+  static constexpr auto operands = "self";
+
+  static constexpr Effects effects() { return {.random = true}; }
+
+  static constexpr MetaTensor infer(const MetaTensor& self) {
+    detail::require_floating(self);
+    return self.new_empty(self.sizes);
+  }
+};
+
+/// `torch.poisson`.
+struct Poisson : Drawing {
+  static constexpr auto name = "poisson";
+};
+
+/// The kernel of `torch.distributions.Gamma`.
+struct StandardGamma : Drawing {
+  static constexpr auto name = "_standard_gamma";
+};
+
+/// `torch.multinomial`.
+struct Multinomial : Drawing {
+  static constexpr auto name = "multinomial";
+  static constexpr Work work = Work::Reduction;
+  Int num_samples = 1;
+  bool replacement = false;
+  static constexpr auto attributes =
+      fields(Field{"num_samples", &Multinomial::num_samples}, Field{"replacement", &Multinomial::replacement});
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
+    detail::require_floating(self);
+    require((self.dim() == 1 || self.dim() == 2) && num_samples > 0 && (replacement || num_samples <= self.size(-1)),
+            "cannot draw ", num_samples, " samples from ", self);
+    return self.new_empty(self.sizes.first(self.dim() - 1) + Dims{num_samples}, DType::Int64);
+  }
+};
+
 }  // namespace ops
 
 namespace detail {
 
-using RandomOps = WithInPlace<ops::Dropout>::With<ops::BernoulliInto, ops::UniformInto, ops::NormalInto,
-                                                  ops::NativeDropout, ops::NativeDropoutBackward>;
+using RandomOps =
+    WithInPlace<ops::Dropout>::With<ops::BernoulliInto, ops::UniformInto, ops::NormalInto, ops::BernoulliFrom,
+                                    ops::ExponentialInto, ops::Poisson, ops::StandardGamma, ops::Multinomial,
+                                    ops::NativeDropout, ops::NativeDropoutBackward>;
 
 }  // namespace detail
 }  // namespace metafx

@@ -220,11 +220,41 @@ struct Diff {
   }
 };
 
+/// `torch.channel_shuffle`.
+struct ChannelShuffle : Rearranging {
+  static constexpr auto name = "channel_shuffle";
+  Int groups = 1;
+  static constexpr auto attributes = fields(Field{"groups", &ChannelShuffle::groups});
+
+  static constexpr Effects effects() { return {.may_alias = true}; }
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
+    require(self.dim() > 2 && groups > 0 && self.size(1) % groups == 0, "cannot divide the channels of ", self,
+            " into ", groups, " groups");
+    return self.numel() == 0 ? self : empty_like(self, self.suggest_memory_format());
+  }
+};
+
+/// `torch.narrow_copy`.
+struct NarrowCopy : Rearranging {
+  static constexpr auto name = "narrow_copy";
+  Int dim = 0;
+  Int start = 0;
+  Int length = 0;
+  static constexpr auto attributes =
+      fields(Field{"dim", &NarrowCopy::dim}, Field{"start", &NarrowCopy::start}, Field{"length", &NarrowCopy::length});
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
+    return self.new_empty(Narrow{{}, dim, start, length}.infer(self).sizes);
+  }
+};
+
 }  // namespace metafx::ops
 
 namespace metafx::detail {
 
-using RearrangeOps = WithInPlace<ops::Tril, ops::Triu>::With<ops::Cat, ops::Stack, ops::Repeat, ops::Roll, ops::Flip,
-                                                             ops::PixelShuffle, ops::PixelUnshuffle, ops::Diff>;
+using RearrangeOps =
+    WithInPlace<ops::Tril, ops::Triu>::With<ops::Cat, ops::Stack, ops::Repeat, ops::Roll, ops::Flip, ops::PixelShuffle,
+                                            ops::PixelUnshuffle, ops::Diff, ops::ChannelShuffle, ops::NarrowCopy>;
 
 }  // namespace metafx::detail

@@ -36,6 +36,17 @@ constexpr MetaTensor reshaped(const MetaTensor& self, const Dims& wanted) {
   return strides ? self.as_strided(sizes, *strides) : self.new_empty(sizes);
 }
 
+// It moves to a new storage if its own is too small.
+constexpr MetaTensor resized(const MetaTensor& self, const Dims& sizes, const Dims& strides) {
+  MetaTensor result = self.as_strided(sizes, strides);
+  result.check_geometry();
+  if (result.extent_bytes() > self.storage_bytes) {
+    result.storage = StorageId::New;
+    result.storage_bytes = result.extent_bytes();
+  }
+  return result;
+}
+
 }  // namespace detail
 
 namespace ops {
@@ -168,13 +179,7 @@ struct Resize : Aliasing {
 
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
     if (size == self.sizes && !memory_format) return self;
-    MetaTensor resized = self.as_strided(size, dense_strides(size, memory_format.value_or(MemoryFormat::Contiguous)));
-    resized.check_geometry();
-    if (resized.extent_bytes() > self.storage_bytes) {
-      resized.storage = StorageId::New;
-      resized.storage_bytes = resized.extent_bytes();
-    }
-    return resized;
+    return detail::resized(self, size, dense_strides(size, memory_format.value_or(MemoryFormat::Contiguous)));
   }
 };
 

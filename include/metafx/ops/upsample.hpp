@@ -8,7 +8,7 @@
 namespace metafx {
 
 /// How `torch.nn.functional.interpolate` computes a new position.
-enum class Interpolation : std::uint8_t { Nearest, NearestExact, Linear, Cubic };
+enum class Interpolation : std::uint8_t { Nearest, NearestExact, Linear, Cubic, AntialiasedLinear, AntialiasedCubic };
 
 namespace detail {
 
@@ -18,6 +18,8 @@ constexpr FixedString upsample_name(Interpolation mode, Int rank, std::string_vi
     case Interpolation::Nearest: return with_rank("upsample_nearest", rank, suffix);
     case Interpolation::NearestExact: return with_rank("_upsample_nearest_exact", rank, suffix);
     case Interpolation::Linear: return with_rank(linear[to_index(rank - 1)], rank, suffix);
+    case Interpolation::AntialiasedLinear: return with_rank("_upsample_bilinear", rank, "_aa") + suffix;
+    case Interpolation::AntialiasedCubic: return with_rank("_upsample_bicubic", rank, "_aa") + suffix;
     default: return with_rank("upsample_bicubic", rank, suffix);
   }
 }
@@ -88,7 +90,8 @@ struct UpsampleBackward {
     require(input_size.size() == Rank + 2, "input_size ", input_size, " must have ", Rank + 2, " values");
     detail::require_sizes(grad_output, input_size.first(2) + output_size, "the gradient");
     const MetaTensor gradient = detail::upsampled(grad_output, input_size.last(Rank), Rank);
-    const bool keeps_format = Mode == Interpolation::Linear || (Rank == 2 && Mode != Interpolation::Cubic);
+    const bool keeps_format = Mode == Interpolation::Linear || Mode == Interpolation::AntialiasedLinear ||
+                              (Rank == 2 && Mode < Interpolation::Cubic);
     return keeps_format ? gradient : gradient.new_empty(gradient.sizes);
   }
 };
@@ -102,7 +105,8 @@ using UpsamplesBy = OpSet<ops::Upsample<Mode, Ranks>..., ops::UpsampleBackward<M
 
 using UpsampleOps =
     Joined<UpsamplesBy<Interpolation::Nearest, 1, 2, 3>, UpsamplesBy<Interpolation::NearestExact, 1, 2, 3>,
-           UpsamplesBy<Interpolation::Linear, 1, 2, 3>, UpsamplesBy<Interpolation::Cubic, 2>>;
+           UpsamplesBy<Interpolation::Linear, 1, 2, 3>, UpsamplesBy<Interpolation::Cubic, 2>,
+           UpsamplesBy<Interpolation::AntialiasedLinear, 2>, UpsamplesBy<Interpolation::AntialiasedCubic, 2>>;
 
 }  // namespace detail
 }  // namespace metafx

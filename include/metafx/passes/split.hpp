@@ -101,6 +101,9 @@ std::vector<Stage<Ops>> split(const AnyGraph& graph, const Assignment& stages, s
                                        : std::vector<Operand>(cuts[stage].begin(), cuts[stage].end())]);
     part.annotations().modules = graph.annotations().modules;
     part.annotations().lost_gradients = graph.annotations().lost_gradients;
+    part.annotations().ops_without_rule = graph.annotations().ops_without_rule;
+    part.annotations().is_upper_bound = graph.annotations().is_upper_bound;
+    part.annotations().assumptions = graph.annotations().assumptions;
     if (is_last) part.annotations().result_paths = graph.annotations().result_paths;
     if (!graph.has_metadata()) continue;
     if (!graph.annotations().input_shapes.empty()) fix_input_shapes(part);

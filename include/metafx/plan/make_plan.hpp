@@ -87,6 +87,7 @@ inline Plan plan_of(const PlanProblem& problem, std::string_view planner, Candid
           .unplanned_seconds = unplanned_seconds,
           .upper_bound = profile.upper_bound,
           .uncounted_ops = profile.uncounted_ops,
+          .assumptions = profile.assumptions,
           .modules = recomputed_modules(problem, chosen.joint)};
 }
 

@@ -51,6 +51,7 @@ struct Plan {
   /// As in `Profile`.
   bool upper_bound = false;
   std::vector<std::string> uncounted_ops{};
+  std::vector<std::string> assumptions{};
   /// In the order of forward.
   std::vector<RecomputedModule> modules{};
 };

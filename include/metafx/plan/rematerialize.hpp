@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <metafx/ops/copy.hpp>
+#include <metafx/ops/fused_layers.hpp>
 #include <metafx/plan/replay_order.hpp>
 #include <ranges>
 #include <utility>
@@ -163,7 +164,8 @@ inline bool runs_kernel_by_kernel(const AnyGraph& joint) {
   std::vector<MetaTensor> operands;
   return joint.annotations().lost_gradients.empty() && std::ranges::none_of(joint.nodes(), [&](AnyNode kernel) {
            joint.gather_metadata(kernel.operands(), operands);
-           return kernel.op().is_upper_bound(operands) ||
+           // Outside autograd, an LSTM would make no workspace.
+           return kernel.op().is_upper_bound(operands) || kernel.is<ops::LstmLayer>() ||
                   (kernel.is<Opaque>() && kernel.op().name() == "metafx::untraced");
          });
 }

@@ -62,8 +62,9 @@ inline std::string cuda_memory_text(const CudaMemory& memory) {
                 " reserved, and ", format_bytes(memory.context_bytes), " allowed for the context");
 }
 
-inline void print_step_notes(const StepOptions& options, bool upper_bound, const std::vector<std::string>& uncounted,
-                             std::ostream& out) {
+// `figures` is a profile or a plan.
+void print_step_notes(const auto& figures, std::ostream& out) {
+  const StepOptions& options = figures.options;
   out << "Memory: the most alive between two kernels, without their scratch space"
       << (options.optimizer == Optimizer::None ? " or an optimizer.\n" : ".\n");
   if (options.device.kind == Device::CUDA) {
@@ -71,8 +72,10 @@ inline void print_step_notes(const StepOptions& options, bool upper_bound, const
            "GPU.\n";
   }
   if (options.zero.stage > 0) out << "ZeRO: arithmetic on the state, without buffers for communication.\n";
-  if (upper_bound) out << "Upper bound: some sizes depend on data, and the largest possible were taken.\n";
-  if (!uncounted.empty()) out << printable("Cost unknown, and not counted: " + join(uncounted)) << ".\n";
+  if (figures.upper_bound) out << "Upper bound: some sizes or branches depend on data, and the costliest were taken.\n";
+  for (const std::string& assumption : figures.assumptions) out << "Assumed: " << printable(assumption) << '\n';
+  if (!figures.uncounted_ops.empty())
+    out << printable("Cost unknown, and not counted: " + join(figures.uncounted_ops)) << ".\n";
 }
 
 }  // namespace metafx::detail

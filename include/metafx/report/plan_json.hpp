@@ -51,6 +51,7 @@ inline void write_plan_members(JsonWriter& json, const Plan& plan) {
   json.key("seconds").value(plan.seconds);
   json.key("unplanned_seconds").value(plan.unplanned_seconds);
   json.key("upper_bound").value(plan.upper_bound);
+  if (!plan.assumptions.empty()) json.key("assumptions").array(plan.assumptions);
   json.key("uncounted_ops").array(plan.uncounted_ops);
   // As text, since many readers of JSON round a number of 64 bits.
   json.key("signature").value(std::to_string(plan.signature));

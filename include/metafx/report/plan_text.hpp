@@ -129,7 +129,7 @@ inline std::ostream& operator<<(std::ostream& out, const Plan& plan) {
   }
   out << table << '\n';
   if (!plan.modules.empty()) out << detail::recomputed_table(plan.modules) << '\n';
-  detail::print_step_notes(plan.options, plan.upper_bound, plan.uncounted_ops, out);
+  detail::print_step_notes(plan, out);
   return out;
 }
 

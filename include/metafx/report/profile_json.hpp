@@ -90,8 +90,8 @@ inline void write_json(const Profile& profile, std::ostream& out) {
     detail::write_time(json.key("seconds"), profile.time);
     json.key("upper_bound").value(profile.upper_bound);
     json.key("uncounted_ops").array(profile.uncounted_ops);
-    // An op that neither we nor LibTorch can give results for is refused, so no profile has one.
-    json.key("ops_without_rule").array(std::array<std::string_view, 0>());
+    json.key("ops_without_rule").array(profile.ops_without_rule);
+    json.key("assumptions").array(profile.assumptions);
     detail::write_tensors(json.key("unread_parameters"), profile.unread_parameters);
     detail::write_rows(json.key("modules"), profile.modules, [&](const ModuleProfile& module) {
       json.key("path").value(module.path);

@@ -173,7 +173,7 @@ inline FigureTable node_table(const Profile& profile) {
 inline void print_notes(const Profile& profile, std::ostream& out) {
   out << "FLOPs: 2 per multiply-add of matrix products, convolutions and attention, without bias.\n";
   if (profile.options.device != AnyDevice()) out << "Time: a roofline, so no kernel could be quicker.\n";
-  print_step_notes(profile.options, profile.upper_bound, profile.uncounted_ops, out);
+  print_step_notes(profile, out);
   if (!profile.unread_parameters.empty()) {
     out << printable("Unused or tied, and not counted: " + first_few(profile.unread_parameters)) << ".\n";
   }

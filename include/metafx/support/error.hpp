@@ -28,6 +28,12 @@ class GraphError : public Error {
   using Error::Error;
 };
 
+/// Neither the op set nor LibTorch can tell the results of a call without its data.
+class MissingRule : public Error {
+ public:
+  using Error::Error;
+};
+
 namespace detail {
 
 // One printable part of a message. Erasing its type keeps stream code out of every rule.

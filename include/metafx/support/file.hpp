@@ -37,6 +37,7 @@ inline std::ifstream open_file(const std::filesystem::path& file) {
   std::error_code error;
   const std::filesystem::file_status status = std::filesystem::status(file, error);
   require<Error>(!error, error.message());
+  require<Error>(!std::filesystem::is_directory(status), "it is a folder: name a file in it");
   require<Error>(std::filesystem::is_regular_file(status), "it is not a file");
   std::ifstream stream(file, std::ios::binary);
   require<Error>(stream.is_open(), "it cannot be opened for reading");

@@ -45,12 +45,17 @@ inline Arguments product(Sampler& s) {
   const Sizes columns = s.named("mm") ? Sizes{s.size()} : Sizes{};
   const at::Tensor a = s.tensor(batch + rows + inner, dtype);
   const at::Tensor b = s.tensor(batch + inner + columns, dtype);
-  const char* const second = s.named("mv") ? "vec" : "mat2";
-  if (!s.has("beta")) return s.spoiled({{"self", a}, {s.named("dot") ? "tensor" : second, b}});
+  const char* const vector = s.named("mv") ? "vec" : "other";
+  const char* const second = s.named("mm") ? "mat2" : vector;
+  if (!s.has("beta")) return s.spoiled({{"self", a}, {s.name() == "dot" ? "tensor" : second, b}});
   const Sizes result = (s.named("baddbmm") ? batch : Sizes{}) + rows + columns;
   // For an empty matrix, the real addmv forgets to broadcast its addend.
-  if (s.named("mv") && a.numel() == 0) return {{"self", s.tensor(result, dtype)}, {"mat", a}, {"vec", b}};
-  const c10::IValue addend = s.operand("self", result, dtype);
+  if (s.named("mv") && a.numel() == 0) return {{"self", s.tensor(result, dtype).clone()}, {"mat", a}, {"vec", b}};
+  // In place, these kernels check their addend in part, or resize it.
+  const c10::IValue addend =
+      s.name().ends_with('_') ? s.tensor(result, dtype).clone() : s.operand("self", result, dtype);
+  if (s.name().ends_with('_'))
+    return {{"self", addend}, {"mat", a}, {"mat1", a}, {"batch1", a}, {"vec", b}, {"mat2", b}, {"batch2", b}};
   if (s.named("bmm")) return s.spoiled({{"self", addend}, {"batch1", a}, {"batch2", b}});
   return s.spoiled({{"self", addend}, {s.named("mv") ? "mat" : "mat1", a}, {second, b}});
 }
@@ -148,12 +153,14 @@ inline Arguments batch_norm(Sampler& s) {
   const at::Tensor input = s.float_tensor(s.ints(s.between(2, 5), 1, 3));
   const at::ScalarType dtype = parameter_dtype(s, input);
   const auto parameter = [&] { return at::ones({input.size(1)}, dtype); };
-  const bool training = s.has("training") || s.has("train") ? s.one_in(2) : false;
+  // Without statistics, the real kernel crashes in evaluation.
+  const bool training = !s.has("running_mean") || ((s.has("training") || s.has("train")) && s.one_in(2));
   const bool affine = !s.one_in(3);
   Arguments arguments{{"input", input},  {"training", training}, {"train", training},
                       {"momentum", 0.1}, {"eps", 1e-5},          {"cudnn_enabled", true}};
   if (affine) arguments.insert({{"weight", parameter()}, {"bias", parameter()}});
-  if (!training || s.one_in(2)) arguments.insert({{"running_mean", parameter()}, {"running_var", parameter()}});
+  if (!training || s.named("legit") || s.one_in(2))
+    arguments.insert({{"running_mean", parameter()}, {"running_var", parameter()}});
   if (s.name() == "batch_norm" && affine && s.one_in(8)) arguments["weight"] = at::ones({7}, dtype);
   if (!s.named("backward")) return arguments;
   const auto results = run("native_batch_norm", arguments);
@@ -230,7 +237,7 @@ inline Arguments pooling(Sampler& s) {
   if (!s.named("backward")) return arguments;
   // A dilated window can miss the image, and then the real backward kernel writes out of bounds.
   arguments["dilation"] = s.ints(rank, 1, 1);
-  const auto results = run(s.name().substr(0, s.name().rfind('_')), arguments);
+  const auto results = run(s.forward_name(), arguments);
   arguments.insert({{"grad_output", needs_contiguous ? results[0] : s.like(results[0])}, {"indices", results.back()}});
   return arguments;
 }
@@ -266,15 +273,16 @@ inline Arguments patches(Sampler& s) {
 }
 
 inline Arguments grid_sample(Sampler& s) {
-  const at::Tensor input = s.tensor(Sizes{s.size()} + s.ints(3, 1, 4), s.pick({at::kFloat, at::kDouble}));
-  const at::Tensor grid = s.tensor(Sizes{input.size(0)} + s.ints(2, 1, 3) + Sizes{2}, input.scalar_type(), 0);
+  const Int rank = s.spatial_rank();
+  const at::Tensor input = s.tensor(Sizes{s.size()} + s.ints(rank + 1, 1, 4), s.pick({at::kFloat, at::kDouble}));
+  const at::Tensor grid = s.tensor(Sizes{input.size(0)} + s.ints(rank, 1, 3) + Sizes{rank}, input.scalar_type(), 0);
   Arguments arguments{{"input", input},
                       {"grid", grid},
-                      {"interpolation_mode", s.between(0, 2)},
+                      {"interpolation_mode", s.between(0, 4 - rank)},
                       {"padding_mode", 0},
                       {"align_corners", false}};
   if (!s.named("backward")) return s.spoiled(arguments);
-  arguments.insert({{"grad_output", s.like(run("grid_sampler_2d", arguments)[0])},
+  arguments.insert({{"grad_output", s.like(run(s.forward_name(), arguments)[0])},
                     {"output_mask", c10::List<bool>({s.one_in(2), true})}});
   return arguments;
 }
@@ -307,17 +315,20 @@ inline std::vector<Recipe> layer_recipes() {
   return {
       {"sum prod mean var std var_mean std_mean linalg_vector_norm norm logsumexp any all amin amax min max argmin "
        "argmax "
-       "cumsum cumprod sort topk softmax log_softmax _safe_softmax _softmax _log_softmax",
+       "aminmax count_nonzero cummax cummin kthvalue logcumsumexp median mode nanmedian nansum trace cumsum cumprod "
+       "sort topk softmax log_softmax _safe_softmax _softmax _log_softmax",
        reduction},
       {"_softmax_backward_data _log_softmax_backward_data", softmax_backward},
-      {"dot mv mm bmm addmv addmm baddbmm addbmm", product},
+      {"dot vdot _addmm_activation mv mm bmm addmv addmm baddbmm addbmm", product},
       {"matmul", matmul},
       {"linear", linear},
       {"convolution _convolution convolution_backward conv#d conv_transpose#d", convolution},
       {"scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu "
        "_scaled_dot_product_flash_attention_for_cpu_backward",
        attention},
-      {"batch_norm native_batch_norm _native_batch_norm_legit_no_training native_batch_norm_backward", batch_norm},
+      {"batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
+       "native_batch_norm_backward",
+       batch_norm},
       {"layer_norm native_layer_norm native_layer_norm_backward", layer_norm},
       {"group_norm native_group_norm native_group_norm_backward", group_norm},
       {"_weight_norm_interface _weight_norm_interface_backward", weight_norm},
@@ -327,12 +338,13 @@ inline std::vector<Recipe> layer_recipes() {
        pooling},
       {"upsample_nearest#d upsample_nearest#d_backward _upsample_nearest_exact#d _upsample_nearest_exact#d_backward "
        "upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d upsample_linear1d_backward "
-       "upsample_bilinear2d_backward upsample_trilinear3d_backward upsample_bicubic2d_backward",
+       "upsample_bilinear2d_backward upsample_trilinear3d_backward upsample_bicubic2d_backward _upsample_bilinear2d_aa "
+       "_upsample_bicubic2d_aa _upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa_backward",
        upsample},
       {"nll_loss_forward nll_loss2d_forward nll_loss_backward nll_loss2d_backward", nll_loss},
       {"mse_loss mse_loss_backward", mse_loss},
       {"im2col col2im", patches},
-      {"grid_sampler_2d grid_sampler_2d_backward", grid_sample},
+      {"grid_sampler_#d grid_sampler_#d_backward", grid_sample},
   };
 }
 

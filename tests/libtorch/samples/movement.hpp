@@ -117,7 +117,8 @@ inline Arguments overwrite(Sampler& s) {
   return s.spoiled({{"self", self},
                     {"src", s.operand("src", self.sizes().vec(), s.any_dtype())},
                     {"value", s.operand("value", {}, s.any_dtype())},
-                    {"p", s.pick({0.5, 0.5, 2.0})},
+                    {"p", s.kind_of("p") == c10::TypeKind::TensorType ? s.operand("p", self.sizes().vec(), at::kFloat)
+                                                                      : c10::IValue(s.pick({0.5, 0.5, 2.0}))},
                     {"to", s.pick({1.0, 1.0, -1.0})},
                     {"std", s.pick({1.0, 1.0, -1.0})}});
 }
@@ -181,8 +182,7 @@ inline Arguments pad(Sampler& s) {
                       {"pad", amounts},
                       {"padding", amounts},
                       {"mode", mode}};
-  if (s.named("backward"))
-    arguments["grad_output"] = s.like(run(s.name().substr(0, s.name().rfind('_')), arguments)[0]);
+  if (s.named("backward")) arguments["grad_output"] = s.like(run(s.forward_name(), arguments)[0]);
   return arguments;
 }
 
@@ -225,7 +225,8 @@ inline Arguments embedding(Sampler& s) {
 
 inline Arguments index_select(Sampler& s) {
   const at::Tensor self = s.float_tensor(s.ints(s.between(0, 4), 1, 4));
-  Arguments arguments{{"self", self}, {"dim", s.dim(self.dim())}, {"index", s.indices(s.sizes(0, 1))}};
+  Arguments arguments{
+      {"self", self}, {"dim", s.dim(self.dim())}, {"index", s.indices(s.sizes(0, 1))}, {"reduce", "amax"}};
   if (s.has("source")) arguments["source"] = s.like(run("index_select", arguments)[0]);
   return s.spoiled(arguments);
 }
@@ -236,6 +237,7 @@ inline Arguments gather(Sampler& s) {
   return s.spoiled({{"self", self},
                     {"dim", s.dim(self.dim())},
                     {"index", s.indices(shape)},
+                    {"reduce", "sum"},
                     {"src", s.tensor(shape, self.scalar_type())},
                     {"value", 1}});
 }
@@ -249,11 +251,12 @@ inline std::vector<Recipe> movement_recipes() {
       {"view _unsafe_view view_as reshape reshape_as unflatten", reshape},
       {"as_strided _reshape_alias resize", restride},
       {"view_as_real view_as_complex", complex_view},
-      {"slice narrow select split unsafe_split split_with_sizes chunk unfold slice_backward select_backward "
+      {"slice narrow narrow_copy select split unsafe_split split_with_sizes chunk unfold slice_backward "
+       "select_backward "
        "unfold_backward",
        part},
       {"clone contiguous _to_copy to type_as _assert_tensor_metadata", convert},
-      {"copy fill zero bernoulli uniform normal", overwrite},
+      {"copy fill zero bernoulli uniform normal exponential", overwrite},
       {"empty zeros ones full rand randn empty_like zeros_like ones_like full_like rand_like randn_like new_empty "
        "new_zeros "
        "new_ones new_full empty_strided new_empty_strided scalar_tensor eye randint",
@@ -270,8 +273,8 @@ inline std::vector<Recipe> movement_recipes() {
          return Arguments{{"self", s.any_tensor(0, 2)}, {"mask", s.tensor(s.sizes(0, 2), at::kBool)}};
        }},
       {"embedding embedding_dense_backward", embedding},
-      {"index_select index_add", index_select},
-      {"gather scatter scatter_add", gather},
+      {"index_select index_add index_copy index_reduce", index_select},
+      {"gather scatter scatter_add scatter_reduce", gather},
   };
 }
 

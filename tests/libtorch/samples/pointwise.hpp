@@ -6,7 +6,9 @@
 
 namespace samples {
 
-inline Arguments unary(Sampler& s) { return {{"self", s.any_tensor()}}; }
+inline Arguments unary(Sampler& s) {
+  return {{"self", s.any_tensor()}, {"n", 2}, {"decimals", 1}, {"threshold", 0}, {"value", 1}};
+}
 
 // In place, these refuse an expanded tensor only if they have something to change.
 inline Arguments often_idle(Sampler& s) {
@@ -31,6 +33,8 @@ inline Arguments binary(Sampler& s) {
 inline Arguments pointwise_backward(Sampler& s) {
   const at::Tensor saved = s.float_tensor(s.sizes());
   return {{"grad_output", s.like(saved)},
+          {"grad_out", s.like(saved)},
+          {"lambd", 0.5},
           {"self", saved},
           {"output", saved},
           {"buffer", s.like(saved)},
@@ -93,21 +97,20 @@ inline Arguments ternary(Sampler& s) {
 
 inline std::vector<Recipe> pointwise_recipes() {
   return {
-      {"abs acos asin atan bitwise_not ceil cos cosh elu erf erfc erfinv exp exp2 expm1 floor gelu hardsigmoid "
-       "hardswish "
-       "hardtanh isnan leaky_relu log log10 log1p log2 log_sigmoid_forward logical_not mish neg reciprocal relu relu6 "
-       "round "
-       "rsqrt "
-       "sgn sigmoid sign silu sin sinh softplus sqrt square tan tanh trunc",
+      {"abs acos acosh angle asin asinh atan atanh bitwise_not ceil cos cosh digamma elu erf erfc erfinv exp exp2 "
+       "expm1 floor frac frexp gelu hardshrink hardsigmoid hardswish hardtanh i0 isnan isneginf isposinf leaky_relu "
+       "lgamma log log10 log1p log2 log_sigmoid_forward logical_not logit mish neg polygamma reciprocal relu relu6 "
+       "round rsqrt sgn sigmoid sign signbit silu sin sinc sinh softplus softshrink special_entr special_erfcx "
+       "special_i0e special_i1 special_i1e special_log_ndtr special_ndtri sqrt square tan tanh threshold trunc",
        unary},
       {"add sub rsub mul div pow remainder fmod floor_divide atan2 maximum minimum max.other min.other eq ne lt le gt "
-       "ge "
-       "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor __and__ __or__",
+       "ge logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor __and__ __or__ __lshift__ __rshift__ "
+       "copysign fmax fmin hypot logaddexp logaddexp2 nextafter xlogy special_xlog1py",
        binary},
-      {"elu_backward gelu_backward hardsigmoid_backward hardswish_backward hardtanh_backward leaky_relu_backward "
-       "log_sigmoid_backward mish_backward sigmoid_backward silu_backward softplus_backward tanh_backward "
-       "threshold_backward "
-       "native_dropout_backward _prelu_kernel _prelu_kernel_backward",
+      {"elu_backward gelu_backward hardshrink_backward hardsigmoid_backward hardswish_backward hardtanh_backward "
+       "leaky_relu_backward log_sigmoid_backward logit_backward mish_backward sigmoid_backward silu_backward "
+       "softplus_backward softshrink_backward tanh_backward threshold_backward native_dropout_backward _prelu_kernel "
+       "_prelu_kernel_backward",
        pointwise_backward},
       {"glu glu_backward", glu},
       {"where", where},

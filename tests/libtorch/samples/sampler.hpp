@@ -35,6 +35,9 @@ class Sampler {
   [[nodiscard]] std::string name() const { return std::string(metafx::detail::short_name(*schema_)); }
   [[nodiscard]] bool named(std::string_view part) const { return name().find(part) != std::string::npos; }
 
+  // The name without its "_backward".
+  [[nodiscard]] std::string forward_name() const { return name().substr(0, name().rfind('_')); }
+
   // The 2 of "conv2d".
   [[nodiscard]] Int spatial_rank() const { return name().at(name().find_first_of("123")) - '0'; }
 

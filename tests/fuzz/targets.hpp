@@ -1,0 +1,85 @@
+#pragma once
+
+// What is done with the input of each parser. Bad input may cause a metafx::Error, and nothing else.
+
+#include <array>
+#include <metafx/analysis/shapes.hpp>
+#include <metafx/analysis/summarize.hpp>
+#include <metafx/io.hpp>
+#include <metafx/ir/routine.hpp>
+#include <metafx/report/plan_json.hpp>
+#include <metafx/report/plan_text.hpp>
+#include <metafx/support/parse_bytes.hpp>
+#include <sstream>
+#include <string>
+
+namespace metafx::fuzz {
+
+struct OneRecord {
+  [[nodiscard]] std::optional<Int> size_of(const std::string& record) const {
+    return record == "models/model.json" ? std::optional(std::ssize(*json)) : std::nullopt;
+  }
+  [[nodiscard]] std::string read(const std::string& /*record*/) const { return *json; }
+
+  const std::string* json;
+};
+
+inline void analyse(const AnyGraph& graph) {
+  std::ostringstream ignored;
+  verify(graph);
+  write_json(graph, ignored);
+  static_cast<void>(detail::Summarizer(graph, graph, {}).run());
+}
+
+inline void read_program(const std::string& json) {
+  const auto has_no_rule = [](const AnyOp& /*op*/, Mode /*mode*/, MetaTensors /*operands*/,
+                              std::vector<MetaTensor>& /*results*/) { throw MissingRule("no rule"); };
+  const ExportedProgram program(OneRecord{&json});
+  analyse(program.graph({}, has_no_rule));
+  static_cast<void>(program.graph_to_run({.batch = 3}, has_no_rule));
+}
+
+inline void read_expression(const std::string& text) {
+  static_cast<void>(detail::evaluate_size(text, [](std::string_view symbol) { return std::ssize(symbol) - 1; }));
+}
+
+inline void read_graph(const std::string& json) {
+  if (json.find("metafx-step") != std::string::npos) {
+    static_cast<void>(summarize(parse_step(json)));
+    return;
+  }
+  Graph graph = parse_graph(json);
+  static_cast<void>(detail::RoutineBuilder::build(graph));
+  analyse(graph);
+  propagate_shapes(graph);
+}
+
+inline void read_plan(const std::string& json) {
+  std::ostringstream ignored;
+  const Plan plan = parse_plan(json);
+  ignored << plan;
+  write_json(plan, ignored);
+}
+
+inline void read_budget(const std::string& text) { static_cast<void>(format_bytes(parse_bytes(text))); }
+
+struct Target {
+  std::string_view name;
+  void (*read)(const std::string&);
+
+  // Whether the input was accepted.
+  [[nodiscard]] bool run(const std::string& input) const {
+    try {
+      read(input);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+};
+
+inline constexpr std::array targets{Target{"program", &read_program}, Target{"expression", &read_expression},
+                                    Target{"graph", &read_graph}, Target{"plan", &read_plan},
+                                    Target{"budget", &read_budget}};
+
+}  // namespace metafx::fuzz
