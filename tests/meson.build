@@ -54,7 +54,7 @@ suites = {
   },
 }
 if simdjson.found()
-  suites += {'io': {'sources': files('fuzz/mutation_test.cpp', 'io/pt2_test.cpp', 'io/saved_graph_test.cpp', 'io/saved_plan_test.cpp'), 'dependencies': [sanitized_dep, simdjson]}}
+  suites += {'io': {'sources': files('fuzz/fuzz_test.cpp', 'io/pt2_test.cpp', 'io/saved_graph_test.cpp', 'io/saved_plan_test.cpp'), 'dependencies': [sanitized_dep, simdjson]}}
 endif
 if metafx_cuda_dep.found()
   boost_root = get_option('kit') != '' ? get_option('kit') / 'include' : boost.get_variable(system: 'includedir', pkgconfig: 'includedir', default_value: '.')

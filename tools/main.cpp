@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <concepts>
+#include <cstdlib>
 #include <exception>
 #include <functional>
 #include <iostream>
@@ -145,7 +146,10 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return metafx::cli::run(argc, argv);
+    const int status = metafx::cli::run(argc, argv);
+    // An ordinary exit would spend a fifth of the command's time on taking LibTorch's operators off their tables.
+    std::cout.flush();
+    std::quick_exit(status);
   } catch (const std::exception& error) {
     // LibTorch's own errors go on with a backtrace.
     std::string_view message = error.what();

@@ -1,8 +1,8 @@
 #pragma once
 
-// The core, and the readers of exported programs, saved graphs and plans. It needs simdjson.
+// All of step.hpp, and the readers of exported programs, saved graphs and plans. It needs simdjson.
 
 #include <metafx/io/exported_program.hpp>
 #include <metafx/io/saved_graph.hpp>
 #include <metafx/io/saved_plan.hpp>
-#include <metafx/metafx.hpp>
+#include <metafx/step.hpp>

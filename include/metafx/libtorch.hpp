@@ -15,7 +15,7 @@
 #include <metafx/libtorch/run_step.hpp>
 #include <metafx/libtorch/runtime.hpp>
 #include <metafx/libtorch/tracer.hpp>
-#include <metafx/metafx.hpp>
+#include <metafx/step.hpp>
 
 #if __has_include(<simdjson.h>)
 #include <metafx/io.hpp>

@@ -1,17 +1,14 @@
 #pragma once
 
-// The core: it needs only C++20 and Boost.Hana.
+// The core: graphs, tracing, passes, shapes and costs. It needs only C++20 and Boost.Hana.
 
 // First, because a compiler prints the includes that lead to it before it names the op of a failed constant trace.
 #include <metafx/support/error.hpp>
 // The rest.
 #include <metafx/analysis/cost.hpp>
 #include <metafx/analysis/liveness.hpp>
-#include <metafx/analysis/meta_info.hpp>
 #include <metafx/analysis/shapes.hpp>
-#include <metafx/analysis/summarize.hpp>
 #include <metafx/interpret/interpreter.hpp>
-#include <metafx/interpret/launches.hpp>
 #include <metafx/ir/graph.hpp>
 #include <metafx/op/visit.hpp>
 #include <metafx/ops/default_ops.hpp>
@@ -19,19 +16,9 @@
 #include <metafx/passes/cleanup.hpp>
 #include <metafx/passes/folding.hpp>
 #include <metafx/passes/split.hpp>
-#include <metafx/plan/largest_batch.hpp>
-#include <metafx/plan/make_plan.hpp>
-#include <metafx/report/benchmark_report.hpp>
 #include <metafx/report/graph_dot.hpp>
-#include <metafx/report/graph_json.hpp>
-#include <metafx/report/plan_json.hpp>
-#include <metafx/report/plan_text.hpp>
-#include <metafx/report/profile_json.hpp>
-#include <metafx/report/profile_text.hpp>
-#include <metafx/report/trace_json.hpp>
 #include <metafx/rewrite/pipeline.hpp>
 #include <metafx/rewrite/rule.hpp>
-#include <metafx/support/parse_bytes.hpp>
 #include <metafx/trace/policy.hpp>
 #include <metafx/trace/trace.hpp>
 #include <metafx/version.hpp>

@@ -2,7 +2,7 @@
 #include <map>
 #include <metafx/analysis/cuda_choice.hpp>
 #include <metafx/analysis/optimizer.hpp>
-#include <metafx/metafx.hpp>
+#include <metafx/step.hpp>
 #include <random>
 
 #include "checks.hpp"

@@ -1,5 +1,5 @@
 #include <functional>
-#include <metafx/metafx.hpp>
+#include <metafx/step.hpp>
 #include <sstream>
 #include <string>
 #include <vector>

@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <cstddef>
-#include <metafx/metafx.hpp>
+#include <metafx/step.hpp>
 #include <random>
 #include <vector>
 

@@ -3,7 +3,7 @@
 // Joint graphs that need no LibTorch. Their backward only reads what a real one would, and computes nothing of use.
 
 #include <cstdint>
-#include <metafx/metafx.hpp>
+#include <metafx/step.hpp>
 #include <random>
 #include <ranges>
 #include <vector>

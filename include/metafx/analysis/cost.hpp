@@ -84,14 +84,15 @@ constexpr std::optional<Cost> cost_of_body(const Body& body, MetaTensors operand
   Cost total;
   std::vector<MetaTensor> results;
   std::uint32_t last_storage = UINT32_MAX;  // downwards, away from the graph's own
-  run_body(body, operands, results, &wrapped_number,
-           [&](const Body::Call& call, MetaTensors given, std::vector<MetaTensor>& made) {
-             call.op.infer(given, made);
-             total += cost_of(call.op, given, made).value_or(Cost{});
-             for (MetaTensor& tensor : made) {
-               if (tensor.storage == StorageId::New) tensor.storage = static_cast<StorageId>(last_storage--);
-             }
-           });
+  BodyRunner<MetaTensor>()(body, operands, results, &wrapped_number,
+                           [&](const Body::Call& call, MetaTensors given, std::vector<MetaTensor>& made) {
+                             call.op.infer(given, made);
+                             total += cost_of(call.op, given, made).value_or(Cost{});
+                             for (MetaTensor& tensor : made) {
+                               if (tensor.storage == StorageId::New)
+                                 tensor.storage = static_cast<StorageId>(last_storage--);
+                             }
+                           });
   return total;
 }
 

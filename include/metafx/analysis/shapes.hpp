@@ -40,10 +40,10 @@ class MetaDomain {
 
   constexpr void call(AnyNode node, MetaTensors operands, std::vector<MetaTensor>& results) {
     if (node.body() == nullptr) return call(node.op(), node.mode(), operands, results);
-    detail::run_body(*node.body(), operands, results, &wrapped_number,
-                     [&](const Body::Call& inner, MetaTensors given, std::vector<MetaTensor>& made) {
-                       call(inner.op, inner.mode, given, made);
-                     });
+    run_body_(*node.body(), operands, results, &wrapped_number,
+              [&](const Body::Call& inner, MetaTensors given, std::vector<MetaTensor>& made) {
+                call(inner.op, inner.mode, given, made);
+              });
   }
 
  protected:
@@ -65,6 +65,7 @@ class MetaDomain {
   constexpr StorageId new_storage() { return static_cast<StorageId>(++storages_); }
 
   Fallback fallback_;
+  detail::BodyRunner<MetaTensor> run_body_;
   std::vector<StorageId> renamed_;
   std::uint32_t storages_ = 0;
 };
@@ -73,6 +74,27 @@ class MetaDomain {
 class Shapes {
  public:
   constexpr explicit Shapes(const AnyGraph& graph) : ranges_(graph) { tensors_.reserve(graph.size()); }
+
+  /// Runs `graph` in a domain of meta tensors. Unlike an `Interpreter`, it keeps each result only once.
+  template <Domain D>
+  constexpr Shapes(const AnyGraph& graph, MetaTensors inputs, D domain) : Shapes(graph) {
+    static_cast<void>(graph.results());
+    detail::check_input_count(graph, inputs.size());
+    std::vector<MetaTensor> operands;
+    std::vector<MetaTensor> results;
+    for (const MetaTensor* input = inputs.data(); const AnyNode node : graph.all_nodes()) {
+      if (node.role()) {
+        ranges_[node] = {tensors_.size(), 1};
+        node.is<GetAttr>() ? tensors_.push_back(domain.get_attr(node))
+                           : tensors_.push_back(domain.placeholder(node, *input++));
+        continue;
+      }
+      gather(graph, node, operands);
+      results.clear();
+      if (node.is_call()) detail::call_naming_node(domain, node, MetaTensors(operands), results);
+      after(node, results);
+    }
+  }
 
   constexpr MetaTensors operator[](const AnyNode& node) const {
     return MetaTensors(tensors_).subspan(ranges_[node].first, ranges_[node].count);
@@ -90,6 +112,21 @@ class Shapes {
     std::size_t count = 0;
   };
 
+  constexpr void gather(const AnyGraph& graph, AnyNode node, std::vector<MetaTensor>& operands) const {
+    operands.clear();
+    for (const Operand& operand : node.operands()) {
+      const auto value = operand.value();
+      if (!value) {
+        operands.push_back(graph.metadata(operand));
+        continue;
+      }
+      const AnyNode source = graph.node(value->node);
+      const MetaTensors made = (*this)[source];
+      if (value->index >= made.size()) detail::fail_to_read(source, value->index);
+      operands.push_back(made[value->index]);
+    }
+  }
+
   NodeTable<Range> ranges_;
   std::vector<MetaTensor> tensors_;
 };
@@ -99,9 +136,7 @@ class Shapes {
 template <FallbackRule Fallback = NoFallback>
 constexpr Shapes infer_shapes(const AnyGraph& graph, const std::vector<MetaTensor>& inputs, Fallback fallback = {}) {
   detail::check_input_shapes(graph, graph.annotations().input_shapes, inputs);
-  Interpreter interpreter{MetaDomain(std::move(fallback)), Shapes(graph)};
-  interpreter.run(graph, inputs);
-  return std::move(interpreter.template observer<Shapes>());
+  return {graph, inputs, MetaDomain(std::move(fallback))};
 }
 
 /// Gives every node its metadata for `inputs`. If that fails, the graph is unchanged.

@@ -13,6 +13,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -26,31 +27,34 @@ class ModuleTree {
     add_module("");
   }
 
-  // Adds `totals` to the module at `path` and to all that hold it.
-  void charge(std::string_view path, const Totals& totals) {
-    std::size_t parent = 0;
-    modules_[parent] += totals;
-    for (std::size_t end = 0; end < path.size();) {
-      end = std::min(path.find('.', end + 1), path.size());
-      const auto found = positions_.find(path.substr(0, end));
-      if (found == positions_.end()) modules_[parent].children.push_back(modules_.size());
-      parent = found != positions_.end() ? found->second : add_module(path.substr(0, end));
-      modules_[parent] += totals;
+  // `path` must last as long as the tree.
+  void charge(std::string_view path, const Totals& totals) { modules_[position_of(path)] += totals; }
+
+  // Each module gets the totals of all that is inside it.
+  std::vector<ModuleProfile> take() {
+    for (std::size_t position = modules_.size(); position-- > 0;) {
+      for (const std::size_t child : modules_[position].children) modules_[position] += modules_[child];
     }
+    return std::move(modules_);
   }
 
-  std::vector<ModuleProfile> take() { return std::move(modules_); }
-
  private:
+  std::size_t position_of(std::string_view path) {
+    if (const auto found = positions_.find(path); found != positions_.end()) return found->second;
+    const std::size_t parent = position_of(before_last(path, "."));
+    modules_[parent].children.push_back(modules_.size());
+    return add_module(path);
+  }
+
   std::size_t add_module(std::string_view path) {
     ModuleProfile& added = modules_.emplace_back();
     added.path = path;
     if (const auto type = types_.find(path); type != types_.end()) added.type = type->second;
-    return positions_[added.path] = modules_.size() - 1;
+    return positions_[path] = modules_.size() - 1;
   }
 
-  std::map<std::string_view, std::string_view> types_;
-  std::map<std::string, std::size_t, std::less<>> positions_;
+  std::unordered_map<std::string_view, std::string_view> types_;
+  std::unordered_map<std::string_view, std::size_t> positions_;
   std::vector<ModuleProfile> modules_;
 };
 
@@ -176,6 +180,7 @@ class Summarizer {
   void add_forward_nodes() {
     ModuleTree tree(forward_->annotations().modules);
     tree.charge("", unattributed_);
+    profile_.nodes.reserve(forward_->size());
     profile_.unread_parameters = forward_->annotations().unread_parameters;
     for (const AnyNode node : forward_->all_nodes()) {
       if (node.role() == Role::Input) profile_.inputs.push_back({node.target(), node.output()});
@@ -193,8 +198,10 @@ class Summarizer {
 
   // A parameter counts in the module that owns it, and in the first call that reads it.
   void add_parameter(AnyNode node, ModuleTree& tree) {
-    const std::string path = node.target();
-    if (node.uses().empty()) return profile_.unread_parameters.push_back({path, node.output()});
+    const NodeKind kind = node.kind();
+    const std::string_view path =
+        node.is<GetAttr>() ? std::get<GetAttr>(kind).target : std::get<Placeholder>(kind).target;
+    if (node.uses().empty()) return profile_.unread_parameters.push_back({std::string(path), node.output()});
     const Int elements = parameters_.count(node.output());
     by_node_[forward_->node(node.uses().front().user)].parameters += elements;
     tree.charge(before_last(path, "."), {.parameters = elements});

@@ -36,6 +36,22 @@ concept Observer = requires(O observer, AnyNode node, std::span<const Tensor> re
 
 namespace detail {
 
+[[noreturn]] inline void fail_to_read(AnyNode node, std::uint32_t index) {
+  fail<GraphError>("result ", index, " of node ", node.name(), " is read but does not exist");
+}
+
+template <Domain D>
+constexpr void call_naming_node(D& domain, AnyNode node, std::span<const typename D::Tensor> operands,
+                                std::vector<typename D::Tensor>& results) {
+  try {
+    domain.call(node, operands, results);
+  } catch (const ShapeError& error) {
+    fail<ShapeError>(node.place(), ": ", error.what());
+  } catch (const Error& error) {
+    fail(node.place(), ": ", error.what());
+  }
+}
+
 // The values of one run. Each is dropped after its last use, which is what frees a real tensor.
 template <class Tensor>
 class Environment {
@@ -50,20 +66,20 @@ class Environment {
     for (Tensor& result : results) slots_.push_back({std::move(result), 0});
     results.clear();
     if constexpr (owns_resources) {
-      for (const Use use : node.uses()) ++slot(graph_->value_at(use)).reads_left;
+      if (place.count == 1) slots_.back().reads_left = node.uses().size();
+      for (const Use use : place.count != 1 ? node.uses() : std::span<const Use>())
+        ++slot(graph_->value_at(use)).reads_left;
       for (Slot& defined : std::span(slots_).last(place.count)) drop_if_dead(defined);
     }
   }
 
   [[nodiscard]] constexpr bool has_run(NodeId node) const { return places_[to_index(node)].is_defined; }
 
-  constexpr const Tensor& read(Value value) { return slot(value).tensor; }
-
-  constexpr void finish_reading(Value value) {
-    if constexpr (owns_resources) {
-      --slot(value).reads_left;
-      drop_if_dead(slot(value));
-    }
+  // The last reader gets the tensor itself.
+  constexpr Tensor take(Value value) {
+    Slot& held = slot(value);
+    if (owns_resources && --held.reads_left == 0) return std::exchange(held.tensor, Tensor());
+    return held.tensor;
   }
 
  private:
@@ -81,10 +97,7 @@ class Environment {
 
   constexpr Slot& slot(Value value) {
     const Place& place = places_[to_index(value.node)];
-    if (value.index >= place.count) {
-      fail<GraphError>("result ", value.index, " of node ", graph_->node(value.node).name(),
-                       " is read but does not exist");
-    }
+    if (value.index >= place.count) fail_to_read(graph_->node(value.node), value.index);
     return slots_[place.first + value.index];
   }
 
@@ -130,15 +143,12 @@ class Interpreter {
     std::apply([&](Observers&... each) { (each.before(node), ...); }, observers_);
     if (node.is<Placeholder>()) results_.push_back(domain_.placeholder(node, input));
     if (node.is<GetAttr>()) results_.push_back(domain_.get_attr(node));
-    if (node.is_call()) call(node, operands_, results_);
+    if (node.is_call()) detail::call_naming_node(domain_, node, operands_, results_);
     notify_after(node, results_, std::index_sequence_for<Observers...>());
     if (node.is<Output>()) return;
 
     operands_.clear();
     environment.define(node, results_);
-    for (const Operand& operand : node.operands()) {
-      if (const auto value = operand.value()) environment.finish_reading(*value);
-    }
   }
 
   constexpr D& domain() { return domain_; }
@@ -151,19 +161,9 @@ class Interpreter {
 
  private:
   constexpr Tensor read(detail::Environment<Tensor>& environment, const Operand& operand) {
-    if (const auto value = operand.value()) return environment.read(*value);
+    if (const auto value = operand.value()) return environment.take(*value);
     const auto number = operand.number();
     return number ? domain_.number(*number) : Tensor();
-  }
-
-  constexpr void call(AnyNode node, std::span<const Tensor> operands, std::vector<Tensor>& results) {
-    try {
-      domain_.call(node, operands, results);
-    } catch (const ShapeError& error) {
-      detail::fail<ShapeError>(node.place(), ": ", error.what());
-    } catch (const Error& error) {
-      detail::fail(node.place(), ": ", error.what());
-    }
   }
 
   template <std::size_t... Position>

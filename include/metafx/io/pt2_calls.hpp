@@ -45,7 +45,7 @@ class CallImporter {
     Records* records;
   };
 
-  void add_node(const Site& site, Opaque call, NodeOptions options) {
+  void add_node(const Site& site, const Opaque& call, NodeOptions options) {
     if (site.names.size() == 1) options.name = site.names[0];
     try {
       define(site.names, results_of(site, call, options), *site.scope);
@@ -91,7 +91,7 @@ class CallImporter {
     return *state.value;
   }
 
-  std::vector<MetaTensor> recorded_results(const Site& site, Mode mode, const Error& lack) const {
+  [[nodiscard]] std::vector<MetaTensor> recorded_results(const Site& site, Mode mode, const Error& lack) const {
     const bool has_gradient = mode.grad_enabled && std::ranges::any_of(operand_metadata_, &MetaTensor::requires_grad);
     std::vector<MetaTensor> results;
     try {

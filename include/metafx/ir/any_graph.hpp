@@ -7,6 +7,7 @@
 #include <metafx/ir/node.hpp>
 #include <metafx/ir/node_names.hpp>
 #include <metafx/ir/node_order.hpp>
+#include <metafx/support/hash.hpp>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -49,6 +50,7 @@ class AnyGraph {
   [[nodiscard]] constexpr std::size_t id_limit() const { return data_.nodes.size(); }
   /// Every storage id is below this.
   [[nodiscard]] constexpr std::size_t storage_limit() const { return storage_limit_; }
+
   /// An id that no tensor of the graph has yet, for tensors that are to share a storage.
   constexpr StorageId new_storage() { return static_cast<StorageId>(storage_limit_++); }
   /// Changes with every edit.
@@ -73,7 +75,13 @@ class AnyGraph {
   /// Replaces `tensors` by the metadata of `operands`.
   constexpr void gather_metadata(std::span<const Operand> operands, std::vector<MetaTensor>& tensors) const {
     tensors.clear();
-    for (const Operand& operand : operands) tensors.push_back(metadata(operand));
+    for (const Operand& operand : operands) {
+      if (const auto value = operand.value()) {
+        tensors.push_back(node(value->node).output(value->index));
+      } else {
+        tensors.push_back(metadata(operand));
+      }
+    }
   }
 
   /// Whether every node has metadata, and no edit since could have outdated it.
@@ -120,7 +128,9 @@ class AnyGraph {
     added.kind = kind;
     added.target = data_.names.intern(target);
     added.name = name;
-    added.module = data_.names.intern(options.module);
+    // Calls come in runs of one module.
+    if (data_.names[latest_module_] != options.module) latest_module_ = data_.names.intern(options.module);
+    added.module = latest_module_;
     added.op = std::move(op);
     added.operands = std::move(operands);
     added.body = std::move(body);
@@ -294,7 +304,7 @@ class AnyGraph {
 
   constexpr void check_operand(const Operand& operand) const {
     const auto value = operand.value();
-    if (value && node(value->node).has_metadata()) static_cast<void>(metadata(operand));
+    if (value && node(value->node).has_metadata()) static_cast<void>(node(value->node).output(value->index));
   }
 
   constexpr void check_new(const NodeKind& kind, const AnyOp& op, std::span<const Operand> operands,
@@ -328,6 +338,7 @@ class AnyGraph {
                                                            const NodeOptions& options) const {
     std::vector<MetaTensor> inputs;
     std::vector<MetaTensor> outputs;
+    inputs.reserve(operands.size());
     gather_metadata(operands, inputs);
     try {
       op.infer(inputs, outputs, options.mode.grad_enabled);
@@ -359,20 +370,27 @@ class AnyGraph {
   }
 
   constexpr void note_use(Use use) {
-    if (const auto value = at(use.user).operands[use.position].value()) at(value->node).uses.push_back(use);
+    Operand& operand = at(use.user).operands[use.position];
+    if (!operand.value_) return;
+    std::vector<Use>& uses = at(operand.value_->node).uses;
+    operand.use_ = static_cast<std::uint32_t>(uses.size());
+    uses.push_back(use);
   }
 
   constexpr void drop_use(Use use) {
-    const auto value = at(use.user).operands[use.position].value();
-    if (!value) return;
-    std::vector<Use>& uses = at(value->node).uses;
-    uses.erase(std::ranges::find(uses.rbegin(), uses.rend(), use).base() - 1);
+    const Operand& operand = at(use.user).operands[use.position];
+    if (!operand.value_) return;
+    std::vector<Use>& uses = at(operand.value_->node).uses;
+    const Use moved = uses[operand.use_] = uses.back();
+    at(moved.user).operands[moved.position].use_ = operand.use_;
+    uses.pop_back();
   }
 
   detail::GraphData data_;
   Annotations annotations_;
   std::vector<Region> regions_;
   detail::NodeOrder order_;
+  NameId latest_module_{};
   std::size_t storage_limit_ = 1;
   bool has_metadata_ = true;
 };

@@ -36,31 +36,50 @@ struct Body {
 
 namespace detail {
 
-// Evaluates `body` over any kind of tensor. `number` makes one of a plain number, and `run` fills a call's results.
-template <class Tensor, class Number, class Run>
-constexpr void run_body(const Body& body, std::span<const Tensor> operands, std::vector<Tensor>& results,
-                        const Number& number, const Run& run) {
-  std::vector<std::vector<Tensor>> values(1, std::vector<Tensor>(operands.begin(), operands.end()));
-  const auto gather = [&](std::span<const Operand> wanted) {
-    std::vector<Tensor> tensors;
-    for (const Operand& operand : wanted) {
-      if (const auto value = operand.value()) {
-        const std::size_t source = to_index(value->node);
-        require<GraphError>(source < values.size() && value->index < values[source].size(),
-                            "its body reads a value that does not exist");
-        tensors.push_back(values[source][value->index]);
-      } else {
-        tensors.push_back(operand.number() ? Tensor(number(*operand.number())) : Tensor());
-      }
+// Evaluates bodies over any kind of tensor. Its buffers serve one body after another.
+template <class Tensor>
+class BodyRunner {
+ public:
+  // `number` makes a tensor of a plain number, and `run` fills a call's results.
+  template <class Number, class Run>
+  constexpr void operator()(const Body& body, std::span<const Tensor> operands, std::vector<Tensor>& results,
+                            const Number& number, const Run& run) {
+    values_.clear();
+    starts_.assign(1, 0);
+    for (const Body::Call& call : body.calls) {
+      gather(call.operands, operands, number, given_);
+      results.clear();
+      run(call, std::span<const Tensor>(given_), results);
+      for (const Tensor& result : results) values_.push_back(result);
+      starts_.push_back(values_.size());
     }
-    return tensors;
-  };
-  for (const Body::Call& call : body.calls) {
-    const std::vector<Tensor> given = gather(call.operands);
-    run(call, std::span<const Tensor>(given), values.emplace_back());
+    gather(body.results, operands, number, results);
   }
-  results = gather(body.results);
-}
+
+ private:
+  template <class Number>
+  constexpr void gather(std::span<const Operand> wanted, std::span<const Tensor> operands, const Number& number,
+                        std::vector<Tensor>& tensors) const {
+    tensors.clear();
+    for (const Operand& operand : wanted) {
+      const auto value = operand.value();
+      if (!value) {
+        tensors.push_back(operand.number() ? Tensor(number(*operand.number())) : Tensor());
+        continue;
+      }
+      const std::size_t source = to_index(value->node);
+      const bool exists = source == 0 ? value->index < operands.size()
+                                      : source < starts_.size() && value->index < starts_[source] - starts_[source - 1];
+      require<GraphError>(exists, "its body reads a value that does not exist");
+      tensors.push_back(source == 0 ? operands[value->index] : values_[starts_[source - 1] + value->index]);
+    }
+  }
+
+  std::vector<Tensor> values_;
+  // Where each call's results begin among the values.
+  std::vector<std::size_t> starts_;
+  std::vector<Tensor> given_;
+};
 
 }  // namespace detail
 }  // namespace metafx

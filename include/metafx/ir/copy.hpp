@@ -7,6 +7,7 @@
 #include <metafx/ir/any_graph.hpp>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -18,18 +19,18 @@ class GraphCopier {
   GraphCopier(const AnyGraph& source, AnyGraph& target, RegionId outermost = RegionId::None)
       : source_(&source), target_(&target), regions_{{outermost, RegionId::None}} {}
 
-  void bind(Value original, const Operand& copy) { values_.insert_or_assign({original.node, original.index}, copy); }
+  void bind(Value original, const Operand& copy) { values_.insert_or_assign(key_of(original), copy); }
   void bind(NodeId original, NodeId copy) { nodes_.insert_or_assign(original, copy); }
 
   [[nodiscard]] bool has(Value original) const {
-    return nodes_.contains(original.node) || values_.contains({original.node, original.index});
+    return nodes_.contains(original.node) || values_.contains(key_of(original));
   }
 
   // An attribute is copied when it is first read.
   Operand operator[](const Operand& original) {
     const auto value = original.value();
     if (!value) return original;
-    if (const auto found = values_.find({value->node, value->index}); found != values_.end()) return found->second;
+    if (const auto found = values_.find(key_of(*value)); found != values_.end()) return found->second;
     if (const auto found = nodes_.find(value->node); found != nodes_.end()) return Value{found->second, value->index};
     const AnyNode source = source_->node(value->node);
     require<GraphError>(source.is<GetAttr>(), "node ", source.name(), " is read before it has run");
@@ -83,6 +84,8 @@ class GraphCopier {
   }
 
  private:
+  static std::uint64_t key_of(Value value) { return (std::uint64_t{value.index} << 32U) | to_index(value.node); }
+
   RegionId region_for(RegionId original) {
     if (original == RegionId::None) return original;
     if (const auto found = regions_.find(original); found != regions_.end()) return found->second;
@@ -92,9 +95,9 @@ class GraphCopier {
 
   const AnyGraph* source_;
   AnyGraph* target_;
-  std::map<NodeId, NodeId> nodes_;
-  std::map<std::pair<NodeId, std::uint32_t>, Operand> values_;
-  std::map<StorageId, StorageId> storages_;
+  std::unordered_map<NodeId, NodeId> nodes_;
+  std::unordered_map<std::uint64_t, Operand> values_;
+  std::unordered_map<StorageId, StorageId> storages_;
   std::map<RegionId, RegionId> regions_;
 };
 

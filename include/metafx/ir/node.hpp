@@ -149,7 +149,7 @@ class AnyNode {
   [[nodiscard]] constexpr std::span<const Operand> op_operands() const {
     return op().accepts(operands().size()) ? operands() : operands().first(detail::info_of(op()).signature->size());
   }
-  /// Every place that reads a result. The span lasts until the graph is edited.
+  /// Every place that reads a result, in no order once one has been removed. The span lasts until the graph is edited.
   [[nodiscard]] constexpr std::span<const Use> uses() const { return data().uses; }
 
   /// Result `index`, as an operand for other nodes.
@@ -160,14 +160,14 @@ class AnyNode {
 
   /// The results' metadata.
   [[nodiscard]] constexpr MetaTensors outputs() const {
-    require<GraphError>(has_metadata(), "node ", name(), " has no shapes yet: call propagate_shapes with inputs");
+    if (!has_metadata()) fail_to_give(0);
     return data().outputs;
   }
 
   /// The metadata of result `index`.
   [[nodiscard]] constexpr const MetaTensor& output(std::size_t index = 0) const {
-    require<GraphError>(index < outputs().size(), "node ", name(), " has no result ", index);
-    return outputs()[index];
+    if (!has_metadata() || index >= data().outputs.size()) fail_to_give(index);
+    return data().outputs[index];
   }
 
   /// The path of the innermost module that made the call, such as `"layer1.0.conv1"`. The root's is empty.
@@ -204,6 +204,11 @@ class AnyNode {
 
  private:
   [[nodiscard]] constexpr const detail::NodeData& data() const { return graph_->nodes[detail::to_index(id_)]; }
+
+  [[noreturn, gnu::cold]] void fail_to_give(std::size_t index) const {
+    require<GraphError>(has_metadata(), "node ", name(), " has no shapes yet: call propagate_shapes with inputs");
+    detail::fail<GraphError>("node ", name(), " has no result ", index);
+  }
 
   const detail::GraphData* graph_;
   NodeId id_;

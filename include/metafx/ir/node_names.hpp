@@ -14,8 +14,9 @@ namespace metafx::detail {
 constexpr NameId claim_identifier(NameTable& names, std::string_view wanted) {
   const bool starts_well = !wanted.empty() && !is_digit(wanted[0]);
   if (starts_well && std::ranges::all_of(wanted, is_word_character)) return names.claim_unique(wanted);
-  std::vector<char> name(starts_well ? 0 : 1, '_');
-  for (const char c : wanted) name.push_back(is_word_character(c) ? c : '_');
+  std::vector<char> name(wanted.size() + (starts_well ? 0 : 1), '_');
+  for (char* next = name.data() + (starts_well ? 0 : 1); const char c : wanted)
+    *next++ = is_word_character(c) ? c : '_';
   return names.claim_unique({name.data(), name.size()});
 }
 

@@ -17,8 +17,10 @@ class NodeTable {
 
  private:
   [[nodiscard]] constexpr std::size_t position_of(const AnyNode& node) const {
-    require<GraphError>(node.revision() == revision_, "the result for node ", node.name(),
-                        " is of another graph, or older than an edit: run the analysis again");
+    if (node.revision() != revision_) {
+      detail::fail<GraphError>("the result for node ", node.name(),
+                               " is of another graph, or older than an edit: run the analysis again");
+    }
     return detail::to_index(node.id());
   }
 

@@ -27,20 +27,25 @@ class Operand {
  public:
   constexpr Operand() = default;
   constexpr Operand(std::nullopt_t /*absent*/) {}
-  constexpr Operand(Value value) : value_(value) {}
+  constexpr Operand(Value value) : value_(value.node != NodeId::None ? std::optional(value) : std::nullopt) {}
 
   template <std::convertible_to<Scalar> Number>
   constexpr Operand(Number number) : number_(number) {}
 
-  [[nodiscard]] constexpr std::optional<Value> value() const {
-    return value_.node == NodeId::None ? std::nullopt : std::optional(value_);
-  }
+  [[nodiscard]] constexpr std::optional<Value> value() const { return value_; }
   [[nodiscard]] constexpr std::optional<Scalar> number() const { return number_; }
 
-  friend constexpr bool operator==(const Operand&, const Operand&) = default;
+  friend constexpr bool operator==(const Operand& a, const Operand& b) {
+    return a.value_ == b.value_ && a.number_ == b.number_;
+  }
 
  private:
-  Value value_;
+  friend class AnyGraph;
+
+  // Kept as it is returned: an optional that is put together at each read stalls the processor.
+  std::optional<Value> value_;
+  // In a graph: where this read is among the uses of its node, so that it is dropped in constant time.
+  std::uint32_t use_ = 0;
   std::optional<Scalar> number_;
 };
 

@@ -14,10 +14,12 @@ constexpr void verify_operands(const AnyGraph& graph, AnyNode node, const std::v
     const auto value = operand.value();
     if (!value) continue;
     const AnyNode source = graph.node(value->node);
-    require<GraphError>(has_run[to_index(source.id())] != 0, "node ", node.name(), " reads ", source.name(),
-                        ", which does not come before it");
-    require<GraphError>(!source.has_metadata() || value->index < source.outputs().size(), "node ", node.name(),
-                        " reads result ", value->index, " of ", source.name(), ", which has no such result");
+    if (has_run[to_index(source.id())] == 0)
+      fail<GraphError>("node ", node.name(), " reads ", source.name(), ", which does not come before it");
+    if (source.has_metadata() && value->index >= source.outputs().size()) {
+      fail<GraphError>("node ", node.name(), " reads result ", value->index, " of ", source.name(),
+                       ", which has no such result");
+    }
   }
 }
 

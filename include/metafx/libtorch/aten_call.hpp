@@ -8,11 +8,13 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <metafx/ir/fingerprint.hpp>
 #include <metafx/ir/value.hpp>
 #include <metafx/libtorch/spelling.hpp>
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -35,7 +37,8 @@ struct PreparedCall {
 
   // Leaves the boxed results in `stack`.
   void run(std::span<const c10::IValue> operands, at::Device device, Stack& stack) const {
-    stack = arguments;
+    stack.clear();
+    for (const c10::IValue& argument : arguments) stack.push_back(argument);
     for (const std::size_t position : devices) stack[position] = device;
     for (const auto& [position, range] : slots) {
       if (!range.is_list) {
@@ -195,6 +198,36 @@ inline PreparedCall prepare_call(const AnyOp& op, std::span<const Operand> opera
   }
   fail("the arguments fit no overload of ", name, " (", overloads, ")");
 }
+
+// Prepares each distinct call of a graph once: a model's layers repeat.
+class PreparedCalls {
+ public:
+  // The result lasts as long as this does.
+  const PreparedCall& operator[](AnyNode node) {
+    Key key{node.op(), node.op().overloads(), {node.operands().begin(), node.operands().end()}};
+    for (Operand& operand : key.operands) operand = operand.value() ? Value{NodeId{0}} : operand;
+    const auto found = calls_.find(key);
+    return found != calls_.end() ? found->second
+                                 : calls_.emplace(key, prepare_call(key.op, key.operands)).first->second;
+  }
+
+ private:
+  struct Key {
+    AnyOp op;
+    std::string overloads;
+    std::vector<Operand> operands;
+
+    friend bool operator==(const Key&, const Key&) = default;
+  };
+
+  struct Hash {
+    std::size_t operator()(const Key& key) const {
+      return hash_call(key.op, {}, key.operands, [](NodeId /*id*/) { return 0U; });
+    }
+  };
+
+  std::unordered_map<Key, PreparedCall, Hash> calls_;
+};
 
 // Runs `op` on tensors, numbers and Nones, and returns the boxed results.
 inline Stack call_aten(const AnyOp& op, std::span<const c10::IValue> operands) {

@@ -36,8 +36,9 @@ class AtenDomain {
 
   static void call(AnyNode node, std::span<const Tensor> operands, std::vector<Tensor>& results) {
     if (node.body() == nullptr) return call(node.op(), node.mode(), operands, results);
-    detail::run_body(*node.body(), operands, results, &number,
-                     [](const Body::Call& inner, auto given, auto& made) { call(inner.op, inner.mode, given, made); });
+    detail::BodyRunner<Tensor>()(
+        *node.body(), operands, results, &number,
+        [](const Body::Call& inner, auto given, auto& made) { call(inner.op, inner.mode, given, made); });
   }
 
  private:

@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <typeinfo>
 
 static_assert(TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 211, "metafx needs LibTorch 2.11 or newer");
 
@@ -60,6 +61,12 @@ inline Scalar scalar_of(const at::Scalar& number) {
   return number.isBoolean() ? Scalar(number.toBool()) : Scalar(number.toLong());
 }
 
+// As dynamic_cast to a final class, at a fraction of the cost.
+template <class Final, class Base>
+Final* if_exactly(Base* object) {
+  return object != nullptr && typeid(*object) == typeid(Final) ? static_cast<Final*>(object) : nullptr;
+}
+
 inline bool is_wrapped_number(const at::Tensor& tensor) { return tensor.unsafeGetTensorImpl()->is_wrapped_number(); }
 
 // Reads the memory itself: item() would go through the dispatcher, and so through a trace.
@@ -100,13 +107,14 @@ inline MetaTensor meta_of(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
   require<Error>(tensor.layout() == at::kStrided && !tensor.is_nested(),
                  "only dense tensors are supported, not sparse or nested ones");
-  return {.sizes = Dims(std::span(tensor.sizes())),
-          .strides = Dims(std::span(tensor.strides())),
-          .storage_offset = tensor.storage_offset(),
-          .storage_bytes = static_cast<Int>(tensor.storage().nbytes()),
-          .dtype = to_dtype(tensor.scalar_type()),
-          .device = tensor.is_cuda() ? Device::CUDA : Device::CPU,
-          .requires_grad = tensor.requires_grad()};
+  MetaTensor meta{.storage_offset = tensor.storage_offset(),
+                  .storage_bytes = static_cast<Int>(tensor.storage().nbytes()),
+                  .dtype = to_dtype(tensor.scalar_type()),
+                  .device = tensor.is_cuda() ? Device::CUDA : Device::CPU,
+                  .requires_grad = tensor.requires_grad()};
+  for (const Int size : tensor.sizes()) meta.sizes.push_back(size);
+  for (const Int stride : tensor.strides()) meta.strides.push_back(stride);
+  return meta;
 }
 
 }  // namespace metafx

@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
+#include <cstring>
 #include <memory>
 #include <metafx/ir/value.hpp>
 #include <metafx/libtorch/convert.hpp>
@@ -78,12 +79,14 @@ class DatalessStorage final : public c10::StorageImpl {
   }
   std::span<std::byte> values() { return values_; }
 
-  // The values start as a pattern that no program writes by chance, so that a write through a pointer shows.
-  void give_values() {
+  // Without `given` ones, the values are a pattern that no program writes by chance, so that a write through a pointer
+  // shows.
+  void give_values(const void* given = nullptr) {
     values_.resize(std::max<std::size_t>(nbytes(), 1));
-    for (std::size_t i = 0; i < values_.size(); ++i) values_[i] = static_cast<std::byte>(0xa5 + (i * 29));
+    if (given != nullptr) std::memcpy(values_.data(), given, nbytes());
+    for (std::size_t i = 0; std::byte& value : given != nullptr ? std::span<std::byte>() : values_)
+      value = static_cast<std::byte>(0xa5 + (i++ * 29));
     set_data_ptr_noswap(c10::DataPtr(values_.data(), at::kCPU));
-
     has_values_ = true;
     account_for_values();
   }
@@ -124,7 +127,7 @@ class DatalessStorage final : public c10::StorageImpl {
 // Null for a tensor that has data.
 inline DatalessStorage* dataless_storage(const at::Tensor& tensor) {
   if (!tensor.defined() || !tensor.key_set().has(kernel_key)) return nullptr;
-  return dynamic_cast<DatalessStorage*>(tensor.storage().unsafeGetStorageImpl());
+  return if_exactly<DatalessStorage>(tensor.storage().unsafeGetStorageImpl());
 }
 
 // Its tensors must be sealed before the program sees them.
@@ -162,10 +165,15 @@ inline at::Tensor make_leaf(const MetaTensor& meta, const std::shared_ptr<Ledger
   return tensor;
 }
 
-// The metadata of a data-less tensor, with the id that its ledger gave its storage.
+// The id that its ledger gave the storage of a data-less tensor.
+inline StorageId storage_id(const at::Tensor& tensor) {
+  const DatalessStorage* storage = dataless_storage(tensor);
+  return storage != nullptr ? storage->id() : StorageId::New;
+}
+
 inline MetaTensor traced_meta(const at::Tensor& tensor) {
   MetaTensor meta = meta_of(tensor);
-  if (const DatalessStorage* storage = dataless_storage(tensor)) meta.storage = storage->id();
+  meta.storage = storage_id(tensor);
   return meta;
 }
 

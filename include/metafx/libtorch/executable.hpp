@@ -33,7 +33,8 @@ class Executable {
   // `stand_in` is for the graph's ops without a rule.
   explicit Executable(const AnyGraph& graph, StandIn stand_in = {})
       : routine_(RoutineBuilder::build(graph)),
-        main_(routine_, stand_in ? std::span(graph.annotations().ops_without_rule) : std::span<const std::string>()),
+        main_(routine_, prepared_,
+              stand_in ? std::span(graph.annotations().ops_without_rule) : std::span<const std::string>()),
         stand_in_(std::move(stand_in)),
         lost_gradients_(graph.annotations().lost_gradients) {}
 
@@ -56,14 +57,14 @@ class Executable {
 
  private:
   struct Function {
-    Function(const Routine& source, std::span<const std::string> left_out)
+    Function(const Routine& source, PreparedCalls& prepared, std::span<const std::string> left_out)
         : routine(&source), calls(source.graph.id_limit()) {
-      for (const Routine& region : source.regions) regions.emplace_back(region, left_out);
+      for (const Routine& region : source.regions) regions.emplace_back(region, prepared, left_out);
       for (const AnyNode node : source.graph.nodes()) {
         if (!node.is_call() || source.callees.contains(node.id())) continue;
         if (!left_out.empty() && std::ranges::find(left_out, node.op().name()) != left_out.end()) continue;
         try {
-          calls[to_index(node.id())] = prepare_call(node.op(), node.operands());
+          calls[to_index(node.id())] = &prepared[node];
         } catch (const Error& error) {
           fail(node.place(), ": ", error.what());
         }
@@ -71,7 +72,7 @@ class Executable {
     }
 
     const Routine* routine;
-    std::vector<std::optional<PreparedCall>> calls;
+    std::vector<const PreparedCall*> calls;
     std::vector<Function> regions;
   };
 
@@ -106,8 +107,8 @@ class Executable {
     [[nodiscard]] Tensor get_attr(AnyNode node) const { return context->attributes(node); }
 
     void call(AnyNode node, std::span<const Tensor> operands, std::vector<Tensor>& results) {
-      const std::optional<PreparedCall>& prepared = function->calls[to_index(node.id())];
-      if (!prepared) {
+      const PreparedCall* const prepared = function->calls[to_index(node.id())];
+      if (prepared == nullptr) {
         for (at::Tensor& result : call_unprepared(node, operands)) results.emplace_back(std::move(result));
         return;
       }
@@ -130,6 +131,7 @@ class Executable {
   };
 
   Routine routine_;
+  PreparedCalls prepared_;
   Function main_;
   StandIn stand_in_;
   std::vector<std::string> lost_gradients_;

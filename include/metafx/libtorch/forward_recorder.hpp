@@ -53,7 +53,7 @@ class ForwardRecorder {
     const StateTensor state = found != declared_.end() ? *found->second : anonymous_state(original);
     const std::string_view module = before_last(state.path, ".");
     builder_.add(GetAttr{state.path, state.role}, {}, {}, {&twin, 1}, {.module = module});
-    if (!module.empty()) owners_.try_emplace(traced_meta(twin).storage, module);
+    if (!module.empty()) owners_.try_emplace(dataless_storage(twin)->id(), module);
     attributes_.emplace(state.path, state.role == Role::Constant ? lasting(original) : original);
     if (state.role == Role::Parameter) dataless_storage(twin)->forget_values();
     return state;
@@ -70,7 +70,7 @@ class ForwardRecorder {
       if ((!call.facts.returns_tensors && !call.schema.is_mutable()) || literals_.absorbs(call))
         return proceed(NodeId::None);
       const NodeId id = add_call(call, proceed, {.module = module, .mode = current_mode(), .region = regions_.back()});
-      if (!is_owned && !inventory_.is_script) unplaced_.insert(id);
+      if (!is_owned && !inventory_.is_script) unplaced_.insert(unplaced_.end(), id);
     } catch (const ShapeError& error) {
       fail<ShapeError>(place(), ": ", error.what());
     } catch (const Error& error) {
@@ -159,7 +159,8 @@ class ForwardRecorder {
       graph().annotations().lost_gradients.push_back(
           concat("the gradient of ", graph().node(operand.value()->node).place(), " goes through ", code));
     }
-    if (tensor.requires_grad() || !graph().metadata(operand).requires_grad) return operand;
+    if (tensor.requires_grad() || !graph().node(operand.value()->node).output(operand.value()->index).requires_grad)
+      return operand;
     return Value{builder_.add(CallFunction{}, ops::Detach{}, {operand}, {&tensor, 1}, options)};
   }
 
@@ -174,7 +175,7 @@ class ForwardRecorder {
   }
 
   NodeId add_call(const DispatchedCall& call, c10::function_ref<void(NodeId)> proceed, const NodeOptions& options) {
-    BoundCall bound = bind_call(session_->table(), call.schema, call.arguments());
+    BoundCall bound = bind_call(call.facts.arguments, call.schema, call.arguments());
     std::vector<Operand> operands;
     operands.reserve(bound.operands.size());
     for (const Given& given : std::exchange(bound.operands, {})) {

@@ -2,6 +2,8 @@
 
 // Builds a graph from calls on data-less tensors.
 
+#include <c10/util/flat_hash_map.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <metafx/ir/any_graph.hpp>
@@ -11,7 +13,6 @@
 #include <optional>
 #include <ranges>
 #include <span>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -45,14 +46,14 @@ class GraphBuilder {
 
   Operand operand_for(const at::Tensor& tensor, const NodeOptions& options = {}) {
     if (!tensor.defined()) return {};
-    const MetaTensor meta = traced_meta(tensor);
+    const StorageId id = storage_id(tensor);
     const auto known = values_.find(tensor.unsafeGetTensorImpl());
-    if (known != values_.end() && describes(known->second.value, meta)) return known->second.value;
-
+    if (known != values_.end() && describes(known->second.value, tensor, id)) return known->second.value;
     // Autograd makes shallow copies without the dispatcher, as when it saves a result.
-    for (const Value alias : aliases_of(meta.storage) | std::views::reverse) {
-      if (describes(alias, meta)) return alias;
+    for (std::uint32_t alias = chain_of(id).last; alias != none; alias = aliases_[alias].previous) {
+      if (describes(aliases_[alias].value, tensor, id)) return aliases_[alias].value;
     }
+    const MetaTensor meta = traced_meta(tensor);
     const std::optional<Value> base = first_value_in(meta.storage);
     // The call that is being added has moved its operand to a larger storage, as an `out=` form does.
     if (!base && known != values_.end() && graph_.contains(known->second.value.node)) return known->second.value;
@@ -66,14 +67,17 @@ class GraphBuilder {
 
   // Puts `replacement` in the place of `unread`, the only value in its storage so far.
   void replace_unread(Value unread, Value replacement) {
-    aliases_of(graph_.metadata(unread).storage) = {replacement};
+    const StorageId storage = graph_.metadata(unread).storage;
+    chain_of(storage) = {};
+    add_alias(storage, replacement);
     graph_.erase(unread.node);
   }
 
   // The value that brought a storage into the graph.
   std::optional<Value> first_value_in(StorageId storage) {
-    const std::vector<Value>& aliases = aliases_of(storage);
-    return aliases.empty() ? std::nullopt : std::optional(aliases.front());
+    const std::uint32_t first = chain_of(storage).first;
+    if (first == none) return std::nullopt;
+    return aliases_[first].value;
   }
 
  private:
@@ -83,27 +87,49 @@ class GraphBuilder {
     Value value;
   };
 
-  [[nodiscard]] bool describes(Value value, const MetaTensor& meta) const {
+  static constexpr std::uint32_t none = UINT32_MAX;
+
+  // The values in one storage are linked from the last to the first.
+  struct Alias {
+    Value value;
+    std::uint32_t previous;
+  };
+
+  struct Chain {
+    std::uint32_t first = none;
+    std::uint32_t last = none;
+  };
+
+  [[nodiscard]] bool describes(Value value, const at::Tensor& tensor, StorageId storage) const {
     if (!graph_.contains(value.node)) return false;
     const MetaTensor& known = graph_.node(value.node).output(value.index);
-    return known.storage == meta.storage && known.dtype == meta.dtype && same_geometry(known, meta);
+    return known.storage == storage && to_scalar_type(known.dtype) == tensor.scalar_type() &&
+           known.storage_offset == tensor.storage_offset() && to_aten(known.sizes) == tensor.sizes() &&
+           to_aten(known.strides) == tensor.strides();
   }
 
-  std::vector<Value>& aliases_of(StorageId storage) {
+  Chain& chain_of(StorageId storage) {
     const auto index = static_cast<std::size_t>(storage);
-    if (index >= aliases_.size()) aliases_.resize(index + 1);
-    return aliases_[index];
+    if (index >= chains_.size()) chains_.resize(2 * (index + 1));
+    return chains_[index];
+  }
+
+  void add_alias(StorageId storage, Value value) {
+    Chain& chain = chain_of(storage);
+    aliases_.push_back({value, std::exchange(chain.last, static_cast<std::uint32_t>(aliases_.size()))});
+    if (chain.first == none) chain.first = chain.last;
   }
 
   void remember(const at::Tensor& tensor, Value value) {
     values_.insert_or_assign(tensor.unsafeGetTensorImpl(),
                              Known{decltype(Known::tensor)(tensor.getIntrusivePtr()), value});
-    aliases_of(graph_.node(value.node).output(value.index).storage).push_back(value);
+    add_alias(graph_.node(value.node).output(value.index).storage, value);
   }
 
   AnyGraph graph_;
-  std::unordered_map<const c10::TensorImpl*, Known> values_;
-  std::vector<std::vector<Value>> aliases_;
+  ska::flat_hash_map<const c10::TensorImpl*, Known> values_;
+  std::vector<Alias> aliases_;
+  std::vector<Chain> chains_;
 };
 
 }  // namespace metafx::detail

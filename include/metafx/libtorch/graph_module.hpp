@@ -81,9 +81,15 @@ class GraphModule : public torch::nn::Module {
       : Module(std::move(name)), runner_(source) {
     if (source.modes) Module::train(source.modes().front());
     if (shared != nullptr) detail::share_state(*this, *shared);
+
     if (!first) return;
     runner_.adopt(graph_, std::move(*first), is_training());
-    recompile();
+    // A path with a dot is a child's, and so came with that.
+    for (const auto& [path, tensor] : tensors()) {
+      if (shared != nullptr && path.find('.') != std::string::npos) registered_.insert(registered_.end(), path);
+    }
+    // A trace has just run, so the first forward can be left to compile it.
+    register_tensors();
   }
 
   /// For `load_module`: a graph that brings its own tensors, and a source of it for other sizes.
@@ -268,9 +274,8 @@ class GraphModule : public torch::nn::Module {
   }
 
   void propagate(MetaTensors inputs) {
-    Interpreter interpreter{detail::BoundDomain(OpTable::of<Ops>(), tensors()), Shapes(graph_)};
-    interpreter.run(graph_, inputs);
-    graph_.set_metadata([&](AnyNode node) { return interpreter.template observer<Shapes>()[node]; });
+    const Shapes shapes(graph_, inputs, detail::BoundDomain(OpTable::of<Ops>(), tensors()));
+    graph_.set_metadata([&](AnyNode node) { return shapes[node]; });
   }
 
   // Null unless there is a plan, and gradients are on.

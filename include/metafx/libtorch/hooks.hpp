@@ -72,7 +72,7 @@ struct Hooks {
 };
 
 // The slot is in libc10, so every shared library that includes this header finds the same hooks.
-struct HookSlot : c10::DebugInfoBase {
+struct HookSlot final : c10::DebugInfoBase {
   explicit HookSlot(const Hooks& held) : hooks(held) {}
   static c10::DebugInfoKind kind() { return c10::DebugInfoKind::TEST_INFO_2; }
 
@@ -80,7 +80,7 @@ struct HookSlot : c10::DebugInfoBase {
 };
 
 inline Hooks current_hooks() {
-  const auto* slot = dynamic_cast<const HookSlot*>(c10::ThreadLocalDebugInfo::get(HookSlot::kind()));
+  const auto* slot = if_exactly<const HookSlot>(c10::ThreadLocalDebugInfo::get(HookSlot::kind()));
   return slot != nullptr ? slot->hooks : Hooks{};
 }
 

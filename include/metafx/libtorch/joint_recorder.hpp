@@ -155,8 +155,7 @@ class JointRecorder : public SessionListener {
       last_saver_[static_cast<std::size_t>(builder_.graph().metadata(saves.back().value).storage)].reset();
     }
     for (const at::Tensor& tensor : kept) {
-      if (session_.owns(tensor) && first_call < origins_.size())
-        note_saved(traced_meta(tensor).storage, origins_[first_call]);
+      if (session_.owns(tensor) && first_call < origins_.size()) note_saved(storage_id(tensor), origins_[first_call]);
     }
   }
 
@@ -219,8 +218,7 @@ class JointRecorder : public SessionListener {
     if (SaveProbe::could_save(call)) {
       const SaveProbe probe(call.arguments());
       proceed();
-      probe.report_saved(call.results(),
-                         [&](const at::Tensor& tensor) { note_saved(traced_meta(tensor).storage, origin_); });
+      probe.report_saved(call.results(), [&](const at::Tensor& tensor) { note_saved(storage_id(tensor), origin_); });
     } else {
       proceed();
     }
@@ -348,9 +346,15 @@ class JointRecorder : public SessionListener {
 
   // What a call made, and neither returned nor freed, autograd holds.
   void note_survivors(std::size_t first_new, c10::ArrayRef<c10::IValue> results) {
-    std::vector<StorageId> survivors = living_storages(first_new);
-    for (const at::Tensor& result : tensors_among(results)) std::erase(survivors, traced_meta(result).storage);
-    for (const StorageId storage : survivors) note_saved(storage, origin_);
+    for (std::size_t id = first_new; id < ledger().size(); ++id) {
+      bool is_held = ledger()[id].alive;
+      for (const c10::IValue& result : results) {
+        for_each_tensor(result, [&](const at::Tensor& tensor) {
+          is_held = is_held && storage_id(tensor) != static_cast<StorageId>(id);
+        });
+      }
+      if (is_held) note_saved(static_cast<StorageId>(id), origin_);
+    }
   }
 
   [[nodiscard]] bool is_saved(std::size_t storage) const {
@@ -360,7 +364,7 @@ class JointRecorder : public SessionListener {
   void note_saved(StorageId storage, NodeId by) {
     const auto index = static_cast<std::size_t>(storage);
     const auto value = builder_.first_value_in(storage);
-    if (index >= last_saver_.size()) last_saver_.resize(index + 1);
+    if (index >= last_saver_.size()) last_saver_.resize(2 * (index + 1));
     if (value && std::exchange(last_saver_[index], by) != by) annotations().saves.push_back({*value, by});
   }
 

@@ -133,9 +133,7 @@ class KernelRun {
     if (found == gradients.end()) return {};
     const Unrecorded unrecorded(device_);
     for (; !environment_.has_run(found->value.node); ++next_) interpreter_.run_node(*next_, environment_);
-    at::Tensor gradient = environment_.read(found->value).toTensor();
-    environment_.finish_reading(found->value);
-    return gradient;
+    return environment_.take(found->value).toTensor();
   }
 
  private:

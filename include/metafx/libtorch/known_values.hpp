@@ -5,7 +5,6 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <algorithm>
-#include <cstring>
 #include <metafx/libtorch/dataless.hpp>
 #include <metafx/libtorch/spelling.hpp>
 #include <vector>
@@ -27,16 +26,14 @@ inline void copy_values(const at::Tensor& original, const at::Tensor& twin) {
   const DatalessStorage* dataless = dataless_storage(original);
   const bool is_readable = dataless != nullptr ? dataless->has_values() : original.is_cpu();
   if (!is_readable || original.requires_grad() || !storage.could_have_values()) return;
-  storage.give_values();
-  if (storage.nbytes() > 0) std::memcpy(storage.values().data(), original.storage().data(), storage.nbytes());
-  storage.account_for_values();
+  storage.give_values(original.storage().data());
 }
 
 // The values in one call of a kernel. It is made before the call's rule runs, which may change an operand's geometry.
 class KnownValues {
  public:
   KnownValues(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) : op_(&op), arguments_(arguments) {
-    is_known_ = !op.hasTag(at::Tag::nondeterministic_seeded) && all_have_values();
+    is_known_ = all_have_values() && !op.hasTag(at::Tag::nondeterministic_seeded);
     if (!is_known_) return;
     real_arguments_ = arguments.vec();
     for (c10::IValue& argument : real_arguments_) {
@@ -65,10 +62,9 @@ class KnownValues {
     const bool is_computed = is_known_ && all_have_values() && std::ranges::all_of(results, fits);
     if (is_computed) compute(results);
     for (std::size_t i = 0; i < arguments_.size(); ++i) {
-      if (!may_write(op_->schema(), i, arguments_)) continue;
       for_each_tensor(arguments_[i], [&](const at::Tensor& tensor) {
         DatalessStorage* storage = dataless_storage(tensor);
-        if (storage != nullptr && storage->has_values())
+        if (storage != nullptr && storage->has_values() && may_write(op_->schema(), i, arguments_))
           is_computed ? storage->account_for_values() : storage->forget_values();
       });
     }

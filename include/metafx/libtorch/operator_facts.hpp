@@ -32,6 +32,7 @@ struct OperatorFacts {
   bool has_meta_kernel = false;
   bool returns_tensors = false;
   Peculiarity peculiarity = Peculiarity::None;
+  ArgumentMap arguments{};
 };
 
 inline Peculiarity peculiarity_of(const c10::FunctionSchema& schema) {
@@ -53,7 +54,7 @@ inline Peculiarity peculiarity_of(const c10::FunctionSchema& schema) {
 
 // On a backend key an operator's composite kernel outranks the fallback, so each needs a kernel of its own.
 // That is registered when the operator is first called: doing it for all would take 70 ms.
-inline OperatorFacts study(const c10::OperatorHandle& op) {
+inline OperatorFacts study(const c10::OperatorHandle& op, const OpTable& table) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   using Key = c10::DispatchKey;
@@ -74,7 +75,8 @@ inline OperatorFacts study(const c10::OperatorHandle& op) {
                                                    return is_tensor_type(*result.type()) ||
                                                           is_tensor_list_type(*result.type());
                                                  }),
-          .peculiarity = peculiarity};
+          .peculiarity = peculiarity,
+          .arguments = map_arguments(table, op.schema())};
 }
 
 }  // namespace metafx::detail

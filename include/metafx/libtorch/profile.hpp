@@ -3,11 +3,14 @@
 #include <concepts>
 #include <metafx/analysis/summarize.hpp>
 #include <metafx/libtorch/capture.hpp>
-#include <metafx/libtorch/graph_module.hpp>
+#include <metafx/report/profile_text.hpp>
 #include <type_traits>
 #include <utility>
 
 namespace metafx {
+template <class Ops>
+class GraphModule;
+
 namespace detail {
 
 template <class T>

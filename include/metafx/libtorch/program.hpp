@@ -44,6 +44,13 @@ class Program {
     while (paths_.size() < graph.results().size()) paths_.push_back({concat(paths_.size())});
   }
 
+  // The same program, for inputs that the graph is right for too.
+  [[nodiscard]] Program with_inputs(MetaTensors inputs) const {
+    Program other = *this;
+    other.inputs_.assign(inputs.begin(), inputs.end());
+    return other;
+  }
+
   [[nodiscard]] bool takes(MetaTensors inputs) const {
     return are_alike(inputs, inputs_) && are_used_alike(inputs, inputs_);
   }

@@ -92,7 +92,7 @@ class Runner {
   void compile(const AnyGraph& graph) {
     programs_.clear();
     compiled_revision_.reset();
-    static_cast<void>(Program(graph, tensors_, {}));
+    compiled_ = std::make_shared<const Program>(graph, tensors_, std::vector<MetaTensor>());
     compiled_revision_ = graph.revision();
   }
 
@@ -100,15 +100,12 @@ class Runner {
     const auto known = std::ranges::find_if(programs_, [&](const auto& program) { return program->takes(inputs); });
     if (known != programs_.end()) return *known;
     if (programs_.size() == most_programs) programs_.pop_front();
-    const auto add = [&](const AnyGraph& fitting, const NamedTensors& tensors) {
-      return programs_.emplace_back(
-          std::make_shared<const Program>(fitting, tensors, std::vector(inputs.begin(), inputs.end())));
-    };
     std::optional<Capture> fresh = recapture(graph, inputs);
-    if (!fresh) return add(graph, tensors_);
+    if (!fresh) return programs_.emplace_back(std::make_shared<const Program>(compiled_->with_inputs(inputs)));
     const AnyGraph resized = is_edited(graph) ? resize(graph, *fresh) : fresh->graph;
     fresh->attributes.insert(tensors_.begin(), tensors_.end());
-    return add(resized, fresh->attributes);
+    return programs_.emplace_back(
+        std::make_shared<const Program>(resized, fresh->attributes, std::vector(inputs.begin(), inputs.end())));
   }
 
   // Makes `graph` the one for `inputs`. Its metadata may then be stale.
@@ -174,6 +171,7 @@ class Runner {
   std::vector<Dims> allowed_;
   std::vector<bool> modes_;
   std::optional<std::uint64_t> compiled_revision_;
+  std::shared_ptr<const Program> compiled_;
   std::deque<std::shared_ptr<const Program>> programs_;
 };
 

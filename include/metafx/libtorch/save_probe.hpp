@@ -26,6 +26,7 @@ class SaveProbe {
   }
 
   explicit SaveProbe(c10::ArrayRef<c10::IValue> arguments) : arguments_(arguments.vec()) {
+    watched_.reserve(arguments.size());
     for (const c10::IValue& argument : arguments_) {
       for_each_tensor(argument, [&](const at::Tensor& tensor) {
         if (!is_dataless(tensor)) return;

@@ -108,8 +108,11 @@ class Session final : Interceptor {
   }
 
   const OperatorFacts& facts_of(const c10::OperatorHandle& op) {
-    const auto found = facts_.find(&op.schema());
-    return found != facts_.end() ? found->second : facts_.emplace(&op.schema(), study(op)).first->second;
+    if (latest_ == nullptr || latest_->first != &op.schema()) {
+      const auto found = facts_.find(&op.schema());
+      latest_ = &*(found != facts_.end() ? found : facts_.emplace(&op.schema(), study(op, *table_)).first);
+    }
+    return latest_->second;
   }
 
   void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) override {
@@ -162,7 +165,7 @@ class Session final : Interceptor {
     KnownValues values(op, arguments);
     if (values.are_all_known() && !facts.returns_tensors && !schema.returns().empty()) return values.answer(stack);
     if (facts.peculiarity != Peculiarity::None && guess(facts.peculiarity, arguments.size(), stack)) return;
-    BoundCall call = bind_call(*table_, schema, arguments);
+    BoundCall call = bind_call(facts.arguments, schema, arguments);
     if (!call.op.is_typed() && facts.has_composite_kernel && !facts.has_meta_kernel) {
       const at::AutoDispatchBelowADInplaceOrView below_autograd;
       return op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
@@ -223,6 +226,8 @@ class Session final : Interceptor {
   std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
   Twins twins_{ledger_};
   std::unordered_map<const c10::FunctionSchema*, OperatorFacts> facts_;
+  // A kernel is most often that of the latest call.
+  const std::pair<const c10::FunctionSchema* const, OperatorFacts>* latest_ = nullptr;
   bool in_call_ = false;
   HookScope hooks_;
 };

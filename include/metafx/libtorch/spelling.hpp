@@ -86,6 +86,7 @@ void replace_tensors(c10::IValue& value, Replacement&& replacement) {
 // The tensors among boxed results, with an undefined one for each that is None.
 inline std::vector<at::Tensor> tensors_among(c10::ArrayRef<c10::IValue> results) {
   std::vector<at::Tensor> tensors;
+  tensors.reserve(results.size());
   for (const c10::IValue& result : results) {
     if (result.isTensor()) tensors.push_back(result.toTensor());
     if (result.isNone()) tensors.emplace_back();
@@ -128,8 +129,7 @@ inline Attribute attribute_of(const c10::Argument& formal, const c10::IValue& va
   return numbers;
 }
 
-inline BoundCall bind_call(const OpTable& table, const c10::FunctionSchema& schema,
-                           c10::ArrayRef<c10::IValue> arguments) {
+inline BoundCall opaque_call(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
   Opaque call{.name = std::string(short_name(schema))};
   if (!schema.overload_name().empty()) call.overload = schema.overload_name();
   call.arguments.reserve(arguments.size());
@@ -147,8 +147,48 @@ inline BoundCall bind_call(const OpTable& table, const c10::FunctionSchema& sche
       call.arguments.push_back({formal.name(), attribute_of(formal, arguments[i])});
     }
   }
-  AnyOp op = table.bind(call, operands);
-  return {std::move(op), std::move(operands)};
+  return {call, std::move(operands)};
+}
+
+inline ArgumentMap map_arguments(const OpTable& table, const c10::FunctionSchema& schema) {
+  const std::string_view overload = schema.overload_name();
+  return table.map_arguments(
+      short_name(schema), overload.empty() ? "default" : overload, schema.arguments().size(),
+      [&](std::size_t position) -> std::string_view { return schema.arguments()[position].name(); });
+}
+
+// `map` is that of `schema`.
+inline BoundCall bind_call(const ArgumentMap& map, const c10::FunctionSchema& schema,
+                           c10::ArrayRef<c10::IValue> arguments) {
+  const auto value_at = [&](std::size_t position) {
+    return attribute_of(schema.arguments()[position], arguments[position]);
+  };
+  const auto is_given = [&](std::size_t position) {
+    return is_tensor_type(*schema.arguments()[position].type()) ||
+           is_tensor_list_type(*schema.arguments()[position].type()) ||
+           !std::holds_alternative<std::monostate>(value_at(position));
+  };
+  if (map.info == nullptr || std::ranges::any_of(map.unknown, is_given)) return opaque_call(schema, arguments);
+  BoundCall call{OpTable::make_op(map, value_at), {}};
+  call.operands.reserve(map.operands.size());
+  for (std::size_t which = 0; which < map.operands.size(); ++which) {
+    static const c10::IValue none;
+    const c10::IValue& value = map.operands[which] == ArgumentMap::absent ? none : arguments[map.operands[which]];
+    const OperandSpec& spec = map.info->signature->begin()[which];
+    require(value.isNone() || spec.is_list == value.isList(), "argument '", spec.names, "' must be ",
+            spec.is_list ? "a list of tensors" : "a tensor");
+    if (value.isList()) {
+      for (const c10::IValue& item : value.toListRef()) call.operands.emplace_back(item);
+    } else if (!spec.is_list) {
+      call.operands.push_back(value.isScalar() ? Given(scalar_of(value.toScalar())) : Given(value));
+    }
+  }
+  return call;
+}
+
+inline BoundCall bind_call(const OpTable& table, const c10::FunctionSchema& schema,
+                           c10::ArrayRef<c10::IValue> arguments) {
+  return bind_call(map_arguments(table, schema), schema, arguments);
 }
 
 }  // namespace metafx::detail

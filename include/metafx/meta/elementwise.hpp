@@ -78,6 +78,13 @@ constexpr Dims elementwise_strides(OperandRefs operands, const Dims& sizes) {
 
 constexpr MetaTensor elementwise_of(DType dtype, OperandRefs operands) {
   const MetaTensor* placed = operands.front();
+  bool is_plain = true;
+  for (const MetaTensor* operand : operands) {
+    is_plain =
+        is_plain && operand->device == placed->device && operand->sizes == placed->sizes && operand->is_contiguous();
+  }
+  if (is_plain) return placed->new_empty(placed->sizes, dtype);
+
   Dims sizes = placed->sizes;
   for (const MetaTensor* operand : operands.subspan(1)) {
     if (operand->sizes != sizes) sizes = broadcast_sizes(sizes, operand->sizes);

@@ -94,7 +94,9 @@ struct MetaTensor {
   /// A new tensor on this device.
   [[nodiscard, gnu::noinline]] constexpr MetaTensor new_empty(const Dims& new_sizes, DType new_dtype,
                                                               MemoryFormat format = MemoryFormat::Contiguous) const {
-    return new_empty_strided(new_sizes, dense_strides(new_sizes, format), new_dtype);
+    if (format != MemoryFormat::Contiguous)
+      return new_empty_strided(new_sizes, dense_strides(new_sizes, format), new_dtype);
+    return new_contiguous(new_sizes, new_dtype);
   }
   /// A new tensor on this device, with a storage just large enough.
   [[nodiscard]] constexpr MetaTensor new_empty_strided(const Dims& new_sizes, const Dims& new_strides,
@@ -126,7 +128,28 @@ struct MetaTensor {
   }
 
  private:
+  // Most results are made here, so it checks the sizes and finds strides and bytes in one pass.
+  [[nodiscard]] constexpr MetaTensor new_contiguous(const Dims& new_sizes, DType new_dtype) const {
+    MetaTensor result = *this;
+    result.sizes = result.strides = new_sizes;
+    Int step = 1;
+    bool is_empty = false;
+    for (Int d = new_sizes.size() - 1; d >= 0; --d) {
+      require(new_sizes[d] >= 0, "sizes ", new_sizes, " have a negative entry");
+      is_empty = is_empty || new_sizes[d] == 0;
+      result.strides[d] = std::exchange(step, detail::checked_mul(step, std::max<Int>(new_sizes[d], 1)));
+    }
+    result.storage_offset = 0;
+    result.storage_bytes = is_empty ? 0 : detail::checked_mul(step, itemsize(new_dtype));
+    result.storage = StorageId::New;
+    result.dtype = new_dtype;
+    result.requires_grad = false;
+    result.number = std::optional<Scalar>();
+    return result;
+  }
+
   [[nodiscard]] constexpr Int position_of(Int index) const {
+    if (index >= -dim() && index < dim()) return index < 0 ? index + dim() : index;
     require(dim() > 0, "a 0-dim tensor has no dimension ", index);
     return wrap_dim(index, dim());
   }

@@ -180,6 +180,7 @@ class AnyOp {
     require(is_typed(), "the op is not in the op set, so it has no shape rule");
     const detail::Signature& signature = *info_->signature;
     require(signature.accepts(operands.size()), "takes ", signature.size(), " operands, not ", operands.size());
+    if (std::ranges::all_of(operands, [](const MetaTensor& operand) { return operand.defined(); })) return;
     std::size_t next = 0;
     for (const detail::OperandSpec& spec : signature) {
       for (const std::size_t end = next + signature.share_of(spec, operands.size()); next < end; ++next) {

@@ -54,9 +54,10 @@ struct GradientFlow {
 /// It may have `overloads` (such as `"Tensor Scalar"`), `attributes` (its `fields`), `work`, `gradient_flow`,
 /// `Effects effects()`, and, with the parameters of `infer`, `Count flops(...)` and `bool is_upper_bound(...)`.
 template <class T>
-concept Op = std::default_initializable<T> && requires {
-  { T::name } -> std::convertible_to<std::string_view>;
-  { T::operands } -> std::convertible_to<std::string_view>;
+concept Op = requires {
+  T();
+  std::string_view(T::name);
+  std::string_view(T::operands);
 } && (requires { &T::infer; } || requires { &T::functional; });
 
 }  // namespace metafx

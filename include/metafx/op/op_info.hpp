@@ -62,6 +62,7 @@ struct Codec<T, std::index_sequence<Position...>> {
 
   static constexpr Words pack([[maybe_unused]] const T& op) {
     Words words;
+    words.reserve(3 * sizeof...(Position));
     [[maybe_unused]] WordWriter writer(words);
     (writer.write(op.*field_at<T, Position>.member), ...);
     return words;

@@ -176,7 +176,7 @@ class WordReader {
   template <NumberList List>
   constexpr void decode(List& list) const {
     expect(tag_ >= WordTag::None && tag_ <= WordTag::Floats, "a list of numbers");
-    list = {};
+    while (!list.empty()) list.pop_back();
     for (std::size_t i = 0; i < payload_.size(); ++i) {
       typename List::value_type item{};
       convert(number(i), item);

@@ -48,9 +48,13 @@ constexpr auto make_visitor(Handlers... handlers) {
   return Overloaded{as_handler(std::move(handlers))...};
 }
 
+// It is asked of every op, and std::invocable would instantiate several classes for each.
+template <class Visitor, class T>
+concept Handles = requires(Visitor& visitor, const T& subject) { visitor(subject); };
+
 template <class Visitor, class T>
 constexpr decltype(auto) handle(Visitor& visitor, const T& subject) {
-  if constexpr (std::invocable<Visitor&, const T&>) {
+  if constexpr (Handles<Visitor, T>) {
     return visitor(subject);
   } else {
     static_assert(
@@ -76,7 +80,7 @@ constexpr VisitResult<Visitor> unpack_and_handle(Visitor& visitor, const AnyOp& 
 // Every op without a handler shares one function, so a visitor costs code only for the ops that it takes.
 template <class Visitor, class T>
 constexpr auto entry_for() {
-  if constexpr (!std::invocable<Visitor&, const T&> && requires(Visitor& visitor) { visitor.fallback(); }) {
+  if constexpr (!Handles<Visitor, T> && requires(Visitor& visitor) { visitor.fallback(); }) {
     return &fall_back<Visitor>;
   } else {
     return &unpack_and_handle<Visitor, T>;

@@ -47,7 +47,7 @@ class GraphJson {
   void write(Scalar number) {
     if (number.is_floating_point() && !std::isfinite(number.to_double()))
       return tagged("float", concat(number.to_double()));
-    json_->literal(concat(number));
+    number.dtype() == DType::Int64 ? json_->value(number.to_int()) : json_->literal(concat(number));
   }
 
   void write(Value value) {
@@ -122,7 +122,7 @@ class GraphJson {
       json_->key("storage").value(static_cast<std::size_t>(tensor.storage));
       json_->key("storage_offset").value(tensor.storage_offset);
       json_->key("storage_bytes").value(tensor.storage_bytes);
-      json_->key("device").value(concat(tensor.device));
+      json_->key("device").value(tensor.device == Device::CPU ? "cpu" : "cuda");
       json_->key("requires_grad").value(tensor.requires_grad);
     });
   }

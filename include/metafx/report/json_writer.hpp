@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <memory>
 #include <metafx/support/count.hpp>
 #include <metafx/support/text.hpp>
 #include <optional>
@@ -21,21 +23,27 @@ class JsonWriter {
 
   JsonWriter& key(std::string_view name) {
     value(name);
-    *out_ << ": ";
+    put(": ");
     place_ = Place::AfterKey;
     return *this;
   }
 
   void value(std::string_view text) {
     begin_value();
-    *out_ << '"';
-    for (const char c : text) write_character(c);
-    *out_ << '"';
+    put("\"");
+    // Most text needs no escape, and goes out in one piece.
+    while (!text.empty()) {
+      const auto plain = static_cast<std::size_t>(std::ranges::find_if(text, needs_escape) - text.begin());
+      put(text.substr(0, plain));
+      if (plain < text.size()) write_escaped(text[plain]);
+      text.remove_prefix(std::min(plain + 1, text.size()));
+    }
+    put("\"");
   }
   // A number, null, true or false, as JSON spells it.
   void literal(std::string_view text) {
     begin_value();
-    *out_ << text;
+    put(text);
   }
   void value(Count count) { literal(count.to_string()); }
 
@@ -84,30 +92,34 @@ class JsonWriter {
   void begin_value() {
     const Place place = std::exchange(place_, Place::Later);
     if (place == Place::AfterKey || depth_ == 0) return;
-    if (place == Place::Later) *out_ << (depth_ <= broken_levels_ ? "," : ", ");
+    if (place == Place::Later) put(depth_ <= broken_levels_ ? "," : ", ");
     if (depth_ <= broken_levels_) break_line();
   }
 
-  void write_character(char c) {
+  static bool needs_escape(char c) { return static_cast<unsigned char>(c) < ' ' || c == '"' || c == '\\'; }
+
+  void write_escaped(char c) {
     constexpr std::string_view hex = "0123456789abcdef";
     const auto code = static_cast<unsigned char>(c);
-    if (code < ' ') {
-      *out_ << "\\u00" << hex[code / 16U] << hex[code % 16U];
-    } else {
-      *out_ << (c == '"' || c == '\\' ? "\\" : "") << c;
-    }
+    code < ' ' ? *out_ << "\\u00" << hex[code / 16U] << hex[code % 16U] : *out_ << '\\' << c;
+  }
+
+  // Straight to the buffer: the stream's own checks cost more than most pieces do.
+  void put(std::string_view text) {
+    if (!out_->good() || out_->rdbuf()->sputn(std::to_address(text.begin()), std::ssize(text)) != std::ssize(text))
+      out_->setstate(std::ios::badbit);
   }
 
   template <class Body>
   void nested(char opening, char closing, Body body) {
     begin_value();
-    *out_ << opening;
+    put({&opening, 1});
     place_ = Place::First;
     ++depth_;
     body();
     --depth_;
     if (std::exchange(place_, Place::Later) == Place::Later && depth_ < broken_levels_) break_line();
-    *out_ << closing;
+    put({&closing, 1});
   }
 
   std::ostream* out_;

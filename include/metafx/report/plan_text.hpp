@@ -40,7 +40,7 @@ class ModuleFamily {
     for (const std::string& op : module.ops) {
       if (std::ranges::find(sum_.ops, op) == sum_.ops.end()) sum_.ops.push_back(op);
     }
-    sum_.bytes += module.bytes;
+    sum_.bytes = checked_add(sum_.bytes, module.bytes);
     sum_.flops += module.flops;
     sum_.seconds += module.seconds;
   }

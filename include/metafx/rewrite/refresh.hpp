@@ -44,9 +44,8 @@ inline void refresh_metadata(AnyGraph& graph) {
     return node.has_metadata() || (node.is_call() && RefreshDomain::has_rule(node));
   };
   if (!std::ranges::all_of(graph.all_nodes(), is_known)) return;
-  Interpreter interpreter{RefreshDomain(graph), Shapes(graph)};
-  interpreter.run(graph, input_metadata(graph));
-  graph.set_metadata([&](AnyNode node) { return interpreter.observer<Shapes>()[node]; });
+  const Shapes shapes(graph, input_metadata(graph), RefreshDomain(graph));
+  graph.set_metadata([&](AnyNode node) { return shapes[node]; });
 }
 
 }  // namespace metafx::detail

@@ -11,21 +11,26 @@ using Int = std::int64_t;
 
 namespace detail {
 
+// It takes values, so that its callers need not keep them in memory.
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_to_fit(Int a, char operation, Int b) {
+  fail<ShapeError>(a, ' ', operation, ' ', b, " overflows 64 bits");
+}
+
 constexpr Int checked_add(Int a, Int b) {
   Int sum = 0;
-  require(!__builtin_add_overflow(a, b, &sum), a, " + ", b, " overflows 64 bits");
+  if (__builtin_add_overflow(a, b, &sum)) fail_to_fit(a, '+', b);
   return sum;
 }
 
 constexpr Int checked_sub(Int a, Int b) {
   Int difference = 0;
-  require(!__builtin_sub_overflow(a, b, &difference), a, " - ", b, " overflows 64 bits");
+  if (__builtin_sub_overflow(a, b, &difference)) fail_to_fit(a, '-', b);
   return difference;
 }
 
 constexpr Int checked_mul(Int a, Int b) {
   Int product = 0;
-  require(!__builtin_mul_overflow(a, b, &product), a, " * ", b, " overflows 64 bits");
+  if (__builtin_mul_overflow(a, b, &product)) fail_to_fit(a, '*', b);
   return product;
 }
 

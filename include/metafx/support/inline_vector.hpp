@@ -24,7 +24,7 @@ class InlineVector {
   static constexpr InlineVector filled(Int count, T value) {
     InlineVector result;
     result.grow(count);
-    std::ranges::fill(result, value);
+    for (T& item : result) item = value;
     return result;
   }
 
@@ -49,15 +49,17 @@ class InlineVector {
   /// The last `count` values.
   [[nodiscard]] constexpr InlineVector last(Int count) const { return InlineVector(std::span(end() - count, end())); }
 
-  [[nodiscard]] constexpr bool contains(const T& value) const { return std::ranges::find(*this, value) != end(); }
+  [[nodiscard]] constexpr bool contains(const T& value) const { return std::find(begin(), end(), value) != end(); }
 
   constexpr void push_back(T value) {
     grow(1);
     back() = value;
   }
+  constexpr void pop_back() { --size_; }
+
   constexpr void append(std::span<const T> values) {
     grow(std::ssize(values));
-    std::ranges::copy(values, end() - values.size());
+    for (T* next = end() - values.size(); const T& value : values) *next++ = value;
   }
   constexpr void insert(Int index, T value) {
     grow(1);
@@ -90,9 +92,12 @@ class InlineVector {
   }
 
  private:
+  [[noreturn, gnu::cold, gnu::noinline]] static void fail_to_hold(Int count) {
+    detail::fail<ShapeError>(count, " dimensions are more than the limit of ", Capacity);
+  }
+
   constexpr void grow(Int count) {
-    require(count >= 0 && count <= Capacity - size_, size_ + count, " dimensions are more than the limit of ",
-            Capacity);
+    if (count < 0 || count > Capacity - size_) fail_to_hold(size_ + count);
     size_ += count;
   }
 

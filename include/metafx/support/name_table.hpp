@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <metafx/support/hash.hpp>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -16,7 +15,7 @@ enum class NameId : std::uint32_t {};
 // Interns strings, also in constant evaluation. A view of a name lives as long as its table.
 class NameTable {
  public:
-  constexpr NameTable() { intern(""); }
+  constexpr NameTable() { entries_.push_back(store("")); }
 
   [[nodiscard]] constexpr std::string_view operator[](NameId id) const {
     const Entry& entry = entries_[static_cast<std::size_t>(id)];
@@ -24,13 +23,16 @@ class NameTable {
   }
 
   constexpr NameId intern(std::string_view text) {
+    if (text.empty()) return {};
     if (2 * entries_.size() >= slots_.size()) rehash();
-    std::uint32_t& slot = slots_[slot_of(text)];
-    if (slot == vacant) {
-      slot = static_cast<std::uint32_t>(entries_.size());
-      entries_.push_back(store(text));
+    const std::uint32_t hash = hash_of(text);
+    std::size_t slot = hash & (slots_.size() - 1);
+    for (; slots_[slot].id != 0; slot = (slot + 1) & (slots_.size() - 1)) {
+      if (slots_[slot].hash == hash && (*this)[NameId{slots_[slot].id}] == text) return NameId{slots_[slot].id};
     }
-    return NameId{slot};
+    slots_[slot] = {hash, static_cast<std::uint32_t>(entries_.size())};
+    entries_.push_back(store(text));
+    return NameId{slots_[slot].id};
   }
 
   // `base`, or the first of `base_1`, `base_2`, ... that no earlier claim was given.
@@ -53,7 +55,12 @@ class NameTable {
     bool claimed = false;
   };
 
-  static constexpr std::uint32_t vacant = UINT32_MAX;
+  // The empty name has no slot, so an id of 0 marks a vacant one. The hash saves a look at the text.
+  struct Slot {
+    std::uint32_t hash = 0;
+    std::uint32_t id = 0;
+  };
+
   static constexpr std::size_t chunk_size = 4096;
 
   constexpr Entry& entry(NameId id) { return entries_[static_cast<std::size_t>(id)]; }
@@ -75,25 +82,40 @@ class NameTable {
     const Entry stored{.chunk = static_cast<std::uint32_t>(chunks_.size() - 1),
                        .offset = static_cast<std::uint32_t>(chunk.size()),
                        .size = static_cast<std::uint32_t>(text.size())};
-    for (const char c : text) chunk.push_back(c);
+    chunk.insert(chunk.end(), text.begin(), text.end());
     return stored;
   }
 
-  [[nodiscard]] constexpr std::size_t slot_of(std::string_view text) const {
-    const std::size_t mask = slots_.size() - 1;
-    std::size_t slot = hash_text(text) & mask;
-    while (slots_[slot] != vacant && (*this)[NameId{slots_[slot]}] != text) slot = (slot + 1) & mask;
-    return slot;
+  // Eight bytes at a time, as module paths are long.
+  static constexpr std::uint32_t hash_of(std::string_view text) {
+    std::uint64_t hash = text.size();
+    for (std::size_t at = 0; at < text.size(); at += 8) {
+      std::uint64_t word = 0;
+      const auto take = [&](std::size_t count) {
+        for (std::size_t i = 0; i < count; ++i)
+          word |= std::uint64_t{static_cast<unsigned char>(text[at + i])} << (8 * i);
+      };
+      text.size() - at >= 8 ? take(8) : take(text.size() - at);
+      hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+      hash ^= hash >> 32U;
+    }
+    return static_cast<std::uint32_t>((hash * 0x9e3779b97f4a7c15) >> 32U);
   }
 
   constexpr void rehash() {
-    slots_.assign(std::max<std::size_t>(64, 4 * slots_.size()), vacant);
-    for (std::uint32_t id = 0; id < entries_.size(); ++id) slots_[slot_of((*this)[NameId{id}])] = id;
+    std::vector<Slot> larger(std::max<std::size_t>(64, 4 * slots_.size()));
+    for (const Slot& taken : slots_) {
+      if (taken.id == 0) continue;
+      std::size_t slot = taken.hash & (larger.size() - 1);
+      while (larger[slot].id != 0) slot = (slot + 1) & (larger.size() - 1);
+      larger[slot] = taken;
+    }
+    slots_ = std::move(larger);
   }
 
   std::vector<std::vector<char>> chunks_;
   std::vector<Entry> entries_;
-  std::vector<std::uint32_t> slots_;
+  std::vector<Slot> slots_;
   std::vector<char> scratch_;
 };
 

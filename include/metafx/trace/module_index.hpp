@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <metafx/ir/annotations.hpp>
 #include <metafx/support/text.hpp>
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 namespace metafx::detail {
@@ -51,7 +51,7 @@ class ModuleIndex {
     std::vector<const ModuleInfo*> children;
   };
 
-  std::map<std::string_view, Entry> entries_;
+  std::unordered_map<std::string_view, Entry> entries_;
 };
 
 inline std::string letters_of(std::string_view name) {

@@ -1,4 +1,4 @@
-// A short, seeded run of what ./dev fuzz does at length.
+// What ./dev fuzz has found, and a short seeded run of it.
 
 #include <catch2/generators/catch_generators.hpp>
 #include <metafx/support/file.hpp>
@@ -9,6 +9,16 @@
 
 namespace metafx::fuzz {
 namespace {
+
+TEST_CASE("what the fuzzers have found is refused with an error") {
+  for (const auto& entry : std::filesystem::directory_iterator(METAFX_SOURCE_DIR "/tests/fuzz/finds")) {
+    const std::string name = entry.path().filename().string();
+    INFO(name);
+    const auto* const target = std::ranges::find(targets, name.substr(0, name.find('-')), &Target::name);
+    REQUIRE(target != targets.end());
+    CHECK_FALSE(target->run(detail::read_file(entry.path(), 1U << 20U)));
+  }
+}
 
 TEST_CASE("a stored file with one value changed is read, or refused with an error") {
   const std::string name = GENERATE("graph", "plan");
