@@ -6,6 +6,7 @@ dependencies:
   - gxx=14
   - meson
   - ninja
+  - cmake
   - pkg-config
   - ccache
   - catch2>=3

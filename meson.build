@@ -2,7 +2,7 @@ project(
   'metafx',
   'cpp',
   version: '0.1.0',
-  meson_version: '>=1.1',
+  meson_version: '>=1.3',
   default_options: ['cpp_std=c++20', 'buildtype=plain', 'optimization=2', 'b_ndebug=true', 'warning_level=3'],
 )
 
@@ -21,11 +21,18 @@ endif
 
 # The core. Boost's headers may also be on the compiler's own path, where the look-up does not find them.
 boost = dependency('boost', include_type: 'system', required: false)
-cpp.has_header('boost/hana/basic_tuple.hpp', dependencies: boost, required: true)
+if not cpp.has_header('boost/hana/basic_tuple.hpp', dependencies: boost)
+  boost = dependency('hana', include_type: 'system')
+endif
+boost_include = boost.found() ? boost.get_variable(system: 'includedir', pkgconfig: 'includedir', internal: 'includedir', default_value: '') : ''
 metafx_dep = declare_dependency(include_directories: 'include', dependencies: boost)
 meson.override_dependency('metafx', metafx_dep)
 
-simdjson = dependency('simdjson', include_type: 'system', required: false)
+# What the system lacks comes from the wraps in subprojects/, unless metafx is itself a subproject.
+simdjson = dependency('simdjson', include_type: 'system', required: get_option('command').enabled(), allow_fallback: not meson.is_subproject())
+if simdjson.found()
+  meson.override_dependency('metafx-io', declare_dependency(dependencies: [metafx_dep, simdjson]))
+endif
 
 # LibTorch's CMake package does not link under Meson, so its folder is found by its headers.
 libtorch = dependency('', required: false)
@@ -38,32 +45,23 @@ if get_option('libtorch').allowed()
     api = root / 'include/torch/csrc/api/include'
     if not libtorch.found() and fs.exists(api / 'torch/torch.h')
       message('LibTorch:', root)
-      libtorch = declare_dependency(
-        compile_args: ['-isystem' + root / 'include', '-isystem' + api],
-        link_args: ['-Wl,-rpath,' + root / 'lib'],
-        dependencies: [
-          cpp.find_library('torch_cpu', dirs: root / 'lib'),
-          cpp.find_library('c10', dirs: root / 'lib'),
-          dependency('threads'),
-          dependency('dl'),
-        ],
-      )
+      libtorch_cflags = ['-isystem' + root / 'include', '-isystem' + api]
+      libtorch_libs = ['-L' + root / 'lib', '-Wl,-rpath,' + root / 'lib', '-ltorch_cpu', '-lc10', '-pthread', '-ldl']
       # Nothing names a symbol of the library that registers CUDA's kernels.
       if fs.exists(root / 'lib/libtorch_cuda.so')
-        libtorch = declare_dependency(
-          dependencies: libtorch,
-          link_args: ['-Wl,--allow-shlib-undefined,--push-state,--no-as-needed,' + root / 'lib/libtorch_cuda.so' + ',--pop-state'],
-        )
+        libtorch_libs += '-Wl,--allow-shlib-undefined,--push-state,--no-as-needed,' + root / 'lib/libtorch_cuda.so' + ',--pop-state'
       endif
+      libtorch = declare_dependency(compile_args: libtorch_cflags, link_args: libtorch_libs)
     endif
   endforeach
-  if not libtorch.found() and (get_option('libtorch').enabled() or get_option('libtorch_root') != '')
+  if not libtorch.found() and (get_option('libtorch').enabled() or get_option('command').enabled() or get_option('libtorch_root') != '')
     error('LibTorch was not found: set -Dlibtorch_root to the folder that holds its include/ and lib/')
   endif
 endif
 
 if libtorch.found()
-  metafx_libtorch_dep = declare_dependency(dependencies: [metafx_dep, libtorch, simdjson])
+  # LibTorch comes first, as the folder of Boost or simdjson may hold another.
+  metafx_libtorch_dep = declare_dependency(dependencies: [libtorch, metafx_dep, simdjson])
   meson.override_dependency('metafx-libtorch', metafx_libtorch_dep)
 endif
 
@@ -93,9 +91,9 @@ if nvcc.found()
   endif
 endif
 
-install_subdir('include/metafx', install_dir: get_option('includedir'))
-
 if not meson.is_subproject()
+  subdir('packaging')
+
   op_table_dep = declare_dependency(
     compile_args: '-DMETAFX_EXTERN_OP_TABLE',
     link_with: static_library('op_table', 'tools/op_table.cpp', dependencies: metafx_dep, build_by_default: false),
@@ -105,7 +103,7 @@ if not meson.is_subproject()
   subdir('examples')
   subdir('bench')
 
-  cli11 = dependency('CLI11', include_type: 'system', required: false)
+  cli11 = dependency('CLI11', include_type: 'system', required: get_option('command'), allow_fallback: true)
   has_command = libtorch.found() and simdjson.found() and cli11.found()
   if has_command
     command = executable(
@@ -123,7 +121,7 @@ if not meson.is_subproject()
     )
   endif
 
-  catch2 = dependency('catch2-with-main', version: '>=3', include_type: 'system', required: get_option('tests'))
+  catch2 = dependency('catch2-with-main', version: '>=3', include_type: 'system', required: get_option('tests'), default_options: ['tests=false', 'werror=false'])
   if catch2.found()
     subdir('tests')
   endif

@@ -61,7 +61,7 @@ void run(const std::string& file) {
                   << R"(, "forward": )" << plan.forward_flops << R"(, "time": )"
                   << plan.seconds / plan.unplanned_seconds;
       } catch (const metafx::BudgetError& error) {
-        std::cout << R"(, "smallest": )" << error.smallest_budget();
+        std::cout << R"(, "smallest": )" << error.smallest_budget_bytes();
       }
       std::cout << "}\n" << std::flush;
     };

@@ -2,7 +2,7 @@ unoptimised = ['optimization=0']
 example_programs = []
 
 foreach name : ['graph', 'compile_time', 'custom_pass']
-  example_programs += executable(name, name + '.cpp', dependencies: metafx_dep, override_options: unoptimised)
+  example_programs += executable(name, name + '.cpp', dependencies: metafx_dep, override_options: unoptimised, build_by_default: false)
 endforeach
 
 if libtorch.found() and simdjson.found()

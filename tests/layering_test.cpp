@@ -51,9 +51,10 @@ bool may_include(const std::string& folder, std::string_view header) {
 
 TEST_CASE("a folder includes only the folders and libraries below it") {
   int includes = 0;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(METAFX_SOURCE_DIR "/include/metafx")) {
-    const std::string folder = entry.path().parent_path().filename();
-    if (!entry.is_regular_file() || folder == "metafx") continue;
+  const std::filesystem::path root = METAFX_SOURCE_DIR "/include/metafx";
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(root)) {
+    const std::string folder = *entry.path().lexically_relative(root).begin();
+    if (!entry.is_regular_file() || entry.path().parent_path() == root) continue;
     std::ifstream file(entry.path());
     for (std::string line; std::getline(file, line);) {
       std::string_view rest = line;

@@ -1,6 +1,8 @@
+source_dir = '-DMETAFX_SOURCE_DIR="@0@"'.format(meson.project_source_root())
+
 # Tests are not optimised: they take longer to compile than to run.
 test_dep = declare_dependency(
-  compile_args: ['-D_GLIBCXX_ASSERTIONS', '-DMETAFX_SOURCE_DIR="@0@"'.format(meson.project_source_root())],
+  compile_args: ['-D_GLIBCXX_ASSERTIONS', source_dir],
   include_directories: '.',
   dependencies: [catch2, example_models_dep],
 )
@@ -57,14 +59,14 @@ if simdjson.found()
   suites += {'io': {'sources': files('fuzz/fuzz_test.cpp', 'io/pt2_test.cpp', 'io/saved_graph_test.cpp', 'io/saved_plan_test.cpp'), 'dependencies': [sanitized_dep, simdjson]}}
 endif
 if metafx_cuda_dep.found()
-  boost_root = get_option('kit') != '' ? get_option('kit') / 'include' : boost.get_variable(system: 'includedir', pkgconfig: 'includedir', default_value: '.')
+  boost_root = get_option('kit') != '' ? get_option('kit') / 'include' : boost_include
   kernels = custom_target(
     input: 'cuda/kernels.cu',
     output: 'kernels.o',
     depfile: 'kernels.d',
     command: [
       [nvcc, '-std=c++20', '-ccbin', cpp.cmd_array()[-1], '-Xcompiler', '-fPIC', '-MD', '-MF', '@DEPFILE@'],
-      ['-I' + meson.project_source_root() / 'include', '-isystem', boost_root, '-c', '@INPUT@', '-o', '@OUTPUT@'],
+      ['-I' + meson.project_source_root() / 'include', boost_root != '' ? ['-isystem', boost_root] : [], '-c', '@INPUT@', '-o', '@OUTPUT@'],
     ],
   )
   suites += {'cuda': {'sources': [files('cuda/toolkit_test.cpp'), kernels], 'dependencies': [metafx_cuda_dep, op_table_dep]}}
@@ -130,16 +132,31 @@ if libtorch.found()
   scripted += {'plugins': plugins}
 endif
 
+compat = []
+needs = {'graphs': [metafx_dep]}
+needs += simdjson.found() ? {'files': [metafx_dep, simdjson]} : {}
+needs += metafx_cuda_dep.found() ? {'cuda': [metafx_cuda_dep]} : {}
+needs += has_command ? {'profile': [metafx_libtorch_dep]} : {}
+foreach name, dependencies : needs
+  compat += executable(
+    'compat_' + name,
+    'compat' / name + '.cpp',
+    cpp_args: source_dir,
+    dependencies: [dependencies, op_table_dep],
+    override_options: unoptimised,
+    build_by_default: false,
+  )
+endforeach
+
+scripted += {'headers': [compat[0]]}
+if has_command
+  scripted += {'command': [command], 'report': [command], 'compat': [command, compat], 'docs': [command], 'outside': [compat[0]]}
+endif
+
 foreach name, programs : scripted
-  test(name, find_program('run.py'), args: [meson.project_build_root(), name], depends: programs, timeout: 900)
+  test(name, find_program('run.py'), args: [meson.project_build_root(), name], depends: programs, timeout: 3600)
   alias_target(name + '-tests', programs)
   built += programs
 endforeach
-
-if has_command
-  test('command', find_program('run.py'), args: [meson.project_build_root(), 'command'], depends: command, timeout: 900)
-  alias_target('command-tests', command)
-  built += command
-endif
 
 alias_target('all-tests', built)

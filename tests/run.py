@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Runs the built test suites, and ends with their count: `run.py BUILD [SUITE...]`."""
 
+import json
 import os
 import subprocess
 import sys
@@ -40,8 +41,12 @@ def run_unittest(folder: str, build: Path) -> Tally:
     os.environ.update(METAFX=str(build / "metafx"), METAFX_BUILD=str(build))
     tests = unittest.TestLoader().discover(str(TESTS / folder), "*_test.py")
     result = unittest.TextTestRunner(sys.stdout).run(tests)
-    failed = len(result.failures) + len(result.errors)
-    return Tally(result.testsRun - failed - len(result.skipped), failed, len(result.skipped))
+    # A test may fail in several subtests, and a class's set-up before any test runs.
+    failed = {getattr(test, "test_case", test) for test, _ in [*result.failures, *result.errors]}
+    not_passed = {
+        test for test in [*failed, *(test for test, _ in result.skipped)] if isinstance(test, unittest.TestCase)
+    }
+    return Tally(result.testsRun - len(not_passed), len(failed), len(result.skipped))
 
 
 SUITES: dict[str, Callable[[Path], Tally]] = {
@@ -53,15 +58,21 @@ SUITES: dict[str, Callable[[Path], Tally]] = {
     "examples": partial(run_unittest, "examples"),
     "plugins": partial(run_unittest, "plugins"),
     "command": partial(run_unittest, "command"),
+    "report": partial(run_unittest, "report"),
+    "compat": partial(run_unittest, "compat"),
+    "docs": partial(run_unittest, "docs"),
+    "headers": partial(run_unittest, "headers"),
+    "outside": partial(run_unittest, "outside"),
 }
 
 
 def main() -> int:
     build = Path(sys.argv[1]).resolve()
+    configured = {test["name"] for test in json.loads((build / "meson-info/intro-tests.json").read_text())}
     tallies = []
     for suite in sys.argv[2:] or SUITES:
-        print(f"== {suite}", flush=True)
-        tallies.append(SUITES[suite](build))
+        print(f"== {suite}" if suite in configured else f"== {suite}: this build lacks its libraries", flush=True)
+        tallies.append(SUITES[suite](build) if suite in configured else Tally(0, 0, 1))
     passed, failed, skipped = (sum(column) for column in zip(*tallies, strict=True))
     if skipped:
         print(f"{skipped} skipped")

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "nearest_name.hpp"
 #include "subject.hpp"
 
 namespace metafx::cli {
@@ -35,7 +36,7 @@ inline CLI::Option* add_text(CLI::App& app, const std::string& name, const std::
     try {
       read(text);
     } catch (const Error& error) {
-      throw CLI::ValidationError(name, detail::printable(error.what()));
+      throw CLI::ValidationError(name, error.what());
     }
   };
   return app.add_option_function<std::string>(name, checked, purpose)->type_name(form);
@@ -47,17 +48,30 @@ CLI::Option* add_count(CLI::App& app, const std::string& name, T& target, Int le
                   [&target, name, least](const std::string& text) { target = T(parse_count(name, text, least)); });
 }
 
-template <class T, class Target>
-CLI::Option* add_choice(CLI::App& app, const std::string& name, Target& target,
-                        const std::vector<std::pair<std::string_view, T>>& choices, const std::string& purpose) {
+template <class T>
+using Choices = std::vector<std::pair<std::string_view, T>>;
+
+template <class T>
+std::vector<std::string_view> names_of(const Choices<T>& choices) {
   std::vector<std::string_view> names;
   names.reserve(choices.size());
   for (const auto& choice : choices) names.push_back(choice.first);
-  return add_text(app, name, detail::join(names, "|"), purpose, [&target, choices, names](const std::string& text) {
-    const auto found = std::ranges::find(choices, text, &std::pair<std::string_view, T>::first);
-    require<Error>(found != choices.end(), '\'', text, "' is none of ", detail::join(names));
-    target = found->second;
-  });
+  return names;
+}
+
+template <class T>
+T choose(std::string_view text, const Choices<T>& choices) {
+  const auto found = std::ranges::find(choices, text, &Choices<T>::value_type::first);
+  require<Error>(found != choices.end(), '\'', text, "' is none of ", detail::join(names_of(choices)),
+                 suggestion(text, names_of(choices)));
+  return found->second;
+}
+
+template <class T, class Target>
+CLI::Option* add_choice(CLI::App& app, const std::string& name, Target& target, const Choices<T>& choices,
+                        const std::string& purpose) {
+  return add_text(app, name, detail::join(names_of(choices), "|"), purpose,
+                  [&target, choices](const std::string& text) { target = choose(text, choices); });
 }
 
 inline void parse_input(const std::string& text, SubjectOptions& subject) {
@@ -108,8 +122,9 @@ inline void add_step_options(CLI::App& app, StepOptions& step) {
 }
 
 inline void add_subject_options(CLI::App& app, SubjectOptions& subject) {
-  app.add_option("FILE", subject.model,
-                 "A .pt2 file, a TorchScript file, a saved graph, or a built-in model: " + builtin_model_names())
+  app.add_option(
+         "FILE", subject.model,
+         "A .pt2 file, a TorchScript file, a saved graph, or a built-in model: " + detail::join(builtin_model_names()))
       ->required()
       ->type_name("");
   add_count(app, "--batch", subject.sizes.batch, 1, "The first dimension of every input in which that is dynamic");

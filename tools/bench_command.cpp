@@ -4,13 +4,14 @@
 #include <cstdio>
 #include <iostream>
 #include <metafx/libtorch/benchmark.hpp>
-#include <metafx/libtorch/torch_memory.hpp>
+#include <metafx/libtorch/tensor_gauge.hpp>
 #include <metafx/report/benchmark_report.hpp>
 #include <optional>
 
 #include "clocks.hpp"
 #include "commands.hpp"
 #include "machine.hpp"
+#include "terminal.hpp"
 
 namespace metafx::cli {
 namespace {
@@ -43,7 +44,7 @@ void BenchCommand::operator()(const Subject& subject, std::ostream& out) const {
   const Step step = subject.step();
   Benchmark result;
   {
-    if (isatty(STDERR_FILENO) != 0) options.on_progress = &show_progress;
+    if (is_terminal(STDERR_FILENO)) options.on_progress = &show_progress;
     const auto erase_progress = c10::make_scope_exit([&] { std::cerr << (options.on_progress ? clear_line : ""); });
     result = with_clock(device.kind, [&](auto clock) { return benchmark(step.joint, options, std::move(clock)); });
   }

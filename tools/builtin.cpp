@@ -42,10 +42,10 @@ const Builtin* find_builtin(std::string_view name) {
   return found != builtins.end() ? found : nullptr;
 }
 
-std::string builtin_model_names() {
+std::vector<std::string_view> builtin_model_names() {
   std::vector<std::string_view> names(builtins.size());
   std::ranges::transform(builtins, names.begin(), &Builtin::name);
-  return detail::join(names);
+  return names;
 }
 
 }  // namespace metafx::cli

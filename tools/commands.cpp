@@ -6,23 +6,32 @@
 #include <metafx/passes/bias.hpp>
 #include <metafx/report/graph_dot.hpp>
 #include <metafx/report/graph_json.hpp>
+#include <metafx/report/html.hpp>
+#include <metafx/report/profile_csv.hpp>
 #include <metafx/report/profile_json.hpp>
 #include <optional>
 #include <string>
+
+#include "nearest_name.hpp"
 
 namespace metafx::cli {
 
 AnyDevice open_device(const std::string& name) {
   if (const auto known = device_named(name)) return *known;
   std::error_code error;
-  require<Error>(std::filesystem::exists(name, error), '\'', name,
-                 "' is none of cpu, cuda, a100, h100, h200, and no file");
+  const std::vector<std::string_view> names{Cpu::name, Cuda::name, A100::name, H100::name, H200::name};
+  require<Error>(std::filesystem::exists(name, error), '\'', name, "' is none of ", detail::join(names),
+                 ", and no file", suggestion(name, names));
   return load_device(name);
 }
 
 void ProfileCommand::operator()(const Subject& subject, std::ostream& out) const {
-  Profile profile = summarize(subject.step());
+  const Step step = subject.step();
+  Profile profile = summarize(step);
   profile.name = subject.name();
+  if (exports.html_file) save_html(step, *exports.html_file, profile.name);
+  if (exports.csv_file) save_csv(profile, *exports.csv_file, report.by);
+  if (exports.prints_csv) return write_csv(profile, out, report.by);
   json ? write_json(profile, out) : print_profile(profile, out, report);
 }
 

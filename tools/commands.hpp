@@ -10,8 +10,19 @@
 
 namespace metafx::cli {
 
+// The forms of a profile besides text and JSON.
+struct Exports {
+  std::optional<std::string> html_file;
+  std::optional<std::string> csv_file;
+  // In the place of the text.
+  bool prints_csv = false;
+
+  [[nodiscard]] bool has_csv() const { return csv_file || prints_csv; }
+};
+
 struct ProfileCommand {
   ReportOptions report;
+  Exports exports;
   bool json = false;
 
   void operator()(const Subject& subject, std::ostream& out) const;
@@ -31,9 +42,10 @@ struct PlanCommand {
   std::optional<Int> budget;
   std::string planner = "min-cut";
   bool max_batch = false;
-  std::string output;
+  std::optional<std::string> output;
   // If it is asked for, the planned step's profile follows the plan.
   std::optional<ReportOptions> report;
+  Exports exports;
   bool json = false;
 
   void operator()(const Subject& subject, std::ostream& out) const;

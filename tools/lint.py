@@ -55,7 +55,8 @@ def compile_flags(build: Path) -> list[str]:
 
 def included(source: str) -> str:
     """Lines that include `source` in a unit with other programs."""
-    return f'#define main {Path(source).stem}_main\n#include "{ROOT / source}"  // NOLINT\n#undef main\n'
+    name = re.sub(r"\W", "_", source)
+    return f'#define main {name}_main\n#include "{ROOT / source}"  // NOLINT\n#undef main\n'
 
 
 def passes_clang_tidy(build: Path) -> bool:

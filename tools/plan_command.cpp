@@ -1,8 +1,10 @@
 #include <iostream>
 #include <metafx/plan/largest_batch.hpp>
 #include <metafx/plan/make_plan.hpp>
+#include <metafx/report/html.hpp>
 #include <metafx/report/plan_json.hpp>
 #include <metafx/report/plan_text.hpp>
+#include <metafx/report/profile_csv.hpp>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -20,6 +22,12 @@ PlanProblem problem_of(const Graph<>& forward, const StepOptions& options, Int b
 Plan solve(const PlanProblem& problem, std::string_view planner) {
   if (planner == Chen::name) return make_plan(problem, Chen{});
   return planner == Rotor::name ? make_plan(problem, Rotor{}) : make_plan(problem);
+}
+
+// As the plan's own figures are, it is without the graph's regions.
+Step<> unplanned_step(const Graph<>& forward, Plan plan) {
+  plan.recomputation = Checkpoints{};
+  return step_of(forward, plan);
 }
 
 // The model at every batch size.
@@ -118,22 +126,32 @@ void PlanCommand::operator()(const Subject& subject, std::ostream& out) const {
   const StepOptions& options = subject.options().step;
   const Int bytes = budget ? *budget : options.device.memory_bytes.value();
   Plan plan;
+  Graph graph;
   std::optional<LargestBatches> batches;
   if (max_batch) {
     std::tie(plan, batches) = plan_largest_batch(subject, bytes, planner);
+    graph = Batches(subject).graph_for(batches->planned).value();
   } else {
-    plan = solve(problem_of(subject.graph(), options, bytes), planner);
+    graph = subject.graph();
+    plan = solve(problem_of(graph, options, bytes), planner);
   }
   plan.name = subject.name();
-  if (!output.empty()) save_plan(plan, output);
+  if (output) save_plan(plan, *output);
+
+  const ReportOptions table = report.value_or(ReportOptions{});
+  Profile profile;
+  if (report || exports.html_file || exports.has_csv()) {
+    const Step planned = step_of(graph, plan);
+    profile = summarize(planned);
+    profile.name = plan.name;
+    if (exports.html_file) save_html(plan, unplanned_step(graph, plan), planned, *exports.html_file);
+    if (exports.csv_file) save_csv(profile, *exports.csv_file, table.by);
+  }
+  if (exports.prints_csv) return write_csv(profile, out, table.by);
   if (json) return write_plan(plan, batches, out);
   if (batches) print_largest(*batches, out);
   out << plan;
-  if (!report) return;
-  Profile profile =
-      summarize(step_of(batches ? Batches(subject).graph_for(batches->planned).value() : subject.graph(), plan));
-  profile.name = plan.name;
-  print_profile(profile, out << '\n', *report);
+  if (report) print_profile(profile, out << '\n', table);
 }
 
 }  // namespace metafx::cli

@@ -3,7 +3,7 @@
 #include <metafx/analysis/summarize.hpp>
 #include <metafx/io/saved_plan.hpp>
 #include <metafx/report/options_text.hpp>
-#include <metafx/report/trace_json.hpp>
+#include <metafx/report/timeline_json.hpp>
 #include <metafx/support/text_table.hpp>
 #include <optional>
 #include <sstream>
@@ -156,7 +156,7 @@ void RunCommand::operator()(const Subject& subject, std::ostream& out) const {
   require<Error>(!trace_file || prediction.step,
                  "the step's kernels are not known, so it has no trace: ", prediction.obstacle);
   const RealRun run = subject.run({seed, plan, trace_file.has_value()});
-  if (trace_file && run.timeline) save_trace(*run.timeline, *trace_file);
+  if (trace_file && run.timeline) save_timeline(*run.timeline, *trace_file);
   json ? write_run_json(subject, run, prediction, out) : print_run(subject, run, prediction, out);
 }
 

@@ -12,6 +12,8 @@
 
 #include "builtin.hpp"
 #include "clocks.hpp"
+#include "nearest_name.hpp"
+#include "terminal.hpp"
 
 namespace metafx::cli {
 namespace {
@@ -98,19 +100,19 @@ class ExportedSubject final : public Subject {
       : Subject(options), program_(load_program(options.model)) {
     const bool is_resized = options.sizes.batch || !options.sizes.inputs.empty();
     if (const auto guards = program_.guards(); is_resized && !guards.empty()) {
-      warning_ = detail::concat("metafx: warning: the figures hold only if the sizes meet ", guards.size(),
-                                " conditions of the program that were not checked, such as ",
-                                detail::printable(guards.front()), '\n');
+      warning_ = detail::concat("the figures hold only if the sizes meet ", guards.size(),
+                                " conditions of the program that were not checked, such as ", guards.front());
     }
     warnings_ = &warnings;
   }
 
   [[nodiscard]] Graph<> graph() const override {
     Graph imported = with_checked_dtypes(import_graph(program_, options().sizes), options());
-    *warnings_ << warning_;
+    if (!warning_.empty()) print_warning(*warnings_, warning_);
     if (const std::vector<std::string>& ops = imported.annotations().ops_without_rule; !ops.empty()) {
-      *warnings_ << "metafx: warning: no rule for " << detail::printable(detail::join(ops))
-                 << ", whose cost is left out: add an op to the set with DefaultOps::With (docs/graphs.md)\n";
+      print_warning(*warnings_,
+                    "no rule for " + detail::join(ops) +
+                        ", whose cost is left out: add an op to the set with DefaultOps::With (docs/extending.md)");
     }
     return imported;
   }
@@ -236,7 +238,8 @@ std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostrea
   if (const Builtin* builtin = find_builtin(options.model)) return std::make_unique<BuiltinSubject>(options, *builtin);
   std::error_code error;
   require<Error>(std::filesystem::exists(options.model, error) || error, options.model,
-                 ": there is no such file, and the built-in models are ", builtin_model_names());
+                 ": there is no such file, and the built-in models are ", detail::join(builtin_model_names()),
+                 suggestion(options.model, builtin_model_names()));
   if (kind_of(options.model) == detail::FileKind::Json) return std::make_unique<SavedSubject>(options);
   const auto is_script = [](detail::ZipArchive& archive) { return archive.size_of("constants.pkl").has_value(); };
   if (detail::with_archive(options.model, is_script)) return std::make_unique<ScriptSubject>(options);

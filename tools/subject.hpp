@@ -15,6 +15,8 @@
 #include <optional>
 #include <ostream>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace metafx::cli {
 
@@ -71,7 +73,6 @@ AnyGraph joint_of(const AnyGraph& forward, const StepOptions& options);
 void renew_shapes(Graph<>& graph);
 std::string code_of(const Graph<>& graph, const std::string& name);
 
-// "resnet50, gpt2, ...".
-std::string builtin_model_names();
+std::vector<std::string_view> builtin_model_names();
 
 }  // namespace metafx::cli

@@ -2,6 +2,8 @@
 
 // The core, and capture through LibTorch. Where simdjson is installed, it also reads .pt2 files.
 
+#include <metafx/libtorch/version_check.hpp>
+// The rest.
 #include <metafx/libtorch/aten_domain.hpp>
 #include <metafx/libtorch/benchmark.hpp>
 #include <metafx/libtorch/capture.hpp>

@@ -11,9 +11,11 @@
 #include <metafx/plan/make_plan.hpp>
 #include <metafx/report/benchmark_report.hpp>
 #include <metafx/report/graph_json.hpp>
+#include <metafx/report/html.hpp>
 #include <metafx/report/plan_json.hpp>
 #include <metafx/report/plan_text.hpp>
+#include <metafx/report/profile_csv.hpp>
 #include <metafx/report/profile_json.hpp>
 #include <metafx/report/profile_text.hpp>
-#include <metafx/report/trace_json.hpp>
+#include <metafx/report/timeline_json.hpp>
 #include <metafx/support/parse_bytes.hpp>

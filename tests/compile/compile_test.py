@@ -1,11 +1,10 @@
-"""What must not compile, beside the nearest program that must. METAFX_BUILD names the build folder."""
+"""What must not compile, beside the nearest program that must."""
 
-import json
-import os
-import shlex
-import subprocess
+import tempfile
 import unittest
 from pathlib import Path
+
+import scripting
 
 PRELUDE = """
 #include <metafx/analysis/cost.hpp>
@@ -29,19 +28,8 @@ static_assert(flops(block) == 2 * 8 * 512 * 64);"""
 )
 
 
-def build_folder():
-    return Path(os.environ["METAFX_BUILD"])
-
-
 def errors_of(code, prelude=PRELUDE):
-    """Compiles `code` as the core example is compiled."""
-    entries = json.loads((build_folder() / "compile_commands.json").read_text())
-    words = shlex.split(next(entry["command"] for entry in entries if entry["file"].endswith("examples/graph.cpp")))
-    command = [*words[: words.index("-MD")], "-fdiagnostics-color=never", "-fsyntax-only", "-xc++", "-"]
-    done = subprocess.run(
-        command, input=prelude + code, cwd=build_folder(), capture_output=True, text=True, check=False
-    )
-    return done.stderr if done.returncode != 0 else None
+    return scripting.errors_of(prelude + code, like="examples/graph.cpp")
 
 
 class Compile(unittest.TestCase):
@@ -73,3 +61,21 @@ class Compile(unittest.TestCase):
             "not known: pass meta args",
             errors_of(TRACE + "static_assert(trace([](auto x) { return x * x.size(0); }).size());"),
         )
+
+    def test_an_old_libtorch_is_the_first_error(self):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "torch").mkdir()
+            Path(folder, "torch/version.h").write_text(
+                "#define TORCH_VERSION_MAJOR 2\n#define TORCH_VERSION_MINOR 10\n"
+            )
+            command = [
+                *scripting.compiler_of("examples/graph.cpp"),
+                f"-I{folder}",
+                "-Wfatal-errors",
+                "-E",
+                "-xc++",
+                "-",
+            ]
+            for header in ("libtorch.hpp", "libtorch/profile.hpp", "libtorch/runtime.hpp"):
+                with self.assertRaisesRegex(AssertionError, "needs LibTorch 2.11 or newer"):
+                    scripting.output_of(*command, input=f"#include <metafx/{header}>", cwd=scripting.build_folder())

@@ -43,7 +43,7 @@ TEST_CASE("an NVTX range is named by module and node") {
 TEST_CASE("without a GPU, each observer names the call that failed") {
   if (has_gpu()) SKIP("there is a GPU");
   CHECK_THROWS_WITH(CudaEventClock<DefaultStream>().mark(), says("cudaEventCreate failed: "));
-  CHECK_THROWS_WITH(DriverMemory::bytes(), says("cudaMemGetInfo failed: "));
+  CHECK_THROWS_WITH(DriverGauge::bytes(), says("cudaMemGetInfo failed: "));
   for (int attempt = 0; attempt < 2; ++attempt)
     CHECK_THROWS_WITH(CuptiActivity(), says("cudaDeviceSynchronize failed: "));
 }
@@ -71,7 +71,7 @@ TEST_CASE("CUPTI tells which kernels each node launched", "[gpu]") {
   CuptiActivity activity;
   CHECK_THROWS_WITH(CuptiActivity(), says("already"));
   NvtxRanges ranges;
-  MemoryObserver<DriverMemory> memory;
+  MemoryObserver<DriverGauge> memory;
   spin(graph, ranges, activity, memory);
   std::vector<std::string_view> causes;
   for (const Launch& launch : activity.take()) {

@@ -33,7 +33,7 @@ inline void analyse(const AnyGraph& graph) {
 
 inline void read_program(const std::string& json) {
   const auto has_no_rule = [](const AnyOp& /*op*/, Mode /*mode*/, MetaTensors /*operands*/,
-                              std::vector<MetaTensor>& /*results*/) { throw MissingRule("no rule"); };
+                              std::vector<MetaTensor>& /*results*/) { throw MissingRuleError("no rule"); };
   const ExportedProgram program(OneRecord{&json});
   analyse(program.graph({}, has_no_rule));
   static_cast<void>(program.graph_to_run({.batch = 3}, has_no_rule));

@@ -67,7 +67,7 @@ void check_planners(const GraphModule<>& module, const at::Tensor& input) {
         CHECK((ours.seconds <= theirs.seconds && ours.recompute_flops <= theirs.recompute_flops));
         check_runs_as_planned(module, theirs, input);
       } catch (const BudgetError& error) {
-        CHECK((percent < 75 && error.smallest_budget() > problem.budget_bytes()));
+        CHECK((percent < 75 && error.smallest_budget_bytes() > problem.budget_bytes()));
       }
     };
     compare(Rotor{});

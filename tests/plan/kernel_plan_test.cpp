@@ -88,11 +88,11 @@ Plan plan_for(const testing::RandomStep& step, Int budget, const StepOptions& op
                    ByKernel{});
 }
 
-Int smallest_budget(const testing::RandomStep& step, const StepOptions& options = {}) {
+Int smallest_budget_bytes(const testing::RandomStep& step, const StepOptions& options = {}) {
   try {
     plan_for(step, 1, options);
   } catch (const BudgetError& error) {
-    return error.smallest_budget();
+    return error.smallest_budget_bytes();
   }
   return 1;
 }
@@ -102,7 +102,7 @@ TEST_CASE("every budget from the smallest on has a plan that keeps to it, and no
     CAPTURE(seed);
     const testing::RandomStep step(seed, 30);
     const Int unplanned = Liveness(step.joint).peak_bytes();
-    const Int smallest = smallest_budget(step);
+    const Int smallest = smallest_budget_bytes(step);
     REQUIRE(smallest < unplanned);
     CHECK_THROWS_WITH(plan_for(step, smallest - 1), says(detail::concat('(', smallest, " bytes)")));
     for (const Int budget : {smallest, (smallest + unplanned) / 2, unplanned - 1}) {
@@ -118,7 +118,7 @@ TEST_CASE("every budget from the smallest on has a plan that keeps to it, and no
 
 TEST_CASE("on a GPU the smallest budget covers the context and the allocator's segments") {
   const testing::RandomStep step(1, 30);
-  const Int smallest = smallest_budget(step, {.device = H100{}});
+  const Int smallest = smallest_budget_bytes(step, {.device = H100{}});
   const Plan plan = plan_for(step, smallest, {.device = H100{}});
   CHECK(plan.cuda.value().reserved_bytes + H100::context_bytes <= smallest);
   CHECK(smallest >= H100::context_bytes + (Int{34} << 20U));
@@ -130,7 +130,7 @@ TEST_CASE("the search is near the best of all choices, and spares products where
   for (std::uint64_t seed = 0; seed < 12; ++seed) {
     CAPTURE(seed);
     const testing::RandomStep step(seed, 9);
-    const Int budget = (smallest_budget(step) + Liveness(step.joint).peak_bytes()) / 2;
+    const Int budget = (smallest_budget_bytes(step) + Liveness(step.joint).peak_bytes()) / 2;
     const PlanProblem problem(step.forward, {}, budget, [&](const AnyGraph&) -> AnyGraph { return step.joint; });
     const Activations activations(step.joint);
     detail::Simulator simulator(activations, {});

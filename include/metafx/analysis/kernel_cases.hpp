@@ -68,7 +68,7 @@ inline std::vector<KernelCase> kernel_cases(const AnyGraph& graph) {
   return cases;
 }
 
-/// Measured times of kernels, by op and operands. It is a `KernelTimer`, so planners take it in the place of the
+/// Measured times of kernels, by op and operands. It is a `KernelTimeModel`, so planners take it in the place of the
 /// roofline.
 class KernelTimes {
  public:

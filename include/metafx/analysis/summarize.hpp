@@ -97,7 +97,7 @@ class Summarizer {
   }
 
   void add_caveats() {
-    profile_.upper_bound = forward_->annotations().is_upper_bound;
+    profile_.upper_bound = forward_->annotations().upper_bound;
     profile_.ops_without_rule = forward_->annotations().ops_without_rule;
     profile_.assumptions = forward_->annotations().assumptions;
     for (const std::string& assumption : joint_->annotations().assumptions) add_once(profile_.assumptions, assumption);

@@ -110,6 +110,14 @@ class Environment {
   std::vector<Slot> slots_;
 };
 
+// One node of `Interpreter::run`, for code that pauses between nodes.
+struct Stepper {
+  template <class Tensor>
+  static void run_node(auto& interpreter, AnyNode node, Environment<Tensor>& environment, const Tensor& input = {}) {
+    interpreter.run_node(node, environment, input);
+  }
+};
+
 }  // namespace detail
 
 /// Runs a graph in one domain of values, watched by any number of observers. They nest like scopes: the first
@@ -135,7 +143,18 @@ class Interpreter {
     return std::exchange(operands_, {});
   }
 
-  // One step of `run`, for code that pauses between nodes. `input` is for a placeholder.
+  constexpr D& domain() { return domain_; }
+
+  /// The observer of type `O`, with what it has recorded.
+  template <class O>
+  constexpr O& observer() {
+    return std::get<O>(observers_);
+  }
+
+ private:
+  friend struct detail::Stepper;
+
+  // `input` is for a placeholder.
   constexpr void run_node(AnyNode node, detail::Environment<Tensor>& environment, const Tensor& input = {}) {
     operands_.clear();
     results_.clear();
@@ -151,15 +170,6 @@ class Interpreter {
     environment.define(node, results_);
   }
 
-  constexpr D& domain() { return domain_; }
-
-  /// The observer of type `O`, with what it has recorded.
-  template <class O>
-  constexpr O& observer() {
-    return std::get<O>(observers_);
-  }
-
- private:
   constexpr Tensor read(detail::Environment<Tensor>& environment, const Operand& operand) {
     if (const auto value = operand.value()) return environment.take(*value);
     const auto number = operand.number();

@@ -38,7 +38,7 @@ class ExportedProgram {
   }
 
   /// The forward graph for `sizes`. Results come from their ops' rules or from `fallback`. Only where that throws
-  /// `MissingRule` are they those that the file records, and the graph's annotations then list the op.
+  /// `MissingRuleError` are they those that the file records, and the graph's annotations then list the op.
   template <class Ops = DefaultOps, FallbackRule Fallback = NoFallback>
   [[nodiscard]] Graph<Ops> graph(const InputSizes& sizes = {}, const Fallback& fallback = {}) const {
     return Graph<Ops>(read(sizes, OpTable::of<Ops>(), fallback, false));

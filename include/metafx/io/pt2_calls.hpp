@@ -65,7 +65,7 @@ class CallImporter {
       infer_call(op, options.mode, operand_metadata_, results, context_->fallback);
     } catch (const Error& error) {
       // To run, a call needs no rule.
-      const bool has_no_rule = dynamic_cast<const MissingRule*>(&error) != nullptr;
+      const bool has_no_rule = dynamic_cast<const MissingRuleError*>(&error) != nullptr;
       if (site == nullptr || !needs_fallback(op, options.mode) || !(has_no_rule || context_->is_to_run)) throw;
       results = recorded_results(*site, options.mode, error);
       if (has_no_rule) note_without_rule(call.name);
@@ -118,7 +118,7 @@ class CallImporter {
     require<Error>(!context_->is_to_run,
                    "it is given a size that depends on data, which a graph cannot compute as it runs");
     const auto [value, decides_sizes] = costliest(std::get<FromData>(binding), argument);
-    if (decides_sizes) graph_->annotations().is_upper_bound = true;
+    if (decides_sizes) graph_->annotations().upper_bound = true;
     return value;
   }
 

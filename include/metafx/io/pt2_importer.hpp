@@ -152,7 +152,7 @@ class Importer : public CallImporter {
       context_->choices[position] = {takes_true, (takes_true ? if_false : if_true).is_complete};
     }
     const auto [takes_true, is_certain] = context_->choices.at(position);
-    graph_->annotations().is_upper_bound = true;
+    graph_->annotations().upper_bound = true;
     add_once(graph_->annotations().assumptions,
              concat(place, " takes its ", takes_true ? "true" : "false", " branch, whose forward is the costlier",
                     is_certain ? "" : " as far as costs are known", ". The other may need more memory."));

@@ -179,7 +179,7 @@ class GraphReader {
     facts.lost_gradients = texts(source, "lost_gradients");
     facts.ops_without_rule = texts(source, "ops_without_rule");
     facts.assumptions = texts(source, "assumptions");
-    if (const auto is_bound = optional_member(source, "upper_bound")) facts.is_upper_bound = boolean(*is_bound);
+    if (const auto is_bound = optional_member(source, "upper_bound")) facts.upper_bound = boolean(*is_bound);
     for (const Json parameter : items(member(source, "unread_parameters"))) {
       facts.unread_parameters.push_back(
           {std::string(text(member(parameter, "name"))), tensor(member(parameter, "tensor"))});

@@ -75,7 +75,7 @@ struct Annotations {
   /// Opaque ops whose calls have the results that a file records. A step takes these on trust.
   std::vector<std::string> ops_without_rule{};
   /// A size or a branch depends on data, and the graph has the costliest.
-  bool is_upper_bound = false;
+  bool upper_bound = false;
   /// What was taken for granted because there is no data, each as a sentence.
   std::vector<std::string> assumptions{};
   /// By result; none if the results are a flat list.

@@ -19,7 +19,9 @@ namespace metafx {
 /// The most nodes that a graph can have, erased ones included.
 inline constexpr std::size_t max_nodes = std::size_t{1} << 23U;
 
-/// The results of a new node, or `std::nullopt` if they are unknown. For nvcc an optional vector is no literal type.
+namespace detail {
+
+// The results of a new node, or `std::nullopt` if they are unknown. For nvcc an optional vector is no literal type.
 struct NewOutputs {
   constexpr NewOutputs(std::nullopt_t /*unknown*/) {}
   constexpr NewOutputs(std::vector<MetaTensor> known) : tensors(std::move(known)), are_known(true) {}
@@ -30,6 +32,8 @@ struct NewOutputs {
   std::vector<MetaTensor> tensors;
   bool are_known = false;
 };
+
+}  // namespace detail
 
 /// A graph over any op set. Passes that need no op types take this; `Graph<Ops>` adds the typed view.
 class AnyGraph {
@@ -104,7 +108,7 @@ class AnyGraph {
   /// left off the end. Returns the first result.
   constexpr Value call(const NodeKind& kind, AnyOp op, std::vector<Operand> operands, const NodeOptions& options = {}) {
     operands.resize(op.padded_count(operands.size()));
-    NewOutputs outputs = std::nullopt;
+    detail::NewOutputs outputs = std::nullopt;
     if (op.is_typed() && !options.mode.autocast && have_metadata(operands)) outputs = run_rule(op, operands, options);
     return {add(kind, std::move(op), std::move(operands), std::move(outputs), options)};
   }
@@ -116,7 +120,7 @@ class AnyGraph {
 
   /// Adds a node whose results are known, or unknown, without running a rule. A result whose storage is
   /// `StorageId::New` is given one.
-  constexpr NodeId add(NodeKind kind, AnyOp op, std::vector<Operand> operands, NewOutputs outputs,
+  constexpr NodeId add(NodeKind kind, AnyOp op, std::vector<Operand> operands, detail::NewOutputs outputs,
                        const NodeOptions& options = {}) {
     check_new(kind, op, operands, options);
     Body body = options.body != nullptr ? *options.body : Body{};

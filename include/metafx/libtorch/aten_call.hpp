@@ -177,8 +177,8 @@ inline c10::OperatorHandle find_operator(const std::string& name, std::string_vi
                                     overload == "default" ? "" : std::string(overload));
   const auto found = c10::Dispatcher::singleton().findSchema(qualified);
   if (!found)
-    fail<MissingRule>("LibTorch ", TORCH_VERSION, " has no operator ", qualified,
-                      ": a custom one must be loaded first");
+    fail<MissingRuleError>("LibTorch ", TORCH_VERSION, " has no operator ", qualified,
+                           ": a custom one must be loaded first");
   // A graph may come from anywhere.
   require<Error>(qualified.name != "aten::from_file" && qualified.name != "aten::_print",
                  "a graph may not read or write files");

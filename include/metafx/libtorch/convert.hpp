@@ -3,18 +3,16 @@
 // Between LibTorch's small types and ours.
 
 #include <ATen/core/Tensor.h>
-#include <torch/version.h>
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <metafx/libtorch/version_check.hpp>
 #include <metafx/meta/meta_tensor.hpp>
 #include <span>
 #include <string>
 #include <string_view>
 #include <typeinfo>
-
-static_assert(TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 211, "metafx needs LibTorch 2.11 or newer");
 
 namespace metafx {
 namespace detail {

@@ -105,7 +105,8 @@ class KernelRun {
     for (; is_before_backward(*next_) && !(*next_).is<Output>(); ++next_) {
       const AnyNode node = *next_;
       if (const auto draw = left.draws.find(node.id()); draw != left.draws.end()) draw->second = generator_state();
-      interpreter_.run_node(node, environment_, node.is<Placeholder>() ? source_for(node, sources) : c10::IValue());
+      Stepper::run_node(interpreter_, node, environment_,
+                        node.is<Placeholder>() ? source_for(node, sources) : c10::IValue());
     }
     on_results_ = nullptr;
     for (const auto& [node, results] : left.results) note_versions(results, left.versions);
@@ -120,7 +121,7 @@ class KernelRun {
       const AnyNode node = *next_;
       c10::IValue input;
       if (node.is<Placeholder>()) input = node.role() == Role::Gradient ? std::move(*gradient++) : handed_over(node)[0];
-      interpreter_.run_node(node, environment_, input);
+      Stepper::run_node(interpreter_, node, environment_, input);
     }
     is_resuming_ = false;
   }
@@ -132,7 +133,7 @@ class KernelRun {
         std::ranges::find(gradients, source, [&](const Gradient& one) { return graph().node(one.of).origin(); });
     if (found == gradients.end()) return {};
     const Unrecorded unrecorded(device_);
-    for (; !environment_.has_run(found->value.node); ++next_) interpreter_.run_node(*next_, environment_);
+    for (; !environment_.has_run(found->value.node); ++next_) Stepper::run_node(interpreter_, *next_, environment_);
     return environment_.take(found->value).toTensor();
   }
 

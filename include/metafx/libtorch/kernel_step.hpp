@@ -6,7 +6,7 @@
 #include <metafx/analysis/concrete_info.hpp>
 #include <metafx/libtorch/graph_module.hpp>
 #include <metafx/libtorch/kernel_graph.hpp>
-#include <metafx/libtorch/torch_memory.hpp>
+#include <metafx/libtorch/tensor_gauge.hpp>
 #include <optional>
 #include <set>
 #include <utility>

@@ -76,7 +76,7 @@ inline OperatorFacts study(const c10::OperatorHandle& op, const OpTable& table) 
                                                           is_tensor_list_type(*result.type());
                                                  }),
           .peculiarity = peculiarity,
-          .arguments = map_arguments(table, op.schema())};
+          .arguments = SchemaBinding::map_arguments(table, op.schema())};
 }
 
 }  // namespace metafx::detail

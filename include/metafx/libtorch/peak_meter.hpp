@@ -10,7 +10,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <metafx/libtorch/torch_memory.hpp>
+#include <metafx/libtorch/tensor_gauge.hpp>
 #include <string_view>
 #include <utility>
 
@@ -68,7 +68,7 @@ class PeakMeter {
   }
 
   std::function<void(std::string_view)> on_kernel_;
-  TorchMemory memory_;
+  TensorGauge memory_;
   c10::DispatchKey key_;
   Int peak_bytes_ = 0;
   const at::RecordFunction* kernel_ = nullptr;

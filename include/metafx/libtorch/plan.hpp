@@ -7,14 +7,14 @@
 
 namespace metafx {
 
-/// The problem of fitting one step of a forward graph into `budget_bytes`. `timer` may be measured `KernelTimes`.
+/// The problem of fitting one step of a forward graph into `budget_bytes`. `times` may be measured `KernelTimes`.
 template <class Ops>
 PlanProblem plan_problem(const Graph<Ops>& forward, Int budget_bytes, const StepOptions& options = {},
-                         KernelTimer timer = {}) {
+                         KernelTimeModel times = {}) {
   const auto capture = [options](const AnyGraph& graph) {
     return detail::capture_joint(graph, OpTable::of<Ops>(), options);
   };
-  return {forward, options, budget_bytes, capture, std::move(timer)};
+  return {forward, options, budget_bytes, capture, std::move(times)};
 }
 
 /// Plans what one step of a forward graph is to recompute, so as to need at most `budget_bytes`.

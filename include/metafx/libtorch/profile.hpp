@@ -1,5 +1,7 @@
 #pragma once
 
+#include <metafx/libtorch/version_check.hpp>
+// The rest.
 #include <concepts>
 #include <metafx/analysis/summarize.hpp>
 #include <metafx/libtorch/capture.hpp>

@@ -127,7 +127,7 @@ inline void measure_steps(TrainingLoop& loop, int steps, Device device, Measurem
 
 inline void measure_on_gpu(TrainingLoop& loop, at::Device device, Measurement& measured) {
   at::getDeviceAllocator(device.type())->emptyCache();
-  TorchMemory(Device::CUDA).reset_peak();
+  TensorGauge(Device::CUDA).reset_peak();
   measure_steps(loop, 2, Device::CUDA, measured);
   measured.allocated_bytes = gpu_statistics(device).allocated_bytes[0].peak;
   measured.reserved_bytes = gpu_statistics(device).reserved_bytes[0].peak;

@@ -2,6 +2,8 @@
 
 // All that generated code needs of metafx. It compiles no op's rules.
 
+#include <metafx/libtorch/version_check.hpp>
+// The rest.
 #include <ATen/ScalarOps.h>
 
 #include <cstdint>

@@ -210,10 +210,10 @@ class Session final : Interceptor {
   }
 
   static void require_meta_kernel(const c10::FunctionSchema& schema, const OperatorFacts& facts) {
-    require<MissingRule>(
+    require<MissingRuleError>(
         facts.returns_tensors || schema.returns().empty(), "it needs the data of a tensor (in ", short_name(schema),
         "), and a trace has none: branch on sizes, use torch::where, or pass the value as a plain argument");
-    require<MissingRule>(
+    require<MissingRuleError>(
         facts.has_meta_kernel, "the kernel ", schema.operator_name(),
         " has no shape rule in the op set and no meta kernel in LibTorch: add an op for it to the set");
   }

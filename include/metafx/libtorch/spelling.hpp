@@ -150,12 +150,17 @@ inline BoundCall opaque_call(const c10::FunctionSchema& schema, c10::ArrayRef<c1
   return {call, std::move(operands)};
 }
 
-inline ArgumentMap map_arguments(const OpTable& table, const c10::FunctionSchema& schema) {
-  const std::string_view overload = schema.overload_name();
-  return table.map_arguments(
-      short_name(schema), overload.empty() ? "default" : overload, schema.arguments().size(),
-      [&](std::size_t position) -> std::string_view { return schema.arguments()[position].name(); });
-}
+// `OpTable::bind` in two halves, so that the first is done once for each schema.
+struct SchemaBinding {
+  static AnyOp make_op(const ArgumentMap& map, const auto& value_at) { return OpTable::make_op(map, value_at); }
+
+  static ArgumentMap map_arguments(const OpTable& table, const c10::FunctionSchema& schema) {
+    const std::string_view overload = schema.overload_name();
+    return table.map_arguments(
+        short_name(schema), overload.empty() ? "default" : overload, schema.arguments().size(),
+        [&](std::size_t position) -> std::string_view { return schema.arguments()[position].name(); });
+  }
+};
 
 // `map` is that of `schema`.
 inline BoundCall bind_call(const ArgumentMap& map, const c10::FunctionSchema& schema,
@@ -169,7 +174,7 @@ inline BoundCall bind_call(const ArgumentMap& map, const c10::FunctionSchema& sc
            !std::holds_alternative<std::monostate>(value_at(position));
   };
   if (map.info == nullptr || std::ranges::any_of(map.unknown, is_given)) return opaque_call(schema, arguments);
-  BoundCall call{OpTable::make_op(map, value_at), {}};
+  BoundCall call{SchemaBinding::make_op(map, value_at), {}};
   call.operands.reserve(map.operands.size());
   for (std::size_t which = 0; which < map.operands.size(); ++which) {
     static const c10::IValue none;
@@ -188,7 +193,7 @@ inline BoundCall bind_call(const ArgumentMap& map, const c10::FunctionSchema& sc
 
 inline BoundCall bind_call(const OpTable& table, const c10::FunctionSchema& schema,
                            c10::ArrayRef<c10::IValue> arguments) {
-  return bind_call(map_arguments(table, schema), schema, arguments);
+  return bind_call(SchemaBinding::map_arguments(table, schema), schema, arguments);
 }
 
 }  // namespace metafx::detail

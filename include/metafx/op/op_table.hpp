@@ -28,6 +28,8 @@ struct ArgumentMap {
   std::vector<std::size_t> unknown{};
 };
 
+struct SchemaBinding;
+
 }  // namespace detail
 
 /// An op set at run time: it turns calls that come by name, from a file or the dispatcher, into typed ops.
@@ -52,6 +54,18 @@ class OpTable {
     operands = operands_of(map, call, operands);
     return op;
   }
+
+  /// The name and overload of everything that the table binds, in order.
+  [[nodiscard]] std::vector<std::pair<std::string_view, std::string_view>> overloads() const {
+    std::vector<Key> keys;
+    keys.reserve(entries_.size());
+    for (const auto& entry : entries_) keys.push_back(entry.first);
+    return keys;
+  }
+
+ private:
+  friend struct detail::SchemaBinding;
+  using Key = std::pair<std::string_view, std::string_view>;
 
   // The first half of `bind`, which is the same for all calls of one schema. It has no op if the set has none.
   template <class NameAt>
@@ -96,17 +110,6 @@ class OpTable {
     }
     return {*map.info, map.overload, map.info->normalize(words)};
   }
-
-  /// The name and overload of everything that the table binds, in order.
-  [[nodiscard]] std::vector<std::pair<std::string_view, std::string_view>> overloads() const {
-    std::vector<Key> keys;
-    keys.reserve(entries_.size());
-    for (const auto& entry : entries_) keys.push_back(entry.first);
-    return keys;
-  }
-
- private:
-  using Key = std::pair<std::string_view, std::string_view>;
 
   template <class... Ops>
   explicit OpTable(OpSet<Ops...> /*set*/) {

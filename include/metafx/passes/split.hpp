@@ -102,7 +102,7 @@ std::vector<Stage<Ops>> split(const AnyGraph& graph, const Assignment& stages, s
     part.annotations().modules = graph.annotations().modules;
     part.annotations().lost_gradients = graph.annotations().lost_gradients;
     part.annotations().ops_without_rule = graph.annotations().ops_without_rule;
-    part.annotations().is_upper_bound = graph.annotations().is_upper_bound;
+    part.annotations().upper_bound = graph.annotations().upper_bound;
     part.annotations().assumptions = graph.annotations().assumptions;
     if (is_last) part.annotations().result_paths = graph.annotations().result_paths;
     if (!graph.has_metadata()) continue;

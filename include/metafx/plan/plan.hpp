@@ -59,13 +59,14 @@ struct Plan {
 /// No plan fits the budget.
 class BudgetError : public Error {
  public:
-  BudgetError(const std::string& message, Int smallest_budget) : Error(message), smallest_budget_(smallest_budget) {}
+  BudgetError(const std::string& message, Int smallest_budget_bytes)
+      : Error(message), smallest_budget_bytes_(smallest_budget_bytes) {}
 
   /// The least for which the same planner finds one.
-  [[nodiscard]] Int smallest_budget() const { return smallest_budget_; }
+  [[nodiscard]] Int smallest_budget_bytes() const { return smallest_budget_bytes_; }
 
  private:
-  Int smallest_budget_;
+  Int smallest_budget_bytes_;
 };
 
 namespace detail {

@@ -15,7 +15,7 @@
 namespace metafx {
 
 /// Gives the seconds that a kernel takes with these operands and results, or nothing if it cannot tell.
-using KernelTimer = std::function<std::optional<double>(const AnyOp&, MetaTensors operands, MetaTensors results)>;
+using KernelTimeModel = std::function<std::optional<double>(const AnyOp&, MetaTensors operands, MetaTensors results)>;
 
 /// Gives the joint graph of a forward graph, for the options of the step that is being planned.
 using JointCapture = std::function<AnyGraph(const AnyGraph& forward)>;
@@ -39,13 +39,13 @@ struct Candidate {
 /// A step that is to fit a budget, as planners see it.
 class PlanProblem {
  public:
-  /// The regions of `forward` are dropped. Kernels that `timer` does not know take their roofline time.
-  PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes, JointCapture capture, KernelTimer timer = {})
+  /// The regions of `forward` are dropped. Kernels that `times` does not know take their roofline time.
+  PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes, JointCapture capture, KernelTimeModel times = {})
       : forward_(detail::with_checkpoints(std::move(forward), {})),
         options_(std::move(options)),
         budget_bytes_(budget_bytes),
         capture_(std::move(capture)),
-        timer_(std::move(timer)),
+        times_(std::move(times)),
         joint_(capture_(forward_)) {}
 
   [[nodiscard]] const AnyGraph& forward() const { return forward_; }
@@ -59,7 +59,7 @@ class PlanProblem {
     if (!kernel.is_call()) return 0;
     std::vector<MetaTensor> operands;
     joint.gather_metadata(kernel.operands(), operands);
-    std::optional<double> known = timer_ ? timer_(kernel.op(), operands, kernel.outputs()) : std::nullopt;
+    std::optional<double> known = times_ ? times_(kernel.op(), operands, kernel.outputs()) : std::nullopt;
     if (!known) known = roofline_seconds(kernel.op(), operands, kernel.outputs(), options_.device);
     if (known) return *known;
     const Count bytes = detail::bytes_of(operands) + detail::bytes_of(kernel.outputs());
@@ -92,7 +92,7 @@ class PlanProblem {
   StepOptions options_;
   Int budget_bytes_;
   JointCapture capture_;
-  KernelTimer timer_;
+  KernelTimeModel times_;
   AnyGraph joint_;
 };
 

@@ -167,7 +167,7 @@ class GraphJson {
     json_->key("result_paths").array(facts.result_paths, [&](const ResultPath& path) { json_->array(path); });
     json_->key("lost_gradients").array(facts.lost_gradients);
     if (!facts.ops_without_rule.empty()) json_->key("ops_without_rule").array(facts.ops_without_rule);
-    if (facts.is_upper_bound) json_->key("upper_bound").value(true);
+    if (facts.upper_bound) json_->key("upper_bound").value(true);
     if (!facts.assumptions.empty()) json_->key("assumptions").array(facts.assumptions);
     json_->key("unread_parameters").array(facts.unread_parameters, [&](const NamedTensor& parameter) {
       json_->object([&] {

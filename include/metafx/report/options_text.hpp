@@ -5,13 +5,23 @@
 #include <cmath>
 #include <metafx/analysis/footprint.hpp>
 #include <metafx/analysis/step_options.hpp>
-#include <metafx/support/text.hpp>
+#include <metafx/support/text_table.hpp>
 #include <metafx/support/units.hpp>
 #include <ostream>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace metafx::detail {
+
+// Labelled figures, in words.
+using Summary = std::vector<std::pair<std::string, std::string>>;
+
+inline TextTable table_of(const Summary& summary) {
+  TextTable table({TextTable::Align::Left, TextTable::Align::Left});
+  for (const auto& [label, text] : summary) table.add_row({label, text});
+  return table;
+}
 
 inline std::string percent(Count part, Count whole) {
   if (whole == 0) return "-";

@@ -106,28 +106,30 @@ inline std::string decision_text(const Plan& plan) {
   return concat("checkpoint ", regions, regions == 1 ? " region (" : " regions (", printable(plan.planner), ')');
 }
 
+inline Summary summary_of(const Plan& plan) {
+  Summary rows;
+  rows.emplace_back("inputs", first_few(plan.inputs));
+  if (const std::string settings = step_settings(plan.options); !settings.empty()) rows.emplace_back("step", settings);
+  rows.emplace_back("plan", decision_text(plan));
+  rows.emplace_back("peak memory", concat(format_bytes(plan.peak_bytes), ", and ",
+                                          format_bytes(plan.unplanned_peak_bytes), " without the plan"));
+  if (plan.cuda) rows.emplace_back("GPU memory", cuda_memory_text(*plan.cuda));
+  if (!plan.modules.empty()) {
+    const double added = 100 * (plan.seconds - plan.unplanned_seconds) / plan.unplanned_seconds;
+    rows.emplace_back("recomputed", concat(format_flops(plan.recompute_flops), ", or ",
+                                           percent(plan.recompute_flops, plan.forward_flops), " of forward's"));
+    rows.emplace_back("time", concat(format_seconds(plan.seconds), " modelled, or ", fixed(added, 1), "% more"));
+  }
+  return rows;
+}
+
 }  // namespace detail
 
 /// Says what to recompute, by module, and what that costs.
 inline std::ostream& operator<<(std::ostream& out, const Plan& plan) {
-  using detail::concat;
   out << (plan.name.empty() ? "model" : detail::printable(plan.name)) << ": " << detail::step_title(plan.options)
       << " within " << format_bytes(plan.budget_bytes) << "\n\n";
-  detail::TextTable table(std::vector(2, detail::TextTable::Align::Left));
-  table.add_row({"inputs", detail::first_few(plan.inputs)});
-  if (const std::string settings = detail::step_settings(plan.options); !settings.empty())
-    table.add_row({"step", settings});
-  table.add_row({"plan", detail::decision_text(plan)});
-  table.add_row({"peak memory", concat(format_bytes(plan.peak_bytes), ", and ", format_bytes(plan.unplanned_peak_bytes),
-                                       " without the plan")});
-  if (plan.cuda) table.add_row({"GPU memory", detail::cuda_memory_text(*plan.cuda)});
-  if (!plan.modules.empty()) {
-    const double added = 100 * (plan.seconds - plan.unplanned_seconds) / plan.unplanned_seconds;
-    table.add_row({"recomputed", concat(format_flops(plan.recompute_flops), ", or ",
-                                        detail::percent(plan.recompute_flops, plan.forward_flops), " of forward's")});
-    table.add_row({"time", concat(format_seconds(plan.seconds), " modelled, or ", detail::fixed(added, 1), "% more")});
-  }
-  out << table << '\n';
+  out << detail::table_of(detail::summary_of(plan)) << '\n';
   if (!plan.modules.empty()) out << detail::recomputed_table(plan.modules) << '\n';
   detail::print_step_notes(plan, out);
   return out;

@@ -50,31 +50,32 @@ inline std::string time_text(const Profile& profile) {
   return concat(format_seconds(time.total), " modelled", parts.size() > 1 ? " = " + sum : "");
 }
 
-inline void print_totals(const Profile& profile, std::ostream& out) {
+inline Summary summary_of(const Profile& profile) {
   const MemoryProfile& memory = profile.memory;
   const std::string at_least = profile.uncounted_ops.empty() ? "" : "at least ";
-  TextTable table({TextTable::Align::Left, TextTable::Align::Left});
-  table.add_row({"inputs", first_few(profile.inputs)});
-  table.add_row({"outputs", first_few(profile.outputs)});
-  if (const std::string settings = step_settings(profile.options); !settings.empty()) table.add_row({"step", settings});
-  table.add_row({"parameters", format_count(profile.parameters)});
+  Summary rows;
+  rows.emplace_back("inputs", first_few(profile.inputs));
+  rows.emplace_back("outputs", first_few(profile.outputs));
+  if (const std::string settings = step_settings(profile.options); !settings.empty())
+    rows.emplace_back("step", settings);
+  rows.emplace_back("parameters", format_count(profile.parameters));
   if (profile.options.inference) {
-    table.add_row({"FLOPs", at_least + format_flops(profile.flops.forward)});
+    rows.emplace_back("FLOPs", at_least + format_flops(profile.flops.forward));
   } else {
-    table.add_row(
-        {"FLOPs", concat(at_least, format_flops(profile.flops.total()), " = ", format_flops(profile.flops.forward),
-                         " forward + ", format_flops(profile.flops.backward), " backward")});
-    if (profile.recompute_flops > 0) table.add_row({"recomputed", format_flops(profile.recompute_flops) + " more"});
-    table.add_row({"saved", format_bytes(memory.saved_bytes) + " of activations are kept for backward"});
+    rows.emplace_back("FLOPs",
+                      concat(at_least, format_flops(profile.flops.total()), " = ", format_flops(profile.flops.forward),
+                             " forward + ", format_flops(profile.flops.backward), " backward"));
+    if (profile.recompute_flops > 0) rows.emplace_back("recomputed", format_flops(profile.recompute_flops) + " more");
+    rows.emplace_back("saved", format_bytes(memory.saved_bytes) + " of activations are kept for backward");
   }
-  if (profile.options.device != AnyDevice()) table.add_row({"time", at_least + time_text(profile)});
-  if (memory.cuda) table.add_row({"GPU memory", cuda_memory_text(*memory.cuda)});
+  if (profile.options.device != AnyDevice()) rows.emplace_back("time", at_least + time_text(profile));
+  if (memory.cuda) rows.emplace_back("GPU memory", cuda_memory_text(*memory.cuda));
   if (const auto capacity = profile.options.device.memory_bytes) {
-    table.add_row({"fits", concat(memory.fits == true ? "yes" : "no", ": the device has ", format_bytes(*capacity))});
+    rows.emplace_back("fits", concat(memory.fits == true ? "yes" : "no", ": the device has ", format_bytes(*capacity)));
   }
-  table.add_row({"peak memory", concat(format_bytes(memory.peak_bytes), " in ", name_of(memory.peak_phase), ", at ",
-                                       place_of(memory.peak_module, memory.peak_node, memory.peak_op))});
-  out << table;
+  rows.emplace_back("peak memory", concat(format_bytes(memory.peak_bytes), " in ", name_of(memory.peak_phase), ", at ",
+                                          place_of(memory.peak_module, memory.peak_node, memory.peak_op)));
+  return rows;
 }
 
 inline void print_peak(const MemoryProfile& memory, std::ostream& out) {
@@ -185,7 +186,7 @@ inline void print_notes(const Profile& profile, std::ostream& out) {
 inline void print_profile(const Profile& profile, std::ostream& out, const ReportOptions& options = {}) {
   out << (profile.name.empty() ? "model" : detail::printable(profile.name)) << ": "
       << detail::step_title(profile.options) << ", " << profile.kernels << " kernels\n\n";
-  detail::print_totals(profile, out);
+  out << detail::table_of(detail::summary_of(profile));
   detail::print_peak(profile.memory, out);
   out << '\n';
   switch (options.by) {

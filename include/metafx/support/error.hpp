@@ -29,7 +29,7 @@ class GraphError : public Error {
 };
 
 /// Neither the op set nor LibTorch can tell the results of a call without its data.
-class MissingRule : public Error {
+class MissingRuleError : public Error {
  public:
   using Error::Error;
 };

@@ -52,11 +52,25 @@ inline std::string float_text(double value) {
   return text;
 }
 
+// The bytes of the control character that `text` starts with, or 0: ASCII's, C1, and those that reorder a line.
+constexpr std::size_t control_length(std::string_view text) {
+  const auto starts_between = [&](std::string_view low, std::string_view high) {
+    return low <= text.substr(0, low.size()) && text.substr(0, low.size()) <= high;
+  };
+  if (static_cast<unsigned char>(text[0]) < 0x80U) return text[0] < ' ' || text[0] == '\x7f' ? 1 : 0;
+  if (starts_between("\xc2\x80", "\xc2\x9f")) return 2;
+  // NOLINTNEXTLINE(misc-misleading-bidirectional): they are what is looked for
+  return starts_between("\xe2\x80\xa8", "\xe2\x80\xae") || starts_between("\xe2\x81\xa6", "\xe2\x81\xa9") ? 3 : 0;
+}
+
 // Names come from files, so they must not be able to steer a terminal.
 inline std::string printable(std::string_view text) {
-  std::string safe(text);
-  for (char& c : safe) {
-    if (static_cast<unsigned char>(c) < ' ' || c == '\x7f') c = '?';
+  std::string safe;
+  safe.reserve(text.size());
+  while (!text.empty()) {
+    const std::size_t control = control_length(text);
+    safe += control > 0 ? '?' : text[0];
+    text.remove_prefix(control > 0 ? control : 1);
   }
   return safe;
 }

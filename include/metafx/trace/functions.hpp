@@ -21,6 +21,7 @@ concept TracedPair =
 
 }  // namespace detail
 
+/// Each function below records the ATen call of its name, with the arguments that it has in PyTorch.
 template <class A, class B>
   requires detail::TracedPair<A, B>
 constexpr Proxy operator+(const A& a, const B& b) {

@@ -7,8 +7,8 @@
 namespace metafx {
 
 /// A `MemoryGauge` of all that is in use on the current GPU, as the driver sees it: with caches, contexts and other
-/// processes. It knows no peak between two readings. `TorchMemory` tells what tensors take.
-struct DriverMemory {
+/// processes. It knows no peak between two readings. `TensorGauge` tells what tensors take.
+struct DriverGauge {
   static Int bytes() {
     std::size_t unused = 0;
     std::size_t total = 0;

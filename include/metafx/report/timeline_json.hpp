@@ -105,7 +105,7 @@ inline void write_json(const Timeline& timeline, std::ostream& out) {
 }
 
 /// Saves those events. If that fails, `file` is as it was.
-inline void save_trace(const Timeline& timeline, const std::filesystem::path& file) {
+inline void save_timeline(const Timeline& timeline, const std::filesystem::path& file) {
   detail::write_atomically(file, [&](std::ostream& out) { write_json(timeline, out); });
 }
 

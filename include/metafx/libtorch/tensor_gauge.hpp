@@ -52,9 +52,9 @@ inline c10::CachingDeviceAllocator::DeviceStats gpu_statistics(at::Device device
 /// A `MemoryGauge` of the bytes that LibTorch's tensors have asked for since it was made, on any thread. On the CPU it
 /// is the process's allocator while it lives, so there is one at a time. On a GPU, `reset_peak` resets LibTorch's own
 /// peaks.
-class TorchMemory {
+class TensorGauge {
  public:
-  explicit TorchMemory(Device kind = Device::CPU) : device_(detail::real_device(kind)), baseline_(all_bytes()) {
+  explicit TensorGauge(Device kind = Device::CPU) : device_(detail::real_device(kind)), baseline_(all_bytes()) {
     if (!device_.is_cpu()) return;
     static detail::CountingAllocator counting;
     require<Error>(!is_counting.exchange(true), "memory is being measured already");
@@ -64,13 +64,13 @@ class TorchMemory {
     detail::fail("memory cannot be measured: the program has set a CPU allocator of higher priority");
   }
 
-  ~TorchMemory() {
+  ~TensorGauge() {
     if (!device_.is_cpu()) return;
     c10::SetCPUAllocator(usual_);
     is_counting = false;
   }
-  TorchMemory(const TorchMemory&) = delete;
-  TorchMemory& operator=(const TorchMemory&) = delete;
+  TensorGauge(const TensorGauge&) = delete;
+  TensorGauge& operator=(const TensorGauge&) = delete;
 
   [[nodiscard]] Int bytes() const { return all_bytes() - baseline_; }
 
@@ -100,6 +100,6 @@ class TorchMemory {
 };
 
 /// Reads the memory of LibTorch's tensors around each call: `TensorMemory(Device::CUDA)`, or on the host by default.
-using TensorMemory = MemoryObserver<TorchMemory>;
+using TensorMemory = MemoryObserver<TensorGauge>;
 
 }  // namespace metafx

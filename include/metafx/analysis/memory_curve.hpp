@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <metafx/analysis/liveness.hpp>
+#include <vector>
+
+namespace metafx::detail {
+
+struct MemoryPoint {
+  NodeId node = NodeId::None;
+  // How many kernels run before it.
+  std::size_t kernel = 0;
+  Int bytes = 0;
+  MemoryBreakdown alive{};
+};
+
+// What is alive at each kernel. Of more than `most_points`, the highest of each run is kept, and so the peak is.
+inline std::vector<MemoryPoint> memory_curve(const AnyGraph& joint, const Liveness& liveness, std::size_t most_points) {
+  struct Change {
+    std::size_t position;
+    MemoryKind kind;
+    Int bytes;
+  };
+  std::vector<Change> changes;
+  for (const Lifetime& life : liveness.lifetimes()) {
+    changes.push_back({life.first, life.kind, life.bytes});
+    changes.push_back({life.last + 1, life.kind, -life.bytes});
+  }
+  // Frees come first, so that no sum passes the peak.
+  std::ranges::sort(changes, {}, [](const Change& change) { return std::pair(change.position, change.bytes); });
+  const auto kernels = static_cast<std::size_t>(std::ranges::count_if(joint.nodes(), &AnyNode::is_call));
+  const std::size_t run = (kernels + most_points - 1) / most_points;
+
+  std::vector<MemoryPoint> curve;
+  MemoryBreakdown alive;
+  auto change = changes.begin();
+  for (std::size_t position = 0, kernel = 0; const AnyNode node : joint.all_nodes()) {
+    for (; change != changes.end() && change->position == position; ++change) alive[change->kind] += change->bytes;
+    ++position;
+    if (!node.is_call()) continue;
+    const MemoryPoint point{node.id(), kernel, liveness.live_bytes(node), alive};
+    if (kernel++ % run == 0) curve.push_back(point);
+    if (point.bytes > curve.back().bytes) curve.back() = point;
+  }
+  return curve;
+}
+
+}  // namespace metafx::detail

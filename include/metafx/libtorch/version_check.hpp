@@ -1,0 +1,13 @@
+#pragma once
+
+// It comes before LibTorch's other headers, so that an old release is the first error.
+
+#if !__has_include(<torch/version.h>)
+#error "metafx cannot find LibTorch: add its include/ and include/torch/csrc/api/include/ to the include path"
+#endif
+
+#include <torch/version.h>
+
+#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR < 211
+#error "metafx needs LibTorch 2.11 or newer"
+#endif

@@ -1,0 +1,133 @@
+#pragma once
+
+// The JSON that the page's scripts draw. It is no format for others to read.
+
+#include <cstddef>
+#include <metafx/analysis/memory_curve.hpp>
+#include <metafx/report/json_writer.hpp>
+#include <metafx/report/profile_text.hpp>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace metafx::detail::html {
+
+struct Curve {
+  std::string_view title;
+  const AnyGraph* joint;
+};
+
+struct Page {
+  const Profile* profile;
+  const AnyGraph* forward;
+  Summary summary;
+  std::vector<Curve> curves;
+  std::string_view limit_name;
+  std::optional<Int> limit_bytes;
+};
+
+// More than a screen has pixels across.
+inline constexpr std::size_t most_points = 2000;
+
+inline void write_figures(JsonWriter& json, const Totals& totals) {
+  json.key("parameters").value(totals.parameters);
+  json.key("forward").value(totals.flops.forward);
+  json.key("backward").value(totals.flops.backward);
+  json.key("recomputed").value(totals.recompute_flops);
+  json.key("saved").value(totals.saved_bytes);
+  json.key("seconds").value(totals.seconds);
+  json.key("uncounted").value(totals.uncounted_kernels);
+}
+
+inline void write_curve(JsonWriter& json, const Curve& curve, Sharding zero) {
+  const AnyGraph& joint = *curve.joint;
+  json.key("title").value(curve.title);
+  json.key("kernels").value(std::ranges::count_if(joint.nodes(), &AnyNode::is_call));
+  json.key("points").array(memory_curve(joint, Liveness(joint, zero), most_points), [&](const MemoryPoint& point) {
+    const AnyNode kernel = joint.node(point.node);
+    const MemoryBreakdown& alive = point.alive;
+    json.object([&] {
+      json.key("kernel").value(point.kernel);
+      json.key("phase").value(name_of(kernel.phase()));
+      json.key("place").value(printable(kernel.place()));
+      json.key("bytes").array(std::vector{alive.parameters, alive.inputs + alive.buffers, alive.optimizer_state,
+                                          alive.gradients, alive.saved_activations, alive.temporaries});
+    });
+  });
+}
+
+inline void write_modules(JsonWriter& json, const Profile& profile) {
+  json.array(profile.modules, [&](const ModuleProfile& row) {
+    json.object([&] {
+      json.key("path").value(printable(row.path));
+      json.key("type").value(printable(row.type));
+      json.key("children").array(row.children);
+      write_figures(json, row);
+    });
+  });
+}
+
+// The inputs, the calls and the output, each with the positions in this list of those that it reads.
+inline void write_nodes(JsonWriter& json, const Profile& profile, const AnyGraph& forward) {
+  std::unordered_map<std::string_view, std::size_t> modules;
+  for (std::size_t i = 0; i < profile.modules.size(); ++i) modules.emplace(profile.modules[i].path, i);
+  std::vector<AnyNode> shown;
+  NodeTable<std::optional<std::size_t>> positions(forward);
+  for (const AnyNode node : forward.nodes()) {
+    if (node.role().value_or(Role::Input) != Role::Input) continue;
+    positions[node] = shown.size();
+    shown.push_back(node);
+  }
+  auto call = profile.nodes.begin();
+  json.array(shown, [&](AnyNode node) {
+    std::vector<std::size_t> sources;
+    for (const Operand& operand : node.operands()) {
+      const auto value = operand.value();
+      if (const auto source = value ? positions[forward.node(value->node)] : std::nullopt) sources.push_back(*source);
+    }
+    json.object([&] {
+      json.key("name").value(node.name());
+      json.key("isCall").value(node.is_call());
+      json.key("op").value(node.is_call() ? printable(node.op().name()) : std::string(opcode_of(node.kind())));
+      json.key("module").value(node.is_call() ? modules.at(node.module()) : 0);
+      json.key("results").value(node.outputs().empty() ? "" : first_few(node.outputs()));
+      json.key("sources").array(sources);
+      write_figures(json, node.is_call() ? static_cast<const Totals&>(*call++) : Totals{});
+    });
+  });
+}
+
+inline std::string page_data(const Page& page) {
+  const Profile& profile = *page.profile;
+  std::ostringstream notes;
+  print_notes(profile, notes);
+  std::ostringstream out;
+  JsonWriter json(out, 0);
+  json.object([&] {
+    json.key("name").value(profile.name.empty() ? "model" : printable(profile.name));
+    json.key("title").value(concat(step_title(profile.options), ", ", profile.kernels, " kernels"));
+    json.key("summary").array(page.summary,
+                              [&](const auto& row) { json.array(std::vector{row.first, printable(row.second)}); });
+    json.key("notes").value(notes.str());
+    json.key("showsTime").value(profile.options.device != AnyDevice());
+    json.key("limitName").value(page.limit_name);
+    json.key("limit").value(page.limit_bytes);
+    json.key("curves").array(
+        page.curves, [&](const Curve& curve) { json.object([&] { write_curve(json, curve, profile.options.zero); }); });
+    write_modules(json.key("modules"), profile);
+    json.key("ops").array(profile.ops, [&](const OpProfile& row) {
+      json.object([&] {
+        json.key("op").value(printable(row.op));
+        json.key("calls").value(row.calls);
+        write_figures(json, row);
+      });
+    });
+    write_nodes(json.key("nodes"), profile, *page.forward);
+  });
+  return std::move(out).str();
+}
+
+}  // namespace metafx::detail::html

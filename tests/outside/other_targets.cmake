@@ -1,0 +1,7 @@
+add_executable(core ../core.cpp)
+target_link_libraries(core PRIVATE metafx::core)
+
+if(WITH_CUDA)
+  add_executable(cuda ../../compat/cuda.cpp)
+  target_link_libraries(cuda PRIVATE metafx::cuda)
+endif()

@@ -1,0 +1,153 @@
+"""The HTML report, as Chromium draws it."""
+
+import html
+import json
+import os
+import re
+import tempfile
+import unittest
+from pathlib import Path
+
+from scripting import ROOT, output_of, program
+
+CNN = ROOT / "tests/fixtures/train_cnn.pt2"
+SMALL = ["gpt2", "--input", "input_ids=16,1024"]
+HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><!--&amp;"
+
+WATCH = "<script>const errors = []; addEventListener('error', event => errors.push(event.message));</script>"
+PROBE = """<script>{
+  const one = selector => document.querySelector(selector);
+  const all = selector => [...document.querySelectorAll(selector)];
+  const texts = selector => all(selector).map(element => element.textContent);
+  const named = (selector, text) => all(selector).find(element => element.textContent.startsWith(text));
+  const set = (selector, value) => {
+    one(selector).value = value;
+    for (const kind of ['input', 'change']) one(selector).dispatchEvent(new Event(kind));
+  };
+  const seen = {};
+  %s
+  document.body.append(Object.assign(document.createElement('output'), {textContent: JSON.stringify({...seen, errors})}));
+}</script>"""
+
+
+class Page(unittest.TestCase):
+    def setUp(self):
+        self.browser = program("chromium", "chromium-browser", "google-chrome")
+        self.page = Path(self.enterContext(tempfile.TemporaryDirectory()), "report.html")
+
+    def write(self, *call):
+        return json.loads(output_of(os.environ["METAFX"], *call, "--html", self.page, "--json"))
+
+    def look(self, script, *flags):
+        """Runs `script` in a copy of the page, and gives what it put in `seen`."""
+        probed = self.page.with_name("probed.html")
+        text = self.page.read_text().replace("<body>", "<body>" + WATCH, 1)
+        probed.write_text(text[: text.rindex("</body>")] + PROBE % script)
+        options = ["--headless", "--no-sandbox", "--window-size=1280,900", "--disable-background-networking", *flags]
+        profile = f"--user-data-dir={self.page.with_name('profile')}"
+        dom = output_of(self.browser, *options, profile, "--dump-dom", probed.as_uri(), timeout=120)
+        seen = json.loads(html.unescape(re.search(r"<output>(.*)</output>", dom)[1]))
+        self.assertEqual(seen.pop("errors"), [])
+        return seen
+
+    def test_it_needs_no_other_file(self):
+        self.write("profile", CNN)
+        self.assertNotRegex(self.page.read_text(), r"https?:|\b(src|href)=|url\(|@import")
+
+    def test_the_chart_has_the_peak_and_its_parts(self):
+        memory = self.write("profile", "llama2-7b", "--optimizer", "adamw", "--device", "h100")["memory"]
+        seen = self.look("""
+          seen.labels = texts('text.peak, text.limit');
+          seen.tops = all('.area').map(area => area.getBBox().height);
+          seen.limit = one('line.limit').y1.baseVal.value;
+          seen.floor = one('line.grid').y1.baseVal.value;
+          const dot = one('circle.peak').getBoundingClientRect();
+          one('#charts svg').dispatchEvent(new PointerEvent('pointermove', {clientX: dot.x + dot.width / 2}));
+          seen.tip = one('#tip').textContent;""")
+        self.assertEqual(seen["labels"], ["device 85.0 GB", f"peak {memory['peak_bytes'] / 1e9:.3g} GB"])
+        pixels = seen["tops"][0] / memory["peak_bytes"]
+        self.assertAlmostEqual(seen["tops"][-1], memory["at_peak"]["parameters"] * pixels, delta=0.2)
+        self.assertAlmostEqual(seen["floor"] - seen["limit"], 81079 * 2**20 * pixels, delta=0.2)
+        self.assertIn(memory["peak_node"]["module"], seen["tip"])
+
+    def test_a_plan_has_a_chart_before_and_after(self):
+        for planner in ("min-cut", "chen"):
+            plan = self.write("plan", *SMALL, "--budget", "15GB", "--planner", planner)
+            seen = self.look("seen.labels = texts('#charts h3, text.peak, text.limit');")
+            before, after = (f"peak {plan[key] / 1e9:#.3g} GB" for key in ("unplanned_peak_bytes", "peak_bytes"))
+            self.assertNotEqual(before, after)
+            budget = "budget 15.0 GB"
+            self.assertEqual(seen["labels"], ["Without the plan", budget, before, "With the plan", budget, after])
+
+    def test_tiles_have_the_areas_of_their_figures_and_zoom(self):
+        modules = {row["path"]: row for row in self.write("profile", "resnet50")["modules"]}
+        seen = self.look("""
+          const area = element => element.getBoundingClientRect().width * element.getBoundingClientRect().height;
+          seen.shares = ['#flops-map', '#memory-map'].map(map => area(named(`${map} .tile`, 'layer2')) / area(one(map)));
+          named('.tile', 'layer2').click();
+          seen.trail = texts('#trail button');
+          one('#trail button').click();
+          seen.back = texts('#trail button');""")
+        figures = (lambda row: sum(row["flops"].values()), lambda row: row["saved_bytes"])
+        for share, figure in zip(seen["shares"], figures, strict=True):
+            self.assertAlmostEqual(share, figure(modules["layer2"]) / figure(modules[""]), delta=0.002)
+        self.assertEqual((seen["trail"], seen["back"]), (["resnet50", "layer2"], ["resnet50"]))
+
+    def test_the_table_sorts_and_filters(self):
+        profile = self.write("profile", "resnet50")
+        seen = self.look("""
+          named('th button', 'saved').click();
+          seen.sorted = texts('td:first-child');
+          named('th button', 'saved').click();
+          seen.reversed = texts('td:first-child');
+          set('#by', 'node');
+          set('#filter', 'CONV2D layer3.');
+          seen.filtered = texts('td:first-child');""")
+        saved = {row["path"] or "(all)": row["saved_bytes"] for row in profile["modules"]}
+        self.assertEqual([saved[path] for path in seen["sorted"]], sorted(saved.values(), reverse=True))
+        self.assertEqual([saved[path] for path in seen["reversed"]], sorted(saved.values()))
+        wanted = [row["name"] for row in profile["nodes"] if row["op"] == "conv2d" and "layer3." in row["module"]]
+        self.assertEqual(sorted(seen["filtered"]), sorted(wanted))
+
+    def test_the_graph_opens_down_to_every_call(self):
+        profile = self.write("profile", "resnet50")
+        seen = self.look("""
+          seen.folded = texts('.row > :first-child');
+          for (let closed; (closed = one('.row[aria-expanded=false]'));) closed.click();
+          seen.leaves = all('div.row').length;
+          seen.edges = all('#edges path').flatMap(path => path.getAttribute('d').match(/M/g)).length;""")
+        self.assertLess(len(seen["folded"]), 25)
+        self.assertIn("layer1", seen["folded"])
+        self.assertEqual(seen["leaves"], len(profile["nodes"]) + 2)
+        residual_adds = 3 + 4 + 6 + 3
+        self.assertGreaterEqual(seen["edges"], sum(row["op"] == "conv2d" for row in profile["nodes"]) * 2 + residual_adds)
+
+    def test_a_large_model_draws_a_part_of_its_rows(self):
+        calls = len(self.write("profile", "llama2-7b")["nodes"])
+        seen = self.look("""
+          set('#by', 'node');
+          seen.count = one('#count').textContent;
+          seen.rows = all('tbody tr').length;
+          one('#more').click();
+          seen.more = all('tbody tr').length;""")
+        self.assertEqual(seen, {"count": f"{calls} of {calls} rows", "rows": 200, "more": 400})
+
+    def test_it_follows_the_colour_scheme(self):
+        self.write("profile", CNN, "--inference")
+        script = "seen.greys = ['color', 'backgroundColor'].map(part => +getComputedStyle(document.body)[part].match(/\\d+/));"
+        dark, light = (self.look(script, f"--blink-settings=preferredColorScheme={n}")["greys"] for n in (0, 1))
+        self.assertGreater(dark[0] - dark[1], 150)
+        self.assertGreater(light[1] - light[0], 150)
+
+    def test_names_stay_text(self):
+        graph = output_of(os.environ["METAFX"], "graph", CNN, "--json")
+        path = next(node["module"] for node in json.loads(graph)["nodes"] if node.get("module"))
+        hostile = self.page.with_name("<b>.json")
+        hostile.write_text(graph.replace(f'"{path}"', json.dumps(HOSTILE)))
+        self.write("profile", hostile)
+        seen = self.look("""
+          seen.title = document.title;
+          seen.injected = all('img, b').length;
+          seen.cells = texts('td:first-child');""")
+        self.assertEqual((seen["title"], seen["injected"]), ("<b>.json: metafx report", 0))
+        self.assertIn(HOSTILE, seen["cells"])

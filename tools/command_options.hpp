@@ -1,0 +1,103 @@
+#pragma once
+
+// The options of each subcommand.
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <metafx/support/parse_bytes.hpp>
+#include <optional>
+#include <string>
+
+#include "arguments.hpp"
+#include "commands.hpp"
+
+namespace metafx::cli {
+
+inline constexpr auto output_group = "Files to write";
+
+inline CLI::Option* add_output(CLI::App& app, const std::string& name, std::optional<std::string>& file,
+                               const std::string& purpose) {
+  const auto read = [&file](const std::string& text) {
+    require<Error>(!text.empty() && !text.starts_with('-'), "the name of a file is missing");
+    file = text;
+  };
+  return add_text(app, name, "FILE", purpose, read)->group(output_group);
+}
+
+inline void add_exports(CLI::App& app, Exports& exports) {
+  add_output(app, "--html", exports.html_file, "A report with charts, as one page that works offline");
+  const auto read = [&exports](const std::string& text) {
+    exports.prints_csv = text.empty() || text == "-";
+    if (!exports.prints_csv) exports.csv_file = text;
+  };
+  add_text(app, "--csv", "[FILE]", "The table with exact figures; without FILE, on standard output", read)
+      ->expected(0, 1)
+      ->group(output_group);
+}
+
+// `report` gives the options to change.
+inline void add_table_options(CLI::App& app, const std::function<ReportOptions&()>& report) {
+  add_text(app, "--by", "module|op|node", "The rows of the table (default: module)", [report](const std::string& text) {
+    report().by = choose<GroupBy>(text, {{"module", GroupBy::Module}, {"op", GroupBy::Op}, {"node", GroupBy::Node}});
+  });
+  add_text(app, "--depth", "N", "The levels of modules to show (default: what fits a screen)",
+           [report](const std::string& text) { report().depth = parse_count("--depth", text, 0); });
+}
+
+inline void add_options(CLI::App& app, ProfileCommand& command) {
+  add_table_options(app, [&]() -> ReportOptions& { return command.report; });
+  app.add_flag("--json", command.json, "Print every figure exactly, as JSON");
+  add_exports(app, command.exports);
+  app.footer(
+      "Examples:\n  metafx profile resnet50 --batch 32 --html report.html\n  metafx profile llama.pt2 --device h100 "
+      "--optimizer adamw\n"
+      "  metafx profile scripted.pt --input ids=4,128:int64 --json");
+}
+
+inline void add_options(CLI::App& app, PlanCommand& command) {
+  add_text(app, "--budget", "80GB", "The memory to fit (default: the device's)",
+           [&](const std::string& text) { command.budget = parse_bytes(text); });
+  add_choice<const char*>(app, "--planner", command.planner,
+                          {{"min-cut", "min-cut"}, {"chen", "chen"}, {"rotor", "rotor"}},
+                          "Who decides (default: min-cut)");
+  app.add_flag("--max-batch", command.max_batch, "Find the largest batch that fits")->excludes("--batch");
+  add_output(app, "-o,--output", command.output, "The plan, to run or to load later");
+  add_table_options(app,
+                    [&]() -> ReportOptions& { return command.report ? *command.report : command.report.emplace(); });
+  app.add_flag("--json", command.json, "Print the plan as JSON");
+  add_exports(app, command.exports);
+  app.footer(
+      "Examples:\n  metafx plan llama.pt2 --optimizer adamw --budget 80GB -o plan.json\n"
+      "  metafx plan resnet50 --device h100 --max-batch");
+}
+
+inline void add_options(CLI::App& app, GraphCommand& command) {
+  app.add_flag("--joint", command.joint, "The kernels of forward and backward");
+  app.add_flag("--split-bias", command.split_bias, "Give each bias an add node of its own");
+  CLI::Option* dot = app.add_flag("--dot", command.dot, "Print it for Graphviz");
+  CLI::Option* json = app.add_flag("--json", command.json, "Print it as a saved graph")->excludes(dot);
+  app.add_flag("--code", command.code, "Print it as C++ for LibTorch")->excludes(dot)->excludes(json);
+  app.footer("Examples:\n  metafx graph resnet50 --joint\n  metafx graph model.pt2 --dot | dot -Tsvg > model.svg");
+}
+
+inline void add_options(CLI::App& app, RunCommand& command) {
+  add_count(app, "--seed", command.seed, 0,
+            "For dropout, and for the weights and inputs that the file lacks (default: 0)");
+  add_text(app, "--plan", "FILE", "Follow a saved plan, with its sizes and options",
+           [&](const std::string& text) { command.plan_file = text; });
+  add_output(app, "--trace", command.trace_file, "The time of each kernel, as a trace for Perfetto");
+  app.add_flag("--json", command.json, "Print the figures exactly, as JSON");
+  app.footer("Examples:\n  metafx run model.pt2 --batch 8\n  metafx run model.pt2 --plan plan.json");
+}
+
+inline void add_options(CLI::App& app, BenchCommand& command) {
+  app.add_option("--seconds", command.seconds, "The time to spend on each kernel (default: 0.1)")
+      ->check(CLI::Range(0.0, 3600.0).description(""))
+      ->type_name("S");
+  add_text(app, "--memory", "8GB", "Skip kernels that need more (default: most of what is free)",
+           [&](const std::string& text) { command.memory_bytes = parse_bytes(text); });
+  app.add_flag("--json", command.json, "Print every figure exactly, as JSON");
+  app.footer("Example:\n  metafx bench llama.pt2 --device cuda --autocast bf16");
+}
+
+}  // namespace metafx::cli
