@@ -51,7 +51,7 @@ struct DefaultOps
                 detail::SoftmaxOps, detail::SpecialOps, detail::StatisticsOps, detail::UnaryOps, detail::UnpoolingOps,
                 detail::UpsampleOps, detail::ViewOps> {};
 
-// The table compiles every rule. A project of many files can do that in one of them: see docs/building.md.
+// The table compiles every rule. A project of many files can do that in one of them: see docs/installing.md.
 #ifdef METAFX_EXTERN_OP_TABLE
 extern template const OpTable& OpTable::of<DefaultOps>();
 #endif
