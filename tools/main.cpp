@@ -97,8 +97,14 @@ std::string explanation(const CLI::App& app, const CLI::ParseError& error) {
   return error.what() + help;
 }
 
+// Newer versions of CLI11 would wrap the examples like prose.
+void keep_footers(auto& formatter) {
+  if constexpr (requires { formatter.enable_footer_formatting(false); }) formatter.enable_footer_formatting(false);
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Tells a model's shapes, FLOPs and memory without running it.", "metafx");
+  keep_footers(*app.get_formatter());
   app.set_version_flag("--version", detail::concat("metafx ", version));
   app.require_subcommand(1);
 

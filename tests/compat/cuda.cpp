@@ -20,7 +20,7 @@ void observes() {
   expect(Interpreter(MetaDomain{}, NvtxRanges{}).run(graph, inputs)[0].numel() == 3, "NvtxRanges");
   int devices = 0;
   const bool has_gpu = cudaGetDeviceCount(&devices) == cudaSuccess;
-  expect(throws<CudaError>([] { return DriverGauge().bytes(); }) != has_gpu, "DriverGauge");
+  expect(throws<CudaError>([] { return DriverGauge::bytes(); }) != has_gpu, "DriverGauge");
 }
 
 }  // namespace

@@ -16,8 +16,14 @@ INCLUDE = re.compile(r"^#include .*", re.MULTILINE)
 
 
 def blocks(language):
-    fenced = ((page, found) for page in PAGES for found in re.finditer(r"^```(\w*)\n(.*?)^```", page.read_text(), re.S | re.M))
-    return [(page, found.string.count("\n", 0, found.start(2)) + 1, found[2]) for page, found in fenced if found[1] == language]
+    fenced = (
+        (page, found) for page in PAGES for found in re.finditer(r"^```(\w*)\n(.*?)^```", page.read_text(), re.S | re.M)
+    )
+    return [
+        (page, found.string.count("\n", 0, found.start(2)) + 1, found[2])
+        for page, found in fenced
+        if found[1] == language
+    ]
 
 
 def in_namespace(number, page, line, code):
@@ -55,7 +61,9 @@ class Docs(unittest.TestCase):
         self.assertIsNone(errors and "\n".join(re.findall(r".*(?:error|required from here).*", errors)))
 
     def test_build_files_and_the_first_program_are_those_that_the_outside_suite_builds(self):
-        built = "".join(file.read_text() for file in ROOT.glob("tests/outside/**/*") if file.suffix != ".pyc" and file.is_file())
+        built = "".join(
+            file.read_text() for file in ROOT.glob("tests/outside/**/*") if file.suffix != ".pyc" and file.is_file()
+        )
         for page, line, code in [blocks("cpp")[0], *blocks("cmake"), *blocks("meson"), *blocks("ini")]:
             self.assertIn(code, built, f"{page.name}:{line}")
 
@@ -67,7 +75,9 @@ class Docs(unittest.TestCase):
             for call in re.findall(r"^metafx (.*)", code, re.MULTILINE):
                 subcommand, *words = shlex.split(call, comments=True)
                 offered = re.findall(r"-[\w-]+", output_of(os.environ["METAFX"], subcommand, "--help"))
-                self.assertLessEqual({word for word in words if word.startswith("-")}, set(offered), f"{page.name}:{line}")
+                self.assertLessEqual(
+                    {word for word in words if word.startswith("-")}, set(offered), f"{page.name}:{line}"
+                )
 
     def test_links_lead_somewhere(self):
         for page in PAGES:

@@ -5,7 +5,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from scripting import ROOT, build_folder, compiler_of, in_parallel, output_of, program
+from scripting import ROOT, build_folder, build_option, compiler_of, in_parallel, output_of, program
 
 INCLUDE = ROOT / "include"
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
@@ -73,9 +73,8 @@ class Headers(unittest.TestCase):
             output_of(*compiler, *flags, "-c", source, "-o", self.folder / f"{source.stem}.o")
             return self.folder / f"{source.stem}.o"
 
-        output_of(
-            *compiler, *in_parallel(object_of, [ROOT / "tests/compat/graphs.cpp", second]), "-o", self.folder / "both"
-        )
+        objects = in_parallel(object_of, [ROOT / "tests/compat/graphs.cpp", second])
+        output_of(*compiler, *objects, *build_option("cpp_link_args"), "-o", self.folder / "both")
         self.assertEqual(output_of(self.folder / "both"), "ok\n")
 
     def test_gcc_12(self):

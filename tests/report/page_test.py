@@ -26,7 +26,7 @@ PROBE = """<script>{
   };
   const seen = {};
   %s
-  document.body.append(Object.assign(document.createElement('output'), {textContent: JSON.stringify({...seen, errors})}));
+  document.body.appendChild(document.createElement('output')).textContent = JSON.stringify({...seen, errors});
 }</script>"""
 
 
@@ -83,7 +83,8 @@ class Page(unittest.TestCase):
         modules = {row["path"]: row for row in self.write("profile", "resnet50")["modules"]}
         seen = self.look("""
           const area = element => element.getBoundingClientRect().width * element.getBoundingClientRect().height;
-          seen.shares = ['#flops-map', '#memory-map'].map(map => area(named(`${map} .tile`, 'layer2')) / area(one(map)));
+          const share = map => area(named(`${map} .tile`, 'layer2')) / area(one(map));
+          seen.shares = ['#flops-map', '#memory-map'].map(share);
           named('.tile', 'layer2').click();
           seen.trail = texts('#trail button');
           one('#trail button').click();
@@ -120,7 +121,9 @@ class Page(unittest.TestCase):
         self.assertIn("layer1", seen["folded"])
         self.assertEqual(seen["leaves"], len(profile["nodes"]) + 2)
         residual_adds = 3 + 4 + 6 + 3
-        self.assertGreaterEqual(seen["edges"], sum(row["op"] == "conv2d" for row in profile["nodes"]) * 2 + residual_adds)
+        self.assertGreaterEqual(
+            seen["edges"], sum(row["op"] == "conv2d" for row in profile["nodes"]) * 2 + residual_adds
+        )
 
     def test_a_large_model_draws_a_part_of_its_rows(self):
         calls = len(self.write("profile", "llama2-7b")["nodes"])
@@ -132,9 +135,19 @@ class Page(unittest.TestCase):
           seen.more = all('tbody tr').length;""")
         self.assertEqual(seen, {"count": f"{calls} of {calls} rows", "rows": 200, "more": 400})
 
+    def test_wrappers_and_loose_calls_do_not_hide_the_layers(self):
+        self.write("profile", "llama2-7b")
+        seen = self.look("""
+          seen.tiles = texts('#flops-map .tile').filter(text => text.startsWith('mlp')).length;
+          seen.rows = texts('.row > :first-child').slice(0, 5);""")
+        self.assertEqual(seen["tiles"], 32)
+        self.assertIn("layers", seen["rows"])
+
     def test_it_follows_the_colour_scheme(self):
         self.write("profile", CNN, "--inference")
-        script = "seen.greys = ['color', 'backgroundColor'].map(part => +getComputedStyle(document.body)[part].match(/\\d+/));"
+        script = """
+          const {color, backgroundColor} = getComputedStyle(document.body);
+          seen.greys = [color, backgroundColor].map(rgb => +rgb.match(/\\d+/));"""
         dark, light = (self.look(script, f"--blink-settings=preferredColorScheme={n}")["greys"] for n in (0, 1))
         self.assertGreater(dark[0] - dark[1], 150)
         self.assertGreater(light[1] - light[0], 150)

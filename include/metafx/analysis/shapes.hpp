@@ -80,7 +80,7 @@ class Shapes {
   constexpr Shapes(const AnyGraph& graph, MetaTensors inputs, D domain) : Shapes(graph) {
     static_cast<void>(graph.results());
     detail::check_input_count(graph, inputs.size());
-    std::vector<MetaTensor> operands;
+    std::vector<MetaTensor> copies;
     std::vector<MetaTensor> results;
     for (const MetaTensor* input = inputs.data(); const AnyNode node : graph.all_nodes()) {
       if (node.role()) {
@@ -89,9 +89,9 @@ class Shapes {
                            : tensors_.push_back(domain.placeholder(node, *input++));
         continue;
       }
-      gather(graph, node, operands);
+      const MetaTensors operands = gather(graph, node.operands(), copies);
       results.clear();
-      if (node.is_call()) detail::call_naming_node(domain, node, MetaTensors(operands), results);
+      if (node.is_call()) detail::call_naming_node(domain, node, operands, results);
       after(node, results);
     }
   }
@@ -112,19 +112,33 @@ class Shapes {
     std::size_t count = 0;
   };
 
-  constexpr void gather(const AnyGraph& graph, AnyNode node, std::vector<MetaTensor>& operands) const {
-    operands.clear();
-    for (const Operand& operand : node.operands()) {
+  [[nodiscard]] constexpr std::size_t position_of(const AnyGraph& graph, Value value) const {
+    const AnyNode source = graph.node(value.node);
+    const Range& made = ranges_[source];
+    if (value.index >= made.count) detail::fail_to_read(source, value.index);
+    return made.first + value.index;
+  }
+
+  // A layer's input and weights mostly lie in a row already, and then none is copied.
+  constexpr MetaTensors gather(const AnyGraph& graph, std::span<const Operand> operands,
+                               std::vector<MetaTensor>& copies) const {
+    Range row;
+    for (const Operand& operand : operands) {
       const auto value = operand.value();
-      if (!value) {
-        operands.push_back(graph.metadata(operand));
-        continue;
-      }
-      const AnyNode source = graph.node(value->node);
-      const MetaTensors made = (*this)[source];
-      if (value->index >= made.size()) detail::fail_to_read(source, value->index);
-      operands.push_back(made[value->index]);
+      if (!value) break;
+      const std::size_t position = position_of(graph, *value);
+      if (row.count == 0) row.first = position;
+      if (position != row.first + row.count) break;
+      ++row.count;
     }
+    const MetaTensors in_place = MetaTensors(tensors_).subspan(row.first, row.count);
+    if (row.count == operands.size()) return in_place;
+    copies.assign(in_place.begin(), in_place.end());
+    for (const Operand& operand : operands.subspan(row.count)) {
+      const auto value = operand.value();
+      value ? copies.push_back(tensors_[position_of(graph, *value)]) : copies.push_back(graph.metadata(operand));
+    }
+    return copies;
   }
 
   NodeTable<Range> ranges_;

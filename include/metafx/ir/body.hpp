@@ -47,9 +47,10 @@ class BodyRunner {
     values_.clear();
     starts_.assign(1, 0);
     for (const Body::Call& call : body.calls) {
-      gather(call.operands, operands, number, given_);
+      const bool needs_no_copies = are_first_operands(call.operands) && call.operands.size() <= operands.size();
+      if (!needs_no_copies) gather(call.operands, operands, number, given_);
       results.clear();
-      run(call, std::span<const Tensor>(given_), results);
+      run(call, needs_no_copies ? operands.first(call.operands.size()) : std::span<const Tensor>(given_), results);
       for (const Tensor& result : results) values_.push_back(result);
       starts_.push_back(values_.size());
     }
@@ -57,6 +58,13 @@ class BodyRunner {
   }
 
  private:
+  static constexpr bool are_first_operands(std::span<const Operand> wanted) {
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      if (wanted[i].value() != Body::operand(i)) return false;
+    }
+    return true;
+  }
+
   template <class Number>
   constexpr void gather(std::span<const Operand> wanted, std::span<const Tensor> operands, const Number& number,
                         std::vector<Tensor>& tensors) const {

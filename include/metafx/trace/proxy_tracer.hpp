@@ -28,7 +28,7 @@ class ProxyTracer {
   /// Adds an input. Without sizes, the graph's shapes can be propagated later.
   constexpr Proxy input(std::string_view name) { return proxy(graph().placeholder(name)); }
   constexpr Proxy input(std::string_view name, const Dims& sizes, DType dtype = DType::Float32) {
-    return input(name, meta(sizes, dtype));
+    return proxy(graph().placeholder(name, meta(sizes, dtype)));
   }
   constexpr Proxy input(std::string_view name, const std::same_as<MetaTensor> auto& tensor) {
     return proxy(graph().placeholder(name, tensor));

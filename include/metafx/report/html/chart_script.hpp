@@ -60,8 +60,11 @@ inline constexpr std::string_view chart_script = R"script(
       chart.append(svg('text', {class: 'limit', y: level - 6, ...side},
                        `${report.limitName} ${bytesText(report.limit)}${limitFits ? '' : ', above the chart'}`));
     }
+    // A plan's peak is just under its budget, whose line would cross the label.
+    const isCrossed = limitFits && y(peak.total) - y(report.limit) < 22 && peak.total < report.limit;
+    const labelLevel = y(isCrossed ? report.limit : peak.total) - 8;
     chart.append(svg('circle', {class: 'peak', cx: at, cy: y(peak.total), r: 3.5}),
-                 svg('text', {class: 'peak', x: labelAt, y: y(peak.total) - 8, 'text-anchor': 'middle'}, `peak ${bytesText(peak.total)}`));
+                 svg('text', {class: 'peak', x: labelAt, y: labelLevel, 'text-anchor': 'middle'}, `peak ${bytesText(peak.total)}`));
   }
 
   function followPointer(chart, curve, x) {

@@ -12,6 +12,23 @@ inline constexpr std::string_view graph_script = R"script(
   const laneWidth = 12;
   const mostLanes = 20;
   const mostChildren = 200;
+  const mostLooseCalls = 8;
+
+  function group(children) {
+    const [head, tail] = [children[0], children.at(-1)];
+    return {first: head.first, last: tail.last, label: `${head.label} to ${tail.label}`, type: '', children};
+  }
+
+  // A long run of calls between modules becomes one item, so that the modules stay in sight.
+  function groupLooseCalls(items) {
+    const isLoose = item => !item.isModule && nodes[item.first].isCall;
+    const runs = [];
+    for (const item of items) {
+      if (isLoose(item) && runs.length && isLoose(runs.at(-1)[0]) && runs.at(-1).length < mostChildren) runs.at(-1).push(item);
+      else runs.push([item]);
+    }
+    return runs.flatMap(run => (run.length > mostLooseCalls ? [{...group(run), type: `${run.length} calls`}] : run));
+  }
 
   // An item is the nodes from `first` to `last`. A module that runs twice is two items, so no fold makes a cycle.
   function fold(first, last, depth) {
@@ -22,13 +39,11 @@ inline constexpr std::string_view graph_script = R"script(
       for (end = start; row && end < last && moduleAt(end + 1) === row;) ++end;
       items.push(row ? moduleItem(row, start, end, depth) : {first: start, last: end, label: nodes[start].name, type: nodes[start].op});
     }
+    if (items.some(item => item.isModule)) items = groupLooseCalls(items);
     while (items.length > mostChildren) {
       const all = items;
-      items = Array.from({length: Math.ceil(all.length / mostChildren)}, (_, i) => {
-        const children = all.slice(i * mostChildren, (i + 1) * mostChildren);
-        const [head, tail] = [children[0], children.at(-1)];
-        return {first: head.first, last: tail.last, label: `${head.label} to ${tail.label}`, type: '', children};
-      });
+      items = Array.from({length: Math.ceil(all.length / mostChildren)},
+                         (_, i) => group(all.slice(i * mostChildren, (i + 1) * mostChildren)));
     }
     return items;
   }

@@ -17,13 +17,13 @@ inline constexpr std::string_view page_text = R"html(<!doctype html>
   color-scheme: light dark;
   --page: #f6f7f9; --card: #fff; --ink: #1b2028; --soft: #5b6472; --rule: #dde1e7; --accent: #2563b8; --limit: #c62f2f;
   --kind0: #5b7fb5; --kind1: #9aa5b4; --kind2: #9478bd; --kind3: #4aa58c; --kind4: #e8a33d; --kind5: #d9715f;
-  --tile-light: 86%; --tile-step: -7%;
+  --tile-colour: 42%; --tile-light: 86%; --tile-step: -7%;
 }
 @media (prefers-color-scheme: dark) {
   :root {
     --page: #12151a; --card: #1b1f27; --ink: #e4e8ee; --soft: #9aa4b3; --rule: #313845; --accent: #7db1f5; --limit: #ff8080;
     --kind0: #4f74ad; --kind1: #6f7b8c; --kind2: #8769b3; --kind3: #3a937b; --kind4: #cf9036; --kind5: #c5604f;
-    --tile-light: 22%; --tile-step: 6%;
+    --tile-colour: 26%; --tile-light: 22%; --tile-step: 4%;
   }
 }
 * { box-sizing: border-box; }
@@ -59,10 +59,10 @@ svg text.limit, svg text.peak { font-size: 12px; font-weight: 600; paint-order: 
 svg text.limit { fill: var(--limit); }
 svg .peak { fill: var(--ink); }
 
-.treemap { position: relative; height: 320px; }
+.treemap { position: relative; height: 400px; }
 .tile { position: absolute; display: flex; padding: 0 4px; overflow: hidden; white-space: nowrap; font-size: 11px; line-height: 17px;
         border: 1px solid var(--card); border-radius: 3px;
-        background: hsl(var(--hue) 42% calc(var(--tile-light) + var(--depth) * var(--tile-step))); }
+        background: hsl(var(--hue) var(--tile-colour) calc(var(--tile-light) + var(--depth) * var(--tile-step))); }
 .tile:hover { border-color: var(--ink); }
 
 .scroll { max-height: 520px; overflow: auto; }

@@ -57,11 +57,12 @@ inline constexpr std::string_view treemap_script = R"script(
   const types = [...new Set(report.modules.map(row => row.type))];
   const hueOf = row => (210 + 137.5 * types.indexOf(row.type)) % 360;
 
-  function drawTiles(map, parent, figure, frame, depth) {
+  // A tile that has nearly all of its parent uses up none of the levels, as it tells little.
+  function drawTiles(map, parent, figure, frame, depth, levels) {
     for (const {row, label, value, isOwn, box} of squarify(partsOf(parent, figure), frame)) {
       const style = Object.entries(box).map(([side, pixels]) => `${side}: ${pixels}px;`).join('');
       const share = ((100 * value) / figure.of(report.modules[0])).toFixed(1);
-      const tile = button({class: 'tile', style: `${style} --hue: ${hueOf(row)}; --depth: ${depth}`},
+      const tile = button({class: 'tile', style: `${style} --hue: ${hueOf(row)}; --depth: ${Math.min(depth, 3)}`},
                           () => zoom(row.children.length ? row : row.trail.at(-2) ?? row),
                           box.width > 22 && box.height > 15 ? label + (box.width > 6 * label.length + 80 ? ` \u00b7 ${figure.text(value)}` : '') : '');
       tile.onpointermove = event =>
@@ -69,8 +70,9 @@ inline constexpr std::string_view treemap_script = R"script(
       tile.onpointerleave = hideTip;
       map.append(tile);
       const inner = {left: box.left + 3, top: box.top + heading, width: box.width - 6, height: box.height - heading - 3};
-      if (!isOwn && depth < 2 && inner.width > 40 && inner.height > 24 && row.children.some(figure.of))
-        drawTiles(map, row, figure, inner, depth + 1);
+      const below = value > 0.9 * figure.of(parent) ? levels : levels - 1;
+      if (!isOwn && below > 0 && inner.width > 24 && inner.height > 16 && row.children.some(figure.of))
+        drawTiles(map, row, figure, inner, depth + 1, below);
     }
   }
 
@@ -79,7 +81,7 @@ inline constexpr std::string_view treemap_script = R"script(
     const atLeast = figure === figures.flops && focus.uncounted ? 'at least ' : '';
     byId(`${name}-title`).textContent = `${figure.title}: ${atLeast}${figure.text(figure.of(focus))}`;
     map.replaceChildren();
-    drawTiles(map, focus, figure, {left: 0, top: 0, width: map.clientWidth, height: map.clientHeight}, 0);
+    drawTiles(map, focus, figure, {left: 0, top: 0, width: map.clientWidth, height: map.clientHeight}, 0, 3);
   }
 
   function zoom(row) {
