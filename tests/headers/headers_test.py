@@ -29,7 +29,7 @@ class Headers(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def check_alone(self, layer):
+    def check_alone(self, layer, names=None):
         compiler = compiler_of(LIKE.get(layer, "examples/graph.cpp"))
         if compiler is None:
             self.skipTest(f"this build has no {layer}")
@@ -45,8 +45,9 @@ class Headers(unittest.TestCase):
                 return f"{name}: " + next(line for line in str(error).splitlines() if "error:" in line)
             return None
 
-        self.assertTrue(headers_of(layer))
-        self.assertEqual(list(filter(None, in_parallel(compile_alone, headers_of(layer)))), [])
+        names = names or headers_of(layer)
+        self.assertTrue(names)
+        self.assertEqual(list(filter(None, in_parallel(compile_alone, names))), [])
 
     def test_the_cores_alone(self):
         self.check_alone("core")
@@ -56,6 +57,9 @@ class Headers(unittest.TestCase):
 
     def test_cudas_alone(self):
         self.check_alone("cuda")
+
+    def test_libtorchs_that_users_include_alone(self):
+        self.check_alone("libtorch", [Path("libtorch/profile.hpp"), Path("libtorch/runtime.hpp")])
 
     @unittest.skipUnless(os.environ.get("METAFX_ALL_HEADERS"), "it is slow: set METAFX_ALL_HEADERS=1")
     def test_libtorchs_alone(self):

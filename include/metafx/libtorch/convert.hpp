@@ -12,7 +12,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <typeinfo>
 
 namespace metafx {
 namespace detail {
@@ -57,12 +56,6 @@ inline Scalar scalar_of(const at::Scalar& number) {
   require<Error>(!number.isComplex(), "complex numbers as arguments are not supported");
   if (number.isFloatingPoint()) return number.toDouble();
   return number.isBoolean() ? Scalar(number.toBool()) : Scalar(number.toLong());
-}
-
-// As dynamic_cast to a final class, at a fraction of the cost.
-template <class Final, class Base>
-Final* if_exactly(Base* object) {
-  return object != nullptr && typeid(*object) == typeid(Final) ? static_cast<Final*>(object) : nullptr;
 }
 
 inline bool is_wrapped_number(const at::Tensor& tensor) { return tensor.unsafeGetTensorImpl()->is_wrapped_number(); }

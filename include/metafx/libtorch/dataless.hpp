@@ -10,6 +10,7 @@
 #include <metafx/ir/value.hpp>
 #include <metafx/libtorch/convert.hpp>
 #include <metafx/libtorch/hooks.hpp>
+#include <metafx/support/exact_cast.hpp>
 #include <span>
 #include <utility>
 #include <vector>

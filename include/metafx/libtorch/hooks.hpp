@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <memory>
 #include <metafx/support/error.hpp>
+#include <metafx/support/exact_cast.hpp>
 #include <metafx/support/text.hpp>
 #include <span>
 #include <string_view>
