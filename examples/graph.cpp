@@ -1,7 +1,7 @@
 // Builds a graph by hand with an op of our own, visits it and costs it. It needs no LibTorch.
 
 #include <iostream>
-#include <metafx/metafx.hpp>
+#include <metafx/step.hpp>
 
 namespace {
 

@@ -17,7 +17,8 @@ std::filesystem::path fixture(const char* name) {
 void reports() {
   const Step step = load_step(fixture("step_v1.json"));
   const Profile profile = summarize(step);
-  expect(profile.flops.total() == total_cost(step.joint).flops && profile.flops.backward > 0, "summarize");
+  expect(profile.flops.total() + profile.recompute_flops == total_cost(step.joint).flops && profile.flops.backward > 0,
+         "summarize");
   expect(profile.modules.front().saved_bytes == profile.memory.saved_bytes, "Profile::modules");
   expect(has(written([&](auto& out) { print_profile(profile, out, {.by = GroupBy::Op, .depth = 1}); }),
              format_bytes(profile.memory.peak_bytes)),

@@ -24,7 +24,7 @@ TEST_CASE("a stored file with one value changed is read, or refused with an erro
   const std::string name = GENERATE("graph", "plan");
   const Target& target = *std::ranges::find(targets, name, &Target::name);
   const std::string original = detail::read_file(METAFX_SOURCE_DIR "/tests/fixtures/" + name + "_v1.json", 1U << 20U);
-  REQUIRE(target.run(original));
+  REQUIRE_NOTHROW(target.read(original));
   std::minstd_rand random(static_cast<unsigned>(original.size()));
   int refused = 0;
   for (int trial = 0; trial < 300; ++trial) refused += target.run(with_other_value(original, random)) ? 0 : 1;

@@ -43,6 +43,8 @@ inline void read_expression(const std::string& text) {
   static_cast<void>(detail::evaluate_size(text, [](std::string_view symbol) { return std::ssize(symbol) - 1; }));
 }
 
+struct NeedsLibTorch : std::exception {};
+
 inline void read_graph(const std::string& json) {
   if (json.find("metafx-step") != std::string::npos) {
     static_cast<void>(summarize(parse_step(json)));
@@ -51,7 +53,13 @@ inline void read_graph(const std::string& json) {
   Graph graph = parse_graph(json);
   static_cast<void>(detail::RoutineBuilder::build(graph));
   analyse(graph);
-  propagate_shapes(graph);
+  // Only LibTorch knows what an opaque op gives, and that is no fault of the file.
+  try {
+    propagate_shapes(graph, [](const AnyOp& /*op*/, Mode /*mode*/, MetaTensors /*operands*/,
+                               std::vector<MetaTensor>& /*results*/) { throw NeedsLibTorch(); });
+  } catch (const NeedsLibTorch&) {
+    return;
+  }
 }
 
 inline void read_plan(const std::string& json) {
