@@ -29,7 +29,7 @@ def blocks(language):
 def in_namespace(number, page, line, code):
     """A snippet that never writes `metafx::` is taken to use that namespace."""
     code = INCLUDE.sub("", code)
-    definitions = "\n".join(DEFINITION.findall(code))
+    definitions = "\n".join(DEFINITION.findall(code)).replace("int main", "void main")
     statements = DEFINITION.sub(lambda found: "\n" * found[0].count("\n"), code)
     using = "" if "metafx::" in code else "using namespace metafx;"
     place = f'#line {line} "{page.name}"'
@@ -58,7 +58,8 @@ class Docs(unittest.TestCase):
             *(in_namespace(number, *snippet) for number, snippet in enumerate(snippets)),
         ]
         errors = errors_of("\n".join(unit), like="libtorch_test-unity0.cpp")
-        self.assertIsNone(errors and "\n".join(re.findall(r".*(?:error|required from here).*", errors)))
+        if errors is not None:
+            self.fail("\n".join(re.findall(r".*(?:error|required from here).*", errors)))
 
     def test_build_files_and_the_first_program_are_those_that_the_outside_suite_builds(self):
         built = "".join(

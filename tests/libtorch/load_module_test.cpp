@@ -27,7 +27,7 @@ TEST_CASE("a loaded program trains as it did in Python, with its buffers and tie
 
   GraphModule model = load_module(pt2_file(name));
   const std::vector<at::Tensor> inputs = load_sample_inputs(pt2_file(name)).value();
-  torch::optim::SGD optimizer(model.parameters(), 0.01);
+  torch::optim::SGD optimizer(model.parameters(), 0.0005);
   for (const auto step : expected["steps"]) {
     const Measurement measured = run_step(model, inputs);
     CHECK_THAT(measured.loss, WithinRel(step["loss"].get_double().value(), 1e-3));
