@@ -2,7 +2,7 @@ project(
   'metafx',
   'cpp',
   version: '0.1.0',
-  meson_version: '>=1.3',
+  meson_version: '>=1.6',
   default_options: ['cpp_std=c++20', 'buildtype=plain', 'optimization=2', 'b_ndebug=true', 'warning_level=3'],
 )
 
