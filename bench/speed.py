@@ -63,14 +63,23 @@ def verdict(aim: str, is_met: bool) -> str:
     return aim if is_met else f"{aim}, **missed**"
 
 
+def medians_of(rounds: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {name: statistics.median(figures[name] for figures in rounds) for name in rounds[0]}
+
+
 def compare_with_peers(build: Path, python: Path) -> None:
     peers = [python, BENCH / "peers.py"]
     with tempfile.TemporaryDirectory() as folder:
         llama = Path(folder, "llama2_7b.pt2")
         subprocess.run([*peers, "export", llama], check=True)
-        theirs, ours = figures_of([*peers, "time", llama]), figures_of([build / "bench/speed", llama])
-        theirs["llama_process"] = usage_of([*peers, "count", llama], 3)[0]
-        ours["llama_process"] = usage_of([build / "metafx", "profile", llama], 9)[0]
+        # In turns, so that a change in the machine's speed meets both alike.
+        their_rounds, our_rounds = [], []
+        for _ in range(3):
+            their_rounds.append(figures_of([*peers, "time", llama]))
+            our_rounds.append(figures_of([build / "bench/speed", llama]))
+            their_rounds[-1]["llama_process"] = usage_of([*peers, "count", llama], 1)[0]
+            our_rounds[-1]["llama_process"] = usage_of([build / "metafx", "profile", llama], 5)[0]
+    theirs, ours = medians_of(their_rounds), medians_of(our_rounds)
     rows = []
     for name, (work, peer, aim) in PEERS.items():
         ratio = theirs[name] / ours[name]
