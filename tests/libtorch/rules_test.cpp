@@ -148,7 +148,10 @@ void compare_once(const c10::FunctionSchema& schema, const samples::Recipe& reci
     return;  // the forward call behind a backward sample was invalid
   }
   const detail::BoundCall call = detail::bind_call(OpTable::of<>(), schema, stack);
-  if (!call.op.is_typed()) FAIL("the op does not declare every argument of its schema");
+  if (!call.op.is_typed()) {
+    tally.disagreements.emplace_back("the names of its schema's arguments");
+    return;
+  }
 
   const std::vector<MetaTensor> operands = detail::positional_metadata(call.operands);
   const Outcome rule = by_rule(call.op, operands);
@@ -179,6 +182,11 @@ bool runs_only_on_cuda(std::string_view name) {
   return std::ranges::any_of(listed, [&](const auto& entry) { return entry.first == name; });
 }
 
+// Its rule still serves older releases, and their files.
+bool is_removed(std::string_view name) {
+  return name == "cholesky" && !c10::Dispatcher::singleton().findSchema({"aten::cholesky", ""});
+}
+
 struct QuietWarnings : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
@@ -188,7 +196,7 @@ TEST_CASE("every typed op's rule agrees with its real kernel") {
   const c10::WarningUtils::WarningHandlerGuard no_warnings(&quiet);
   for (const auto& [name, overload] : OpTable::of<>().overloads()) {
     INFO(name << '.' << overload);
-    if (runs_only_on_cuda(name)) continue;
+    if (runs_only_on_cuda(name) || is_removed(name)) continue;
     const std::optional<samples::Recipe> recipe = recipe_for(name, overload);
     if (!recipe) {
       FAIL_CHECK("the op has no samples: add it to a recipe in tests/libtorch/samples");

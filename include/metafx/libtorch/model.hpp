@@ -77,17 +77,21 @@ at::Tensor walk_sequential(torch::nn::SequentialImpl& sequence, Args&&... args) 
   return *result;
 }
 
+// TorchScript's interpreter puts its traceback before the cause.
+inline std::string_view cause_of(std::string_view message) {
+  std::string_view cause = after_last(after_last(message, "\nRuntimeError: "), "\nbuiltins.");
+  return take_until(cause, "\n");
+}
+
 // An optimised graph would run other calls, and fused kernels that need data.
 inline c10::IValue run_script(torch::jit::Module module, std::vector<c10::IValue> inputs) {
   const torch::jit::GraphOptimizerEnabledGuard as_written(false);
   try {
     return module.forward(std::move(inputs));
   } catch (const c10::Error& error) {
-    fail(first_line_of(error));
+    fail(cause_of(error.what_without_backtrace()));
   } catch (const std::exception& error) {
-    // The interpreter puts its traceback before the cause.
-    std::string_view cause = after_last(after_last(error.what(), "\nRuntimeError: "), "\nbuiltins.");
-    fail(take_until(cause, "\n"));
+    fail(cause_of(error.what()));
   }
 }
 

@@ -188,7 +188,7 @@ struct Cdist : Distance {
 /// The gradient of `Cdist` for its first operand.
 struct CdistBackward : Distance {
   static constexpr auto name = "_cdist_backward";
-  static constexpr auto operands = "grad x1 x2 cdist";
+  static constexpr auto operands = "grad|grad_output x1 x2 cdist";
 
   static constexpr MetaTensor infer(const MetaTensor& /*grad*/, const MetaTensor& x1, const MetaTensor& x2,
                                     const MetaTensor& /*cdist*/) {
@@ -211,7 +211,7 @@ struct Pdist : Distance {
 /// The gradient of `Pdist`.
 struct PdistBackward : Distance {
   static constexpr auto name = "_pdist_backward";
-  static constexpr auto operands = "grad self pdist";
+  static constexpr auto operands = "grad|grad_output self pdist";
 
   static constexpr MetaTensor infer(const MetaTensor& /*grad*/, const MetaTensor& self, const MetaTensor& /*pdist*/) {
     return self.new_empty(self.sizes);
