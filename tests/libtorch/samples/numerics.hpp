@@ -51,7 +51,7 @@ inline Arguments distances(Sampler& s) {
       {"self", first}, {"x1", first}, {"x2", at::ones(batch + Sizes{s.between(1, 4), size})}, {"p", 3.0}};
   if (!s.named("backward")) return arguments;
   const at::Tensor result = run(s.forward_name() + "_forward", arguments)[0];
-  arguments.insert({{"grad", result}, {"cdist", result}, {"pdist", result}});
+  arguments.insert({{"grad", result}, {"grad_output", result}, {"cdist", result}, {"pdist", result}});
   return arguments;
 }
 
