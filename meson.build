@@ -39,7 +39,7 @@ libtorch = dependency('', required: false)
 if get_option('libtorch').allowed()
   roots = [get_option('libtorch_root')]
   if roots[0] == ''
-    roots = run_command(find_program('tools/libtorch-candidates'), check: true).stdout().splitlines()
+    roots = run_command(find_program('scripts/libtorch-candidates'), check: true).stdout().splitlines()
   endif
   foreach root : roots
     api = root / 'include/torch/csrc/api/include'

@@ -1,6 +1,6 @@
 // The time that each planner takes to halve the activations of ever deeper residual networks.
 
-#include <metafx/libtorch/plan.hpp>
+#include <metafx/libtorch/module/plan.hpp>
 #include <metafx/libtorch/profile.hpp>
 #include <metafx/trace/trace.hpp>
 

@@ -17,21 +17,41 @@ const std::map<std::string, std::vector<std::string>>& layers() {
   static const std::map<std::string, std::vector<std::string>> below{
       {"support", {}},
       {"meta", {"support"}},
+      {"symbolic", {"meta"}},
       {"op", {"meta"}},
       {"ops", {"op"}},
       {"ir", {"op"}},
       {"interpret", {"ir"}},
       {"analysis", {"interpret", "ops"}},
-      {"plan", {"rewrite"}},
-      {"report", {"plan"}},
+      {"device", {"analysis"}},
+      {"step", {"device"}},
+      {"measure", {"device"}},
+      {"cuda", {"measure"}},
       {"trace", {"analysis"}},
       {"rewrite", {"trace"}},
       {"passes", {"rewrite"}},
-      {"io", {"report"}},
-      {"cuda", {"interpret"}},
-      {"libtorch", {"passes", "io"}},
+      {"plan", {"rewrite", "step"}},
+      {"io/json", {"step"}},
+      {"io/saved", {"io/json", "plan"}},
+      {"io/pt2", {"io/json", "symbolic"}},
+      {"report", {"io/json", "plan", "measure"}},
+      {"libtorch/aten", {"trace"}},
+      {"libtorch/dataless", {"libtorch/aten", "device"}},
+      {"libtorch/run", {"libtorch/aten"}},
+      {"libtorch/codegen", {"libtorch/aten"}},
+      {"libtorch/capture", {"libtorch/dataless", "libtorch/run", "step"}},
+      {"libtorch/module", {"libtorch/capture", "libtorch/codegen", "plan", "passes"}},
+      {"libtorch/pt2", {"libtorch/module", "io/pt2"}},
+      {"libtorch/measure", {"libtorch/module", "measure"}},
   };
   return below;
+}
+
+// Empty for a header that users include, which only gathers others.
+std::string layer_of(std::string_view header) {
+  const std::string_view folder = detail::before_last(header, "/");
+  if (folder == "libtorch") return "";
+  return std::string(folder.starts_with("report/") ? "report" : folder);
 }
 
 bool reaches(const std::string& from, std::string_view to) {
@@ -39,32 +59,41 @@ bool reaches(const std::string& from, std::string_view to) {
          std::ranges::any_of(layers().at(from), [&](const std::string& next) { return reaches(next, to); });
 }
 
-bool may_include(const std::string& folder, std::string_view header) {
+bool may_include(const std::string& layer, std::string_view header) {
   const std::string_view library = detail::take_until(header, "/");
-  if (library == "metafx") return reaches(folder, detail::take_until(header, "/"));
-  if (library == "simdjson.h") return folder == "io";
-  if (library.starts_with("cuda_") || library == "cupti.h" || library == "nvtx3") return folder == "cuda";
+  if (library == "metafx") return reaches(layer, layer_of(header));
+  if (library == "simdjson.h") return layer == "io/json";
+  if (library.starts_with("cuda_") || library == "cupti.h" || library == "nvtx3") return layer == "cuda";
   if (library == "boost") return header.starts_with("hana/");
   const bool is_standard = header.empty() && !library.ends_with(".h");
-  return is_standard || folder == "libtorch";
+  return is_standard || layer.starts_with("libtorch/");
 }
+
+const std::filesystem::path root = METAFX_SOURCE_DIR "/include/metafx";
 
 TEST_CASE("a folder includes only the folders and libraries below it") {
   int includes = 0;
-  const std::filesystem::path root = METAFX_SOURCE_DIR "/include/metafx";
   for (const auto& entry : std::filesystem::recursive_directory_iterator(root)) {
-    const std::string folder = *entry.path().lexically_relative(root).begin();
-    if (!entry.is_regular_file() || entry.path().parent_path() == root) continue;
+    const std::string layer = layer_of(entry.path().lexically_relative(root).string());
+    if (!entry.is_regular_file() || layer.empty()) continue;
     std::ifstream file(entry.path());
     for (std::string line; std::getline(file, line);) {
       std::string_view rest = line;
       if (detail::take_until(rest, " ") != "#include") continue;
       INFO(entry.path() << ": " << line);
-      CHECK(may_include(folder, rest.substr(1, rest.size() - 2)));
+      CHECK(may_include(layer, rest.substr(1, rest.size() - 2)));
       ++includes;
     }
   }
   CHECK(includes > 100);
+}
+
+TEST_CASE("no folder but that of the ops holds more than about 20 files") {
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(root)) {
+    if (!entry.is_directory() || entry.path().filename() == "ops") continue;
+    INFO(entry.path());
+    CHECK(std::distance(std::filesystem::directory_iterator(entry.path()), {}) <= 22);
+  }
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 
 #include <cstdio>
 #include <iostream>
-#include <metafx/libtorch/benchmark.hpp>
-#include <metafx/libtorch/tensor_gauge.hpp>
+#include <metafx/libtorch/measure/benchmark.hpp>
+#include <metafx/libtorch/measure/tensor_gauge.hpp>
 #include <metafx/report/benchmark_report.hpp>
 #include <optional>
 

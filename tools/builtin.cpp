@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <metafx/libtorch/model.hpp>
-#include <metafx/libtorch/module_state.hpp>
+#include <metafx/libtorch/aten/model.hpp>
+#include <metafx/libtorch/module/module_state.hpp>
 #include <models/gpt2.hpp>
 #include <models/llama.hpp>
 #include <models/resnet.hpp>

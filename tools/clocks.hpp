@@ -1,7 +1,7 @@
 #pragma once
 
-#include <metafx/interpret/node_timer.hpp>
-#include <metafx/libtorch/gpu.hpp>
+#include <metafx/libtorch/aten/gpu.hpp>
+#include <metafx/measure/node_timer.hpp>
 
 #ifdef METAFX_HAS_CUDA
 #include <metafx/cuda/event_clock.hpp>

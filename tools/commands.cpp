@@ -1,14 +1,14 @@
 #include "commands.hpp"
 
 #include <filesystem>
-#include <metafx/analysis/summarize.hpp>
-#include <metafx/io/saved_options.hpp>
+#include <metafx/io/saved/read_options.hpp>
+#include <metafx/io/saved/write_graph.hpp>
 #include <metafx/passes/bias.hpp>
 #include <metafx/report/graph_dot.hpp>
-#include <metafx/report/graph_json.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/profile_csv.hpp>
 #include <metafx/report/profile_json.hpp>
+#include <metafx/step/summarize.hpp>
 #include <optional>
 #include <string>
 

@@ -1,8 +1,8 @@
 #include <iostream>
+#include <metafx/io/saved/write_plan.hpp>
 #include <metafx/plan/largest_batch.hpp>
 #include <metafx/plan/make_plan.hpp>
 #include <metafx/report/html.hpp>
-#include <metafx/report/plan_json.hpp>
 #include <metafx/report/plan_text.hpp>
 #include <metafx/report/profile_csv.hpp>
 #include <optional>

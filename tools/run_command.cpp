@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <iterator>
-#include <metafx/analysis/summarize.hpp>
-#include <metafx/io/saved_plan.hpp>
+#include <metafx/io/saved/read_plan.hpp>
 #include <metafx/report/options_text.hpp>
 #include <metafx/report/timeline_json.hpp>
+#include <metafx/step/summarize.hpp>
 #include <metafx/support/text_table.hpp>
 #include <optional>
 #include <sstream>

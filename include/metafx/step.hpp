@@ -3,19 +3,19 @@
 // The core, and what is made of a whole step: profiles, plans, timings, their reports, and saved graphs. It needs no
 // more than the core, and is apart because it takes as long again to compile.
 
-#include <metafx/analysis/meta_info.hpp>
-#include <metafx/analysis/summarize.hpp>
-#include <metafx/interpret/launches.hpp>
+#include <metafx/io/saved/write_graph.hpp>
+#include <metafx/io/saved/write_plan.hpp>
+#include <metafx/measure/launches.hpp>
 #include <metafx/metafx.hpp>
 #include <metafx/plan/largest_batch.hpp>
 #include <metafx/plan/make_plan.hpp>
 #include <metafx/report/benchmark_report.hpp>
-#include <metafx/report/graph_json.hpp>
 #include <metafx/report/html.hpp>
-#include <metafx/report/plan_json.hpp>
 #include <metafx/report/plan_text.hpp>
 #include <metafx/report/profile_csv.hpp>
 #include <metafx/report/profile_json.hpp>
 #include <metafx/report/profile_text.hpp>
 #include <metafx/report/timeline_json.hpp>
+#include <metafx/step/meta_info.hpp>
+#include <metafx/step/summarize.hpp>
 #include <metafx/support/parse_bytes.hpp>

@@ -1,8 +1,8 @@
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <map>
-#include <metafx/analysis/cuda_choice.hpp>
-#include <metafx/analysis/optimizer.hpp>
+#include <metafx/device/cuda_choice.hpp>
 #include <metafx/step.hpp>
+#include <metafx/step/optimizer.hpp>
 #include <random>
 
 #include "checks.hpp"

@@ -4,11 +4,11 @@
 
 #include <array>
 #include <metafx/analysis/shapes.hpp>
-#include <metafx/analysis/summarize.hpp>
 #include <metafx/io.hpp>
-#include <metafx/ir/routine.hpp>
-#include <metafx/report/plan_json.hpp>
+#include <metafx/io/saved/write_plan.hpp>
+#include <metafx/ir/lowered_graph.hpp>
 #include <metafx/report/plan_text.hpp>
+#include <metafx/step/summarize.hpp>
 #include <metafx/support/parse_bytes.hpp>
 #include <sstream>
 #include <string>
@@ -51,7 +51,7 @@ inline void read_graph(const std::string& json) {
     return;
   }
   Graph graph = parse_graph(json);
-  static_cast<void>(detail::RoutineBuilder::build(graph));
+  static_cast<void>(detail::lower(graph));
   analyse(graph);
   // Only LibTorch knows what an opaque op gives, and that is no fault of the file.
   try {

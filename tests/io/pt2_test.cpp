@@ -1,6 +1,6 @@
 #include <map>
 #include <metafx/analysis/parameters.hpp>
-#include <metafx/io/exported_program.hpp>
+#include <metafx/io/pt2/exported_program.hpp>
 #include <optional>
 #include <string>
 

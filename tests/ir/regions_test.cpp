@@ -1,5 +1,5 @@
 #include <metafx/ir/fingerprint.hpp>
-#include <metafx/ir/routine.hpp>
+#include <metafx/ir/lowered_graph.hpp>
 #include <metafx/report/graph_dot.hpp>
 #include <metafx/trace/trace.hpp>
 #include <sstream>
@@ -69,10 +69,10 @@ TEST_CASE("each region runs as a function of the values that cross its edge") {
   graph.set_operand({named(graph, "log").id(), 0}, named(graph, "cos").value());
   enclose(graph, "cos", "exp");
   enclose(graph, "tanh", "tanh");
-  const detail::Routine routine = detail::RoutineBuilder::build(graph);
-  CHECK(names_in(routine.graph) == "x sin cos log output");
-  CHECK(names_in(routine.regions.at(0).graph) == "sin cos tanh exp output");
-  CHECK(routine.regions.at(0).regions.at(0).name == "checkpoint_0_0");
+  const detail::LoweredGraph lowered = detail::lower(graph);
+  CHECK(names_in(lowered.graph) == "x sin cos log output");
+  CHECK(names_in(lowered.regions.at(0).graph) == "sin cos tanh exp output");
+  CHECK(lowered.regions.at(0).regions.at(0).name == "checkpoint_0_0");
 }
 
 TEST_CASE("a fingerprint follows what a graph does, not its names") {

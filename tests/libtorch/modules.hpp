@@ -5,7 +5,7 @@
 #include <torch/torch.h>
 
 #include <functional>
-#include <metafx/libtorch/checkpoint.hpp>
+#include <metafx/libtorch/run/checkpoint.hpp>
 #include <utility>
 
 namespace metafx::testing {

@@ -7,8 +7,8 @@
 #include <atomic>
 #include <fstream>
 #include <future>
+#include <metafx/libtorch/module/tracer.hpp>
 #include <metafx/libtorch/profile.hpp>
-#include <metafx/libtorch/tracer.hpp>
 #include <thread>
 
 #include "checks.hpp"

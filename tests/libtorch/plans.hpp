@@ -2,7 +2,7 @@
 
 #include <cstddef>
 #include <functional>
-#include <metafx/libtorch/plan.hpp>
+#include <metafx/libtorch/module/plan.hpp>
 
 namespace metafx::testing {
 

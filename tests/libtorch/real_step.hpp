@@ -6,7 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <metafx/libtorch/peak_meter.hpp>
+#include <metafx/libtorch/measure/peak_meter.hpp>
 #include <string>
 #include <vector>
 

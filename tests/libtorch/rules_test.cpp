@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
-#include <metafx/libtorch/aten_call.hpp>
-#include <metafx/libtorch/kernel.hpp>
+#include <metafx/libtorch/aten/aten_call.hpp>
+#include <metafx/libtorch/dataless/kernel.hpp>
 #include <metafx/ops/default_ops.hpp>
 #include <optional>
 #include <string>
@@ -79,7 +79,7 @@ Outcome by_rule(const AnyOp& op, MetaTensors operands) {
 Outcome by_kernel(const detail::BoundCall& call) {
   std::vector<c10::IValue> operands;
   std::vector<std::size_t> storage_sizes;
-  for (const detail::Given& given : call.operands) {
+  for (const detail::CallOperand& given : call.operands) {
     operands.emplace_back();
     if (given.number) operands.back() = detail::to_aten(*given.number);
     if (given.tensor.defined()) operands.back() = given.tensor;
@@ -158,7 +158,7 @@ void compare_once(const c10::FunctionSchema& schema, const samples::Recipe& reci
   const Outcome kernel = by_kernel(call);
   if (!rule.error && !kernel.error) ++tally.accepted;
   if (rule.error.has_value() == kernel.error.has_value() && rule.results == kernel.results) return;
-  // Given no elements, many kernels return before they have checked their arguments. A rule checks them still.
+  // CallOperand no elements, many kernels return before they have checked their arguments. A rule checks them still.
   const bool is_empty =
       std::ranges::any_of(operands, [](const MetaTensor& operand) { return operand.sizes.contains(0); });
   if (rule.error && (is_empty || kernel.is_empty)) return;

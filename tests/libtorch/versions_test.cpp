@@ -1,9 +1,9 @@
 // The programs of fixtures/export_versions.py, as each version of PyTorch wrote them.
 
 #include <catch2/generators/catch_generators.hpp>
-#include <metafx/libtorch/load_module.hpp>
-#include <metafx/libtorch/plan.hpp>
-#include <metafx/libtorch/pt2.hpp>
+#include <metafx/libtorch/module/plan.hpp>
+#include <metafx/libtorch/pt2/load_module.hpp>
+#include <metafx/libtorch/pt2/load_program.hpp>
 #include <string>
 
 #include "checks.hpp"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from scripting import ROOT, build_option, compiler_of, output_of, program
 
-FOLDERS = ["bench", "docs", "examples", "include", "packaging", "tests", "tools", "subprojects/packagefiles"]
+FOLDERS = ["bench", "docs", "examples", "include", "packaging", "scripts", "tests", "tools", "subprojects/packagefiles"]
 FILES = ["CMakeLists.txt", "meson.build", "meson.options", "subprojects/*.wrap"]
 JOBS = f"-j{min(os.cpu_count(), 4)}"
 

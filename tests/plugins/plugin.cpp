@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include <metafx/libtorch/no_data_guard.hpp>
+#include <metafx/libtorch/dataless/no_data_guard.hpp>
 #include <metafx/libtorch/profile.hpp>
 
 extern "C" {

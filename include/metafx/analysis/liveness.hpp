@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <metafx/analysis/step_options.hpp>
+#include <metafx/analysis/sharding.hpp>
 #include <metafx/ir/node_table.hpp>
 #include <span>
 #include <vector>

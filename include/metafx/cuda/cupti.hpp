@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <iostream>
 #include <metafx/cuda/status.hpp>
-#include <metafx/interpret/launches.hpp>
-#include <metafx/interpret/node_timer.hpp>
+#include <metafx/measure/launches.hpp>
+#include <metafx/measure/node_timer.hpp>
 #include <mutex>
 #include <new>
 #include <string>

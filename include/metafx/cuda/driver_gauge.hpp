@@ -2,7 +2,7 @@
 
 #include <cstddef>
 #include <metafx/cuda/status.hpp>
-#include <metafx/interpret/memory_observer.hpp>
+#include <metafx/measure/memory_observer.hpp>
 
 namespace metafx {
 

@@ -5,7 +5,7 @@
 #include <iostream>
 #include <memory>
 #include <metafx/cuda/status.hpp>
-#include <metafx/interpret/node_timer.hpp>
+#include <metafx/measure/node_timer.hpp>
 #include <type_traits>
 #include <utility>
 #include <vector>

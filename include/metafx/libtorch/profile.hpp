@@ -1,11 +1,11 @@
 #pragma once
 
-#include <metafx/libtorch/version_check.hpp>
+#include <metafx/libtorch/aten/version_check.hpp>
 // The rest.
 #include <concepts>
-#include <metafx/analysis/summarize.hpp>
-#include <metafx/libtorch/capture.hpp>
+#include <metafx/libtorch/capture/capture.hpp>
 #include <metafx/report/profile_text.hpp>
+#include <metafx/step/summarize.hpp>
 #include <type_traits>
 #include <utility>
 

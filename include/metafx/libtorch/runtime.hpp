@@ -2,15 +2,15 @@
 
 // All that generated code needs of metafx. It compiles no op's rules.
 
-#include <metafx/libtorch/version_check.hpp>
+#include <metafx/libtorch/aten/version_check.hpp>
 // The rest.
 #include <ATen/ScalarOps.h>
 
 #include <cstdint>
 #include <limits>
-#include <metafx/libtorch/checkpoint.hpp>
-#include <metafx/libtorch/mode.hpp>
-#include <metafx/libtorch/offload.hpp>
+#include <metafx/libtorch/aten/mode.hpp>
+#include <metafx/libtorch/run/checkpoint.hpp>
+#include <metafx/libtorch/run/offload.hpp>
 #include <utility>
 #include <vector>
 

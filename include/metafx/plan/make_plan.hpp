@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <metafx/analysis/summarize.hpp>
 #include <metafx/plan/min_cut.hpp>
 #include <metafx/plan/plan.hpp>
+#include <metafx/step/summarize.hpp>
 #include <metafx/support/units.hpp>
 #include <string>
 #include <utility>

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <metafx/analysis/footprint.hpp>
 #include <metafx/plan/checkpoints.hpp>
 #include <metafx/plan/signature.hpp>
+#include <metafx/step/footprint.hpp>
 #include <metafx/support/count.hpp>
 #include <optional>
 #include <span>

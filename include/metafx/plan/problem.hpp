@@ -2,10 +2,10 @@
 
 #include <concepts>
 #include <functional>
-#include <metafx/analysis/footprint.hpp>
-#include <metafx/analysis/roofline.hpp>
+#include <metafx/device/roofline.hpp>
 #include <metafx/plan/checkpoints.hpp>
 #include <metafx/plan/rematerialize.hpp>
+#include <metafx/step/footprint.hpp>
 #include <optional>
 #include <string_view>
 #include <utility>

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <metafx/analysis/kernel_timing.hpp>
-#include <metafx/report/options_json.hpp>
-#include <metafx/report/tensor_json.hpp>
+#include <metafx/io/json/write_options.hpp>
+#include <metafx/io/json/write_tensors.hpp>
+#include <metafx/measure/kernel_timing.hpp>
 #include <metafx/support/text_table.hpp>
 #include <metafx/support/units.hpp>
 #include <optional>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <metafx/analysis/summarize.hpp>
 #include <metafx/report/html/chart_script.hpp>
 #include <metafx/report/html/graph_script.hpp>
 #include <metafx/report/html/page_data.hpp>
@@ -11,6 +10,7 @@
 #include <metafx/report/html/table_script.hpp>
 #include <metafx/report/html/treemap_script.hpp>
 #include <metafx/report/plan_text.hpp>
+#include <metafx/step/summarize.hpp>
 #include <metafx/support/file.hpp>
 #include <ostream>
 #include <string>

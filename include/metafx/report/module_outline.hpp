@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <metafx/analysis/profile.hpp>
+#include <metafx/step/profile.hpp>
 #include <metafx/support/text.hpp>
 #include <optional>
 #include <span>

@@ -3,8 +3,8 @@
 // The words for a step's options and for its memory on a GPU, which profiles and plans share.
 
 #include <cmath>
-#include <metafx/analysis/footprint.hpp>
-#include <metafx/analysis/step_options.hpp>
+#include <metafx/step/footprint.hpp>
+#include <metafx/step/step_options.hpp>
 #include <metafx/support/text_table.hpp>
 #include <metafx/support/units.hpp>
 #include <ostream>

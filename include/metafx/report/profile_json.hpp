@@ -1,9 +1,9 @@
 #pragma once
 
 #include <array>
-#include <metafx/analysis/profile.hpp>
-#include <metafx/report/options_json.hpp>
-#include <metafx/report/tensor_json.hpp>
+#include <metafx/io/json/write_options.hpp>
+#include <metafx/io/json/write_tensors.hpp>
+#include <metafx/step/profile.hpp>
 #include <ostream>
 #include <span>
 #include <string_view>

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <metafx/analysis/profile.hpp>
 #include <metafx/report/module_outline.hpp>
 #include <metafx/report/options_text.hpp>
+#include <metafx/step/profile.hpp>
 #include <metafx/support/text_table.hpp>
 #include <metafx/support/units.hpp>
 #include <optional>

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <metafx/analysis/concrete_info.hpp>
-#include <metafx/report/json_writer.hpp>
+#include <metafx/io/json/writer.hpp>
+#include <metafx/measure/concrete_info.hpp>
 #include <metafx/support/file.hpp>
 #include <ostream>
 #include <string_view>

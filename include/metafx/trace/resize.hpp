@@ -17,17 +17,17 @@ inline bool is_optional_call(AnyNode node) {
   return node.is<ops::Contiguous>() || node.is<ops::Slice>() || node.is<ops::Alias>();
 }
 
-struct Stroke {
+struct WiredCall {
   std::string call;
   // What it reads.
   std::vector<std::string> sources;
 
-  friend bool operator==(const Stroke&, const Stroke&) = default;
+  friend bool operator==(const WiredCall&, const WiredCall&) = default;
 };
 
 // The calls of a graph and their wiring, without attributes, numbers and sizes.
-inline std::vector<Stroke> skeleton_of(const AnyGraph& graph) {
-  std::vector<Stroke> strokes;
+inline std::vector<WiredCall> skeleton_of(const AnyGraph& graph) {
+  std::vector<WiredCall> calls;
   std::vector<std::string> labels(graph.id_limit());
   const auto label_of = [&](const Operand& operand) {
     return operand.value() ? concat(labels[to_index(operand.value()->node)], '.', operand.value()->index)
@@ -40,18 +40,18 @@ inline std::vector<Stroke> skeleton_of(const AnyGraph& graph) {
     } else if (is_optional_call(node)) {
       label = labels[to_index(node.operands()[0].value()->node)];
     } else {
-      label = concat(strokes.size());
-      Stroke& stroke = strokes.emplace_back(Stroke{node.is<Output>() ? "the output" : node.target(), {}});
-      for (const Operand& operand : node.operands()) stroke.sources.push_back(label_of(operand));
+      label = concat(calls.size());
+      WiredCall& call = calls.emplace_back(WiredCall{node.is<Output>() ? "the output" : node.target(), {}});
+      for (const Operand& operand : node.operands()) call.sources.push_back(label_of(operand));
     }
   }
-  return strokes;
+  return calls;
 }
 
 // Where `other` first takes another path than `base`, in words.
 inline std::optional<std::string> first_divergence(const AnyGraph& base, const AnyGraph& other) {
-  const std::vector<Stroke> a = skeleton_of(base);
-  const std::vector<Stroke> b = skeleton_of(other);
+  const std::vector<WiredCall> a = skeleton_of(base);
+  const std::vector<WiredCall> b = skeleton_of(other);
   const auto [in_a, in_b] = std::ranges::mismatch(a, b);
   if (in_a == a.end() || in_b == b.end()) return std::nullopt;
   if (in_a->call == in_b->call) return concat("gives ", in_a->call, " other operands");

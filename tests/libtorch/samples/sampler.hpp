@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <map>
-#include <metafx/libtorch/spelling.hpp>
+#include <metafx/libtorch/aten/bind_call.hpp>
 #include <random>
 #include <string>
 #include <string_view>

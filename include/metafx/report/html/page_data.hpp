@@ -3,9 +3,9 @@
 // The JSON that the page's scripts draw. It is no format for others to read.
 
 #include <cstddef>
-#include <metafx/analysis/memory_curve.hpp>
-#include <metafx/report/json_writer.hpp>
+#include <metafx/io/json/writer.hpp>
 #include <metafx/report/profile_text.hpp>
+#include <metafx/step/memory_curve.hpp>
 #include <optional>
 #include <sstream>
 #include <string>

@@ -1,0 +1,256 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <metafx/io/saved/read_options.hpp>
+#include <metafx/io/saved/read_values.hpp>
+#include <metafx/io/saved/write_graph.hpp>
+#include <metafx/ir/graph.hpp>
+#include <metafx/op/op_table.hpp>
+#include <metafx/step/step.hpp>
+#include <metafx/support/file.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+namespace detail::saved {
+
+// From the ids in a file to those of the loaded graph.
+using Ids = std::unordered_map<Int, NodeId>;
+
+class GraphReader {
+ public:
+  // `origins` has the ids of the forward graph that belongs to this one. Without it, origins stay as they are.
+  GraphReader(Json source, const OpTable& table, const Ids* origins = nullptr) : table_(&table), origins_(origins) {
+    read_regions(member(source, "regions"));
+    for (const Json node : items(member(source, "layer_state"))) layer_state_.emplace(text(member(node, "name")), node);
+    for (const Json node : nodes_of(source)) read_node(node);
+    read_program_facts(source);
+    read_step_facts(source);
+    verify(graph_);
+  }
+
+  [[nodiscard]] const Ids& ids() const { return ids_; }
+  AnyGraph take() { return std::move(graph_); }
+
+ private:
+  void read_regions(Json list) {
+    std::vector<std::optional<std::uint32_t>> parents;
+    for (const Json region : items(list)) {
+      graph_.add_region({named<RegionKind, 2>(member(region, "kind"))});
+      const auto parent = optional_member(region, "parent");
+      parents.push_back(parent ? std::optional(position(*parent)) : std::nullopt);
+    }
+    for (std::optional<std::uint32_t> outer : parents) {
+      for (int depth = 1; outer && *outer < parents.size(); outer = parents[*outer]) {
+        require<Error>(++depth <= deepest_region, "a region is inside itself, or more than ", deepest_region, " deep");
+      }
+    }
+    for (std::uint32_t id = 0; id < parents.size(); ++id) {
+      if (parents[id]) graph_.set_parent(RegionId{id}, RegionId{*parents[id]});
+    }
+  }
+
+  Value read_value(Json value) {
+    const std::string_view name = text(member(value, "node"));
+    if (const auto waiting = layer_state_.extract(name)) {
+      require<Error>(items(member(waiting.mapped(), "args")).size() == 0, "the file is malformed: '", name,
+                     "' has operands");
+      read_node(waiting.mapped());
+    }
+    const auto found = by_name_.find(name);
+    require<Error>(found != by_name_.end(), "the file is malformed: '", name, "' is read before it is defined");
+    return {found->second, position(member(value, "index"))};
+  }
+
+  static Value read_body_value(Json value) {
+    if (const auto operand = optional_member(value, "operand")) return Body::operand(position(*operand));
+    return Body::result(position(member(value, "call")), position(member(value, "index")));
+  }
+
+  std::vector<Operand> read_operands(Json list, bool is_in_body) {
+    std::vector<Operand> operands;
+    for (const Json operand : items(list)) {
+      if (operand.is_null() || is_number(operand)) {
+        operands.push_back(operand.is_null() ? Operand() : Operand(number(operand)));
+      } else {
+        operands.emplace_back(is_in_body ? read_body_value(operand) : read_value(operand));
+      }
+    }
+    return operands;
+  }
+
+  // Operands were saved in the op's own order, so binding must not move them.
+  [[nodiscard]] AnyOp read_op(Json call, const std::vector<Operand>& operands) const {
+    Opaque spelled{.name = std::string(text(member(call, "function"))),
+                   .overload = std::string(text(member(call, "overload")))};
+    for (const auto [name, value] : members(member(call, "kwargs"))) {
+      const auto* range = std::get_if<OperandRange>(
+          &spelled.arguments.emplace_back(Argument{std::string(name), attribute(value)}).value);
+      require<Error>(range == nullptr || range->first + range->count <= operands.size(),
+                     "the file is malformed: argument '", name, "' lacks its operands");
+    }
+    std::vector<Operand> bound = operands;
+    AnyOp op = table_->bind(spelled, bound);
+    const bool is_in_order =
+        bound.size() <= operands.size() && std::equal(bound.begin(), bound.end(), operands.begin());
+    require<Error>(is_in_order, "the file is malformed: the operands of ", spelled.name, " are not in its order");
+    return op;
+  }
+
+  Body read_body(Json source) {
+    Body body;
+    for (const Json call : items(member(source, "calls"))) {
+      std::vector<Operand> operands = read_operands(member(call, "args"), true);
+      AnyOp op = read_op(call, operands);
+      require<Error>(op.accepts(operands.size()), "the file is malformed: ", op.name(), " has too many operands");
+      body.calls.push_back({std::move(op), std::move(operands), mode(call)});
+    }
+    require<Error>(!body.calls.empty(), "the file is malformed: a body has no calls");
+    body.results = read_operands(member(source, "results"), true);
+    return body;
+  }
+
+  static NodeKind read_kind(Json node) {
+    const std::string_view opcode = text(member(node, "op"));
+    const std::string_view target = path(member(node, "target"));
+    const auto role = optional_member(node, "role") ? named<Role, 6>(member(node, "role")) : Role::Input;
+    for (const NodeKind kind :
+         std::initializer_list<NodeKind>{Placeholder{target, role}, GetAttr{target, role}, CallFunction{}, CallMethod{},
+                                         CallModule{target}, Output{}}) {
+      if (opcode_of(kind) == opcode) return kind;
+    }
+    fail("the file is malformed: '", opcode, "' is no kind of node");
+  }
+
+  std::optional<std::vector<MetaTensor>> read_outputs(Json node) {
+    const auto list = optional_member(node, "outputs");
+    if (!list) return std::nullopt;
+    std::vector<MetaTensor> outputs;
+    for (const Json source : items(*list)) {
+      MetaTensor& output = outputs.emplace_back(tensor(source));
+      if (!output.defined()) continue;
+      StorageId& storage = storages_[integer(member(source, "storage"))];
+      if (storage == StorageId::New) storage = graph_.new_storage();
+      output.storage = storage;
+    }
+    return outputs;
+  }
+
+  static NodeId look_up(Json object, std::string_view key, const Ids* ids) {
+    const auto id = optional_member(object, key);
+    if (!id || ids == nullptr) return id ? NodeId{position(*id)} : NodeId::None;
+    const auto found = ids->find(integer(*id));
+    return found != ids->end() ? found->second : NodeId::None;
+  }
+
+  void read_node(Json node) {
+    const std::string_view name = text(member(node, "name"));
+    NodeOptions options{.name = name,
+                        .module = path(member(node, "module")),
+                        .mode = mode(node),
+                        .origin = look_up(node, "origin", origins_)};
+    if (const auto phase = optional_member(node, "phase")) options.phase = named<Phase, 5>(*phase);
+    if (const auto region = optional_member(node, "region")) options.region = RegionId{position(*region)};
+    std::optional<Body> body;
+    if (const auto source = optional_member(node, "body")) options.body = &body.emplace(read_body(*source));
+
+    std::vector<Operand> operands = read_operands(member(node, "args"), false);
+    AnyOp op = optional_member(node, "function") ? read_op(node, operands) : AnyOp();
+    const NodeId id = graph_.add(read_kind(node), std::move(op), std::move(operands), read_outputs(node), options);
+    require<Error>(by_name_.emplace(name, id).second, "the file is malformed: two nodes are called '", name, "'");
+    ids_.emplace(integer(member(node, "id")), id);
+  }
+
+  void read_program_facts(Json source) {
+    Annotations& facts = graph_.annotations();
+    for (const Json shape : items(member(source, "input_shapes"))) facts.input_shapes.push_back(dims(shape));
+    for (const Json keys : items(member(source, "result_paths"))) {
+      facts.result_paths.emplace_back();
+      for (const Json key : items(keys)) facts.result_paths.back().emplace_back(text(key));
+    }
+    facts.lost_gradients = texts(source, "lost_gradients");
+    facts.ops_without_rule = texts(source, "ops_without_rule");
+    facts.assumptions = texts(source, "assumptions");
+    if (const auto is_bound = optional_member(source, "upper_bound")) facts.upper_bound = boolean(*is_bound);
+    for (const Json parameter : items(member(source, "unread_parameters"))) {
+      facts.unread_parameters.push_back(
+          {std::string(text(member(parameter, "name"))), tensor(member(parameter, "tensor"))});
+    }
+    for (const Json module : items(member(source, "modules"))) {
+      facts.modules.push_back({std::string(path(member(module, "path"))), std::string(text(member(module, "type"))),
+                               boolean(member(module, "is_builtin")), boolean(member(module, "has_state")),
+                               boolean(member(module, "is_sequential"))});
+    }
+  }
+
+  void read_step_facts(Json source) {
+    Annotations& facts = graph_.annotations();
+    const auto value_in = [&](Json item) { return read_value(member(item, "value")); };
+    for (const Json hold : items(member(source, "holds")))
+      facts.holds.push_back({value_in(hold), look_up(hold, "until", &ids_)});
+    for (const Json save : items(member(source, "saves")))
+      facts.saves.push_back({value_in(save), look_up(save, "by", origins_)});
+    for (const Json gradient : items(member(source, "gradients"))) {
+      facts.gradients.push_back({value_in(gradient), look_up(gradient, "of", &ids_)});
+    }
+    for (const Json output : items(member(source, "model_outputs"))) facts.model_outputs.push_back(read_value(output));
+    if (const auto redraws = optional_member(source, "redraws")) {
+      for (const Json redraw : items(*redraws))
+        facts.redraws.push_back({look_up(redraw, "node", &ids_), look_up(redraw, "of", &ids_)});
+    }
+  }
+
+  static constexpr int deepest_region = 256;
+
+  const OpTable* table_;
+  const Ids* origins_;
+  AnyGraph graph_;
+  Ids ids_;
+  std::unordered_map<std::string_view, NodeId> by_name_;
+  std::unordered_map<std::string_view, Json> layer_state_;
+  std::unordered_map<Int, StorageId> storages_;
+};
+
+}  // namespace detail::saved
+
+/// The graph that `write_json` wrote. An op that is not in `Ops` becomes `Opaque`. Nothing in it is run.
+template <class Ops = DefaultOps>
+Graph<Ops> parse_graph(const std::string& json) {
+  simdjson::dom::parser parser;
+  return Graph<Ops>(detail::saved::GraphReader(detail::saved::document(parser, json, "graph", graph_format_version),
+                                               OpTable::of<Ops>())
+                        .take());
+}
+
+/// The step that `write_json` wrote.
+template <class Ops = DefaultOps>
+Step<Ops> parse_step(const std::string& json) {
+  namespace saved = detail::saved;
+  simdjson::dom::parser parser;
+  const saved::Json root = saved::document(parser, json, "step", graph_format_version);
+  saved::GraphReader forward(saved::member(root, "forward"), OpTable::of<Ops>());
+  saved::GraphReader joint(saved::member(root, "joint"), OpTable::of<Ops>(), &forward.ids());
+  return {Graph<Ops>(forward.take()), Graph<Ops>(joint.take()), saved::step_options(saved::member(root, "options"))};
+}
+
+/// Reads a file that `save_graph` wrote.
+template <class Ops = DefaultOps>
+Graph<Ops> load_graph(const std::filesystem::path& file) {
+  return detail::saved::load(file, &parse_graph<Ops>);
+}
+
+/// Reads a file that `save_step` wrote. `summarize` and `meta_info` then need no LibTorch.
+template <class Ops = DefaultOps>
+Step<Ops> load_step(const std::filesystem::path& file) {
+  return detail::saved::load(file, &parse_step<Ops>);
+}
+
+}  // namespace metafx

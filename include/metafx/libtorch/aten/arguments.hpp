@@ -1,0 +1,95 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <concepts>
+#include <metafx/libtorch/aten/convert.hpp>
+#include <metafx/libtorch/aten/model.hpp>
+#include <metafx/libtorch/aten/nested.hpp>
+#include <metafx/trace/meta_arg.hpp>
+#include <optional>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+
+/// A tensor that a trace bakes into the graph, and takes for no input.
+struct ConcreteArg {
+  at::Tensor tensor;
+};
+
+/// `symbolic_trace(model, meta_arg("x", {8, 16}), concrete_arg(mask))`.
+inline ConcreteArg concrete_arg(at::Tensor tensor) { return {std::move(tensor)}; }
+
+/// A named input with the metadata of a real tensor.
+inline MetaArg meta_arg(std::string_view name, const at::Tensor& example) { return {name, meta_of(example)}; }
+
+namespace detail {
+
+template <class T>
+concept TensorArgument = std::same_as<T, MetaTensor> || std::same_as<T, at::Tensor> || std::same_as<T, MetaArg>;
+
+template <class T, class... Args>
+concept NoneIs = !(std::same_as<std::remove_cvref_t<Args>, T> || ...);
+
+inline MetaArg as_meta_arg(const MetaArg& argument) { return argument; }
+inline MetaArg as_meta_arg(const MetaTensor& tensor) { return {.tensor = tensor}; }
+inline MetaArg as_meta_arg(const at::Tensor& tensor) { return {.tensor = meta_of(tensor)}; }
+
+// `argument` with each tensor, MetaTensor or MetaArg in it replaced by what `make_input` makes of it.
+template <class T, class MakeInput>
+decltype(auto) with_inputs(T&& argument, MakeInput& make_input) {
+  using Plain = std::remove_cvref_t<T>;
+  if constexpr (TensorArgument<Plain>) {
+    return make_input(argument);
+  } else if constexpr (is_optional<Plain> && requires { requires TensorArgument<typename Plain::value_type>; }) {
+    return argument ? std::optional(make_input(*argument)) : std::nullopt;
+  } else if constexpr (is_vector<Plain> && requires { requires TensorArgument<typename Plain::value_type>; }) {
+    std::vector<decltype(make_input(argument.front()))> inputs;
+    inputs.reserve(argument.size());
+    for (const auto& item : argument) inputs.push_back(make_input(item));
+    return inputs;
+  } else {
+    return std::forward<T>(argument);
+  }
+}
+
+template <class T>
+auto& unwrap_argument(T& argument) {
+  if constexpr (std::same_as<std::remove_const_t<T>, ConcreteArg>) {
+    return argument.tensor;
+  } else {
+    return argument;
+  }
+}
+
+// The tensors that `model(args...)` returns.
+template <class M, class MakeInput, class... Args>
+Flattened call_with_inputs(M& model, MakeInput make_input, Args&&... args) {
+  // Braces make the inputs from left to right.
+  std::tuple<decltype(with_inputs(std::forward<Args>(args), make_input))...> inputs{
+      with_inputs(std::forward<Args>(args), make_input)...};
+  const auto result = std::apply([&](auto&... input) { return call_model(model, unwrap_argument(input)...); }, inputs);
+  static_assert(Nested<std::remove_const_t<decltype(result)>>,
+                "a model must return tensors, alone or in tuples, vectors, maps and optionals");
+  return flatten_tensors(result);
+}
+
+// The inputs among `args`, in order. An undefined tensor is none.
+template <class... Args>
+std::vector<MetaArg> inputs_among(const Args&... args) {
+  std::vector<MetaArg> inputs;
+  [[maybe_unused]] auto note = [&](const auto& tensor) {
+    const MetaArg input = as_meta_arg(tensor);
+    if (input.tensor.defined() || !input.name.view().empty()) inputs.push_back(input);
+    return true;
+  };
+  (static_cast<void>(with_inputs(args, note)), ...);
+  return inputs;
+}
+
+}  // namespace detail
+}  // namespace metafx

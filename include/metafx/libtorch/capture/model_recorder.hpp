@@ -1,0 +1,84 @@
+#pragma once
+
+// Records a step of a model as it runs: the calls that it makes, beside the kernels under them.
+
+#include <cstddef>
+#include <metafx/libtorch/aten/arguments.hpp>
+#include <metafx/libtorch/capture/forward_recorder.hpp>
+#include <metafx/libtorch/capture/joint_recorder.hpp>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+namespace metafx::detail {
+
+class StepRecorder final : public JointRecorder {
+ public:
+  StepRecorder(const OpTable& table, const StepOptions& options, Inventory inventory)
+      : JointRecorder(table, options), forward_(session(), std::move(inventory)) {}
+
+  at::Tensor make_input(const MetaArg& input) {
+    require<Error>(input.tensor.defined() || input.name.view().empty(), "input ", input.name, " has no sizes");
+    if (!input.tensor.defined()) return {};
+    const std::string name = forward_.input_name(input.name);
+    at::Tensor tensor = make_source(name, input.tensor, Role::Input, forward_.next_id());
+    forward_.add_input(name, tensor);
+    return tensor;
+  }
+  at::Tensor make_input(const MetaTensor& meta) { return make_input(as_meta_arg(meta)); }
+
+  // A tensor that is passed twice is one input.
+  at::Tensor make_input(const at::Tensor& tensor) {
+    const auto [known, is_new] = given_inputs_.try_emplace(tensor.unsafeGetTensorImpl());
+    if (is_new) known->second = make_input(as_meta_arg(tensor));
+    return known->second;
+  }
+
+  // Returns the forward graph and the joint graph.
+  std::pair<AnyGraph, AnyGraph> finish_step(Flattened results) {
+    AnyGraph forward = forward_.finish(results);
+    AnyGraph joint = finish(std::move(results.tensors), forward);
+    return {std::move(forward), std::move(joint)};
+  }
+
+  void on_twin(const at::Tensor& original, const at::Tensor& twin) override {
+    // What an operator makes for itself, or backward meets, is no part of the forward graph.
+    if (session().in_call() || !is_forward()) return JointRecorder::on_twin(original, twin);
+    const NodeId id = forward_.next_id();
+    const StateTensor state = forward_.add_attribute(original, twin);
+    add_source(state.path, twin, state.role, id);
+  }
+
+  void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
+    if (!call.is_outermost || !is_forward()) return JointRecorder::on_call(call, proceed);
+    forward_.record(call, [&](NodeId id) {
+      if (id != NodeId::None) set_origin(id);
+      JointRecorder::on_call(call, proceed);
+    });
+  }
+
+  void enter_module(const void* module, std::string_view name) override {
+    if (is_forward()) forward_.enter_module(module, name);
+  }
+  void leave_module() override {
+    if (is_forward()) forward_.leave_module();
+  }
+
+  std::size_t enter_checkpoint() override {
+    if (is_forward()) forward_.enter_region();
+    return JointRecorder::enter_checkpoint();
+  }
+  void leave_checkpoint(std::size_t checkpoint, std::span<const at::Tensor> kept) override {
+    if (is_forward()) forward_.leave_region();
+    JointRecorder::leave_checkpoint(checkpoint, kept);
+  }
+
+ private:
+  [[nodiscard]] bool is_forward() const { return phase() == Phase::Forward; }
+
+  ForwardRecorder forward_;
+  std::unordered_map<const c10::TensorImpl*, at::Tensor> given_inputs_;
+};
+
+}  // namespace metafx::detail

@@ -1,0 +1,116 @@
+#pragma once
+
+// Small constants keep their values in a trace: a kernel whose operands all have them also runs for real.
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <algorithm>
+#include <metafx/libtorch/aten/bind_call.hpp>
+#include <metafx/libtorch/dataless/tensor.hpp>
+#include <vector>
+
+namespace metafx::detail {
+
+// An ordinary tensor on the values of a data-less one.
+inline at::Tensor real_view(const at::Tensor& tensor) {
+  DatalessStorage& storage = *dataless_storage(tensor);
+  c10::Storage bytes(c10::Storage::use_byte_size_t(), storage.nbytes(),
+                     c10::DataPtr(storage.values().data(), at::kCPU));
+  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(std::move(bytes), c10::DispatchKey::CPU, tensor.dtype());
+  set_geometry(view, meta_of(tensor));
+  return view;
+}
+
+inline void copy_values(const at::Tensor& original, const at::Tensor& twin) {
+  DatalessStorage& storage = *dataless_storage(twin);
+  const DatalessStorage* dataless = dataless_storage(original);
+  const bool is_readable = dataless != nullptr ? dataless->has_values() : original.is_cpu();
+  if (!is_readable || original.requires_grad() || !storage.could_have_values()) return;
+  storage.give_values(original.storage().data());
+}
+
+// The values in one call of a kernel. It is made before the call's rule runs, which may change an operand's geometry.
+class KnownValues {
+ public:
+  KnownValues(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) : op_(&op), arguments_(arguments) {
+    is_known_ = all_have_values() && !op.hasTag(at::Tag::nondeterministic_seeded);
+    if (!is_known_) return;
+    real_arguments_ = arguments.vec();
+    for (c10::IValue& argument : real_arguments_) {
+      replace_tensors(argument,
+                      [](const at::Tensor& tensor) { return is_dataless(tensor) ? real_view(tensor) : tensor; });
+      if (argument.isDevice()) argument = at::Device(at::kCPU);
+    }
+  }
+
+  [[nodiscard]] bool are_all_known() const { return is_known_; }
+
+  // Runs a kernel that returns no tensor, such as that of `item()`.
+  void answer(Stack& stack) {
+    run();
+    torch::jit::drop(stack, arguments_.size());
+    stack.insert(stack.end(), real_arguments_.begin(), real_arguments_.end());
+  }
+
+  // Gives values to the results that can have them, and takes them from operands that were overwritten with unknowns.
+  void pass_on(const Stack& boxed_results) {
+    const std::vector<at::Tensor> results = is_known_ ? tensors_among(boxed_results) : std::vector<at::Tensor>();
+    const auto fits = [](const at::Tensor& result) {
+      const DatalessStorage* storage = dataless_storage(result);
+      return storage == nullptr || storage->has_values() || storage->could_have_values();
+    };
+    const bool is_computed = is_known_ && all_have_values() && std::ranges::all_of(results, fits);
+    if (is_computed) compute(results);
+    for (std::size_t i = 0; i < arguments_.size(); ++i) {
+      for_each_tensor(arguments_[i], [&](const at::Tensor& tensor) {
+        DatalessStorage* storage = dataless_storage(tensor);
+        if (storage != nullptr && storage->has_values() && may_write(op_->schema(), i, arguments_))
+          is_computed ? storage->account_for_values() : storage->forget_values();
+      });
+    }
+  }
+
+ private:
+  [[nodiscard]] bool all_have_values() const {
+    bool all = true;
+    for (const c10::IValue& argument : arguments_) {
+      for_each_tensor(argument, [&](const at::Tensor& tensor) {
+        const DatalessStorage* storage = dataless_storage(tensor);
+        all = all && (storage == nullptr || storage->has_values());
+      });
+    }
+    return all;
+  }
+
+  void run() {
+    const c10::impl::ExcludeDispatchKeyGuard plain(untracked_keys());
+    op_->redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &real_arguments_);
+  }
+
+  static c10::DispatchKeySet untracked_keys() {
+    return (c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset).add(call_key);
+  }
+
+  void compute(const std::vector<at::Tensor>& results) {
+    const bool is_uninitialised = short_name(op_->schema()).find("empty") != std::string_view::npos;
+    if (!is_uninitialised) run();
+    const std::vector<at::Tensor> real = is_uninitialised ? results : tensors_among(real_arguments_);
+    const c10::impl::ExcludeDispatchKeyGuard plain(untracked_keys());
+    for (std::size_t i = 0; i < std::min(results.size(), real.size()); ++i) {
+      DatalessStorage* storage = dataless_storage(results[i]);
+      // Where sizes depend on data, the rule gave an upper bound.
+      if (storage == nullptr || storage->has_values() || !real[i].defined() || real[i].sizes() != results[i].sizes())
+        continue;
+      storage->give_values();
+      if (!is_uninitialised) real_view(results[i]).copy_(real[i]);
+      storage->account_for_values();
+    }
+  }
+
+  const c10::OperatorHandle* op_;
+  c10::ArrayRef<c10::IValue> arguments_;
+  Stack real_arguments_;
+  bool is_known_ = false;
+};
+
+}  // namespace metafx::detail

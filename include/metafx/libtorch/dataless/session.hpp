@@ -1,0 +1,236 @@
+#pragma once
+
+// While a session lasts, LibTorch's dispatcher runs the calls of its thread without data.
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/FunctionRef.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <metafx/device/device_model.hpp>
+#include <metafx/libtorch/aten/hooks.hpp>
+#include <metafx/libtorch/dataless/cuda_autocast.hpp>
+#include <metafx/libtorch/dataless/cuda_lowering.hpp>
+#include <metafx/libtorch/dataless/kernel.hpp>
+#include <metafx/libtorch/dataless/known_values.hpp>
+#include <metafx/libtorch/dataless/operator_facts.hpp>
+#include <metafx/libtorch/dataless/twins.hpp>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+// One call as a listener sees it. The arguments, and later the results, are at the top of the stack.
+struct DispatchedCall {
+  const c10::FunctionSchema& schema;
+  const OperatorFacts& facts;
+  const Stack& stack;
+  // Made by the program itself, not by another operator.
+  bool is_outermost;
+
+  [[nodiscard]] c10::ArrayRef<c10::IValue> arguments() const {
+    return torch::jit::last(stack, schema.arguments().size());
+  }
+  [[nodiscard]] c10::ArrayRef<c10::IValue> results() const { return torch::jit::last(stack, schema.returns().size()); }
+};
+
+// Hears what a session does. It is virtual because the dispatcher's hooks are registered once per process.
+class SessionListener : public TraceEvents {
+ public:
+  virtual void on_twin(const at::Tensor& original, const at::Tensor& twin) = 0;
+  // Must call `proceed` once.
+  virtual void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) = 0;
+  virtual void on_kernel(BoundCall call, const std::vector<at::Tensor>& results) = 0;
+  // Whether a question about data may be given the answer for data without zeros, NaNs or repeats.
+  virtual bool assumes_ordinary_data(Peculiarity question) { return question == Peculiarity::Equality; }
+};
+
+class Session final : Interceptor {
+ public:
+  explicit Session(const OpTable& table, SessionListener* listener = nullptr, const AnyDevice& device = {})
+      : table_(&table),
+        listener_(listener),
+        device_(device.kind),
+        capability_(device.compute_capability),
+        hooks_({.session = this, .events = listener}) {}
+
+  [[nodiscard]] const OpTable& table() const { return *table_; }
+  [[nodiscard]] const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
+  Twins& twins() { return twins_; }
+  // Whether an operator is running, as opposed to the program's own code.
+  [[nodiscard]] bool in_call() const { return in_call_; }
+
+  // Whether the session may use `tensor` as it is. One that records nothing may use any data-less tensor.
+  [[nodiscard]] bool owns(const at::Tensor& tensor) const {
+    const DatalessStorage* storage = dataless_storage(tensor);
+    return storage != nullptr && (listener_ == nullptr || storage->belongs_to(ledger_));
+  }
+
+  // `tensor`, or its twin if the session does not own it.
+  at::Tensor adopt(const at::Tensor& tensor) {
+    if (!tensor.defined() || owns(tensor)) return tensor;
+    const auto [twin, is_new] = twins_.twin_of(tensor);
+    if (is_new) copy_values(tensor, twin);
+    seal(twin);
+    if (is_new && listener_ != nullptr) listener_->on_twin(tensor, twin);
+    return twin;
+  }
+
+ private:
+  // Makes the call if the device decides how, and otherwise leaves in `keys` those that are still to see it.
+  bool call_for_device(const c10::OperatorHandle& op, const OperatorFacts& facts, c10::DispatchKeySet& keys,
+                       Stack& stack) const {
+    if (facts.peculiarity == Peculiarity::OneHot) return run_one_hot(stack);
+    if (device_ == Device::CPU) {
+      if (facts.peculiarity != Peculiarity::FusedOnlyOnCuda) return false;
+      op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, stack);
+      return true;
+    }
+    if (at::autocast::is_autocast_enabled(at::kCPU) && run_under_cuda_autocast(op, stack)) return true;
+    keys = keys.remove(c10::DispatchKey::AutocastCPU);
+    return CudaLowering::run(op.schema(), stack, capability_);
+  }
+
+  // As a GPU does, without the checks of its range.
+  static bool run_one_hot(Stack& stack) {
+    const at::Tensor classes = stack.end()[-2].toTensor();
+    const Int count = stack.back().toInt();
+    if (count < 1 || classes.scalar_type() != at::kLong) return false;
+    const at::Tensor result = at::zeros(to_aten(meta_of(classes).sizes + Dims{count}), classes.options());
+    torch::jit::drop(stack, 2);
+    stack.emplace_back(result.scatter_(-1, classes.unsqueeze(-1), 1));
+    return true;
+  }
+
+  const OperatorFacts& facts_of(const c10::OperatorHandle& op) {
+    if (latest_ == nullptr || latest_->first != &op.schema()) {
+      const auto found = facts_.find(&op.schema());
+      latest_ =
+          &*(found != facts_.end() ? found : facts_.emplace(&op.schema(), register_and_describe(op, *table_)).first);
+    }
+    return latest_->second;
+  }
+
+  void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) override {
+    const OperatorFacts& facts = facts_of(op);
+    const auto arguments = std::span(stack).last(op.schema().arguments().size());
+    bool has_dataless = false;
+    bool has_foreign = false;
+    for (const c10::IValue& argument : arguments) {
+      for_each_tensor(argument, [&](const at::Tensor& tensor) {
+        if (!is_wrapped_number(tensor)) (owns(tensor) ? has_dataless : has_foreign) = true;
+      });
+    }
+    if (has_foreign) {
+      for (c10::IValue& argument : arguments) {
+        replace_tensors(argument,
+                        [&](const at::Tensor& tensor) { return is_wrapped_number(tensor) ? tensor : adopt(tensor); });
+      }
+      return op.callBoxed(stack);  // the dispatcher must work out the keys again
+    }
+
+    const DispatchedCall call{op.schema(), facts, stack, !in_call_};
+    const auto run = [&] {
+      if (has_dataless && call_for_device(op, facts, keys, stack)) return;
+      if (has_dataless ? reads_data_itself(call) : facts.returns_tensors && !facts.is_composite) {
+        kernel(op, stack);  // no argument would lead the dispatcher to our kernel
+      } else if (has_dataless || facts.is_composite) {
+        op.redispatchBoxed(below_call_key(keys), &stack);
+      } else {
+        const Untraced untraced;
+        op.redispatchBoxed(below_call_key(keys), &stack);
+      }
+    };
+    const auto proceed = [&] {
+      const auto leave = c10::make_scope_exit([this, outer = std::exchange(in_call_, true)] { in_call_ = outer; });
+      CallWatcher* watcher = call.is_outermost ? current_hooks().watcher : nullptr;
+      watcher != nullptr ? watcher->watch(op.schema(), stack, run) : run();
+    };
+    listener_ != nullptr ? listener_->on_call(call, proceed) : proceed();
+  }
+
+  static bool reads_data_itself(const DispatchedCall& call) {
+    return call.facts.peculiarity == Peculiarity::DirectKernel &&
+           !(at::GradMode::is_enabled() && call.arguments()[0].toTensor().requires_grad());
+  }
+
+  void kernel(const c10::OperatorHandle& op, Stack& stack) override {
+    const c10::FunctionSchema& schema = op.schema();
+    const OperatorFacts& facts = facts_of(op);
+    const auto arguments = torch::jit::last(stack, schema.arguments().size());
+    KnownValues values(op, arguments);
+    if (values.are_all_known() && !facts.returns_tensors && !schema.returns().empty()) return values.answer(stack);
+    if (facts.peculiarity != Peculiarity::None && guess(facts.peculiarity, arguments.size(), stack)) return;
+    BoundCall call = bind_call(facts.arguments, schema, arguments);
+    if (!call.op.is_typed() && facts.has_composite_kernel && !facts.has_meta_kernel) {
+      const at::AutoDispatchBelowADInplaceOrView below_autograd;
+      return op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+    }
+    if (!call.op.is_typed()) require_meta_kernel(schema, facts);
+
+    Stack results = call.op.is_typed() ? results_by_rule(schema, call, device_, ledger_)
+                                       : MetaKernelCall(ledger_).run(op, arguments.vec());
+    values.pass_on(results);
+    for (const c10::IValue& result : results) for_each_tensor(result, seal);
+    if (listener_ != nullptr) listener_->on_kernel(std::move(call), tensors_among(results));
+    torch::jit::drop(stack, arguments.size());
+    for (c10::IValue& result : results) stack.push_back(std::move(result));
+  }
+
+  // Answers a question about data, if it has a usual answer.
+  bool guess(Peculiarity question, std::size_t argument_count, Stack& stack) {
+    const Stack given(stack.end() - static_cast<std::ptrdiff_t>(argument_count), stack.end());
+    const auto is_usual = [&] {
+      return listener_ != nullptr ? listener_->assumes_ordinary_data(question) : question == Peculiarity::Equality;
+    };
+    const auto answer = [&](const auto&... result) {
+      torch::jit::drop(stack, argument_count);
+      (stack.emplace_back(result), ...);
+      return true;
+    };
+    switch (question) {
+      case Peculiarity::Assertion: return answer();
+      case Peculiarity::Number: return is_usual() && answer(0);
+      case Peculiarity::Positions: return is_usual() && answer(at::empty({0, given[0].toTensor().dim()}, at::kLong));
+      case Peculiarity::Equality: break;
+      default: return false;
+    }
+    // MultiheadAttention asks this to learn whether it can fuse its projections.
+    const MetaTensor first = meta_of(given[0].toTensor());
+    const MetaTensor second = meta_of(given[1].toTensor());
+    if (first.sizes != second.sizes) return answer(false);
+    if (shares_storage(given[0].toTensor(), given[1].toTensor()) && same_geometry(first, second)) return answer(true);
+    // That is how LibTorch reads a flag, which has no usual value in forward.
+    const bool is_flag = first.dim() == 0 && first.dtype == DType::Bool && !torch::autograd::get_current_node();
+    return !is_flag && is_usual() && answer(false);
+  }
+
+  static void require_meta_kernel(const c10::FunctionSchema& schema, const OperatorFacts& facts) {
+    require<MissingRuleError>(
+        facts.returns_tensors || schema.returns().empty(), "it needs the data of a tensor (in ", short_name(schema),
+        "), and a trace has none: branch on sizes, use torch::where, or pass the value as a plain argument");
+    require<MissingRuleError>(
+        facts.has_meta_kernel, "the kernel ", schema.operator_name(),
+        " has no shape rule in the op set and no meta kernel in LibTorch: add an op for it to the set");
+  }
+
+  const OpTable* table_;
+  SessionListener* listener_;
+  // Whose kernels are chosen. The tensors are on the CPU all the same.
+  Device device_;
+  int capability_;
+  std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
+  Twins twins_{ledger_};
+  std::unordered_map<const c10::FunctionSchema*, OperatorFacts> facts_;
+  // A kernel is most often that of the latest call.
+  const std::pair<const c10::FunctionSchema* const, OperatorFacts>* latest_ = nullptr;
+  bool in_call_ = false;
+  HookScope hooks_;
+};
+
+}  // namespace metafx::detail

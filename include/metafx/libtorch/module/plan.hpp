@@ -1,0 +1,46 @@
+#pragma once
+
+#include <metafx/libtorch/capture/capture.hpp>
+#include <metafx/libtorch/module/graph_module.hpp>
+#include <metafx/plan/make_plan.hpp>
+#include <utility>
+
+namespace metafx {
+
+/// The problem of fitting one step of a forward graph into `budget_bytes`. `times` may be measured `KernelTimes`.
+template <class Ops>
+PlanProblem plan_problem(const Graph<Ops>& forward, Int budget_bytes, const StepOptions& options = {},
+                         KernelTimeModel times = {}) {
+  const auto capture = [options](const AnyGraph& graph) {
+    return detail::capture_joint(graph, OpTable::of<Ops>(), options);
+  };
+  return {forward, options, budget_bytes, capture, std::move(times)};
+}
+
+/// Plans what one step of a forward graph is to recompute, so as to need at most `budget_bytes`.
+template <class Ops, Planner P = MinCut>
+Plan make_plan(const Graph<Ops>& forward, Int budget_bytes, const StepOptions& options = {}, const P& planner = {}) {
+  return make_plan(plan_problem(forward, budget_bytes, options), planner);
+}
+
+/// The same for a module, with the inputs that its graph has: `gm.apply_plan(make_plan(gm, parse_bytes("8GB")))`.
+template <class Ops, Planner P = MinCut>
+Plan make_plan(GraphModule<Ops> module, Int budget_bytes, const StepOptions& options = {}, const P& planner = {}) {
+  module.propagate_shapes();
+  Plan plan = make_plan(module.graph(), budget_bytes, options, planner);
+  plan.name = module.name();
+  return plan;
+}
+
+/// The step of a forward graph under `plan`, to be analysed like any other. A plan for another graph is refused.
+template <class Ops>
+Step<Ops> capture_step(Graph<Ops> forward, const Plan& plan) {
+  detail::check_plan(plan, forward);
+  const auto* dropped = std::get_if<DroppedResults>(&plan.recomputation);
+
+  Step<Ops> step = capture_step(Graph<Ops>(detail::planned_forward(std::move(forward), plan)), plan.options);
+  if (dropped != nullptr) step.joint = Graph<Ops>(detail::rematerialize(step.forward, step.joint, *dropped));
+  return step;
+}
+
+}  // namespace metafx

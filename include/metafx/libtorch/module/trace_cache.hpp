@@ -1,0 +1,178 @@
+#pragma once
+
+// Keeps a GraphModule's graph in step with its source, and ready to run for the inputs that it is given.
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <metafx/ir/fingerprint.hpp>
+#include <metafx/ir/input_shapes.hpp>
+#include <metafx/libtorch/module/bound_graph.hpp>
+#include <metafx/libtorch/module/graph_source.hpp>
+#include <metafx/trace/resize.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+// Whether some call would differ in the other mode, and if so whether one trains.
+inline std::optional<bool> mode_of_calls(const AnyGraph& graph) {
+  std::optional<bool> trains;
+  for (const AnyNode node : graph.nodes()) {
+    if (!node.is_call() || node.op().work() == Work::None) continue;
+    const Opaque call = node.op().spelled(node.op_operands().size());
+    const auto number = [&](std::string_view name) {
+      const auto* found = std::get_if<Scalar>(call.find(name));
+      return found != nullptr ? std::optional(found->to_double()) : std::nullopt;
+    };
+    const auto flag = number("train") ? number("train") : number("training");
+    if (number("dropout_p") > 0) return true;
+    if (flag && number("p") != 0 && number("dropout") != 0) trains = trains.value_or(false) || *flag != 0;
+    if (call.name.ends_with("no_training")) trains = trains.value_or(false);
+  }
+  return trains;
+}
+
+// `graph` is always the one that the user sees and edits, which the GraphModule holds.
+class TraceCache {
+ public:
+  TraceCache() = default;
+  explicit TraceCache(GraphSource source) : source_(std::move(source)) {}
+
+  NamedTensors& tensors() { return tensors_; }
+  [[nodiscard]] const NamedTensors& tensors() const { return tensors_; }
+  [[nodiscard]] bool has_graph() const { return traced_ != nullptr; }
+  [[nodiscard]] bool is_compiled(const AnyGraph& graph) const { return compiled_revision_ == graph.revision(); }
+
+  void adopt(AnyGraph& graph, Capture capture, bool is_training) {
+    for (auto& [path, tensor] : capture.attributes) tensors_[path] = std::move(tensor);
+    graph = capture.graph;
+    traced_ = std::make_shared<const AnyGraph>(std::move(capture.graph));
+    if (source_.input_shapes && allowed_.empty()) allowed_ = source_.input_shapes(graph);
+    modes_ = source_.modes ? source_.modes() : std::vector{is_training};
+    compiled_revision_.reset();
+  }
+
+  void capture_first(AnyGraph& graph, MetaTensors inputs, bool is_training) {
+    if (!has_graph()) adopt(graph, source_.capture(inputs), is_training);
+  }
+
+  void train_source(bool on) const {
+    if (source_.train) source_.train(on);
+  }
+
+  [[nodiscard]] bool can_follow_mode(const AnyGraph& graph) const {
+    return has_graph() && source_.modes && !is_edited(graph);
+  }
+
+  // A graph has its mode baked in. One that cannot be traced again refuses to run in another.
+  void follow_mode(AnyGraph& graph, bool is_training) {
+    if (source_.modes ? source_.modes() == modes_ : is_training == modes_.front()) return;
+    const char* wanted = is_training ? "training" : "evaluation";
+    if (!source_.modes) {
+      require<Error>(mode_of_calls(graph).value_or(is_training) == is_training,
+                     "the graph's dropout or batch norm is not in ", wanted,
+                     " mode, and a graph cannot change its mode: trace or export the model in that mode");
+      modes_ = {is_training};
+      return;
+    }
+    require<Error>(!is_edited(graph),
+                   "the graph was edited in another mode of training or evaluation than the model is in now: "
+                   "set the mode, and then trace and edit");
+    const std::vector<bool> modes = source_.modes();
+    require<Error>(!source_.is_copy || modes.size() == 1 || std::ranges::count(modes, modes.front()) > 1,
+                   "the model's mode has changed, and the GraphModule has only a copy of its root: call train() or "
+                   "eval() on the GraphModule");
+    adopt(graph, source_.capture(input_metadata(*traced_)), is_training);
+  }
+
+  void compile(const AnyGraph& graph) {
+    programs_.clear();
+    compiled_revision_.reset();
+    compiled_ = std::make_shared<const BoundGraph>(graph, tensors_, std::vector<MetaTensor>());
+    compiled_revision_ = graph.revision();
+  }
+
+  std::shared_ptr<const BoundGraph> program_for(const AnyGraph& graph, MetaTensors inputs) {
+    const auto known = std::ranges::find_if(programs_, [&](const auto& program) { return program->takes(inputs); });
+    if (known != programs_.end()) return *known;
+    if (programs_.size() == most_programs) programs_.pop_front();
+    std::optional<Capture> fresh = recapture(graph, inputs);
+    if (!fresh) return programs_.emplace_back(std::make_shared<const BoundGraph>(compiled_->with_inputs(inputs)));
+    const AnyGraph resized = is_edited(graph) ? resize(graph, *fresh) : fresh->graph;
+    fresh->attributes.insert(tensors_.begin(), tensors_.end());
+    return programs_.emplace_back(
+        std::make_shared<const BoundGraph>(resized, fresh->attributes, std::vector(inputs.begin(), inputs.end())));
+  }
+
+  // Makes `graph` the one for `inputs`. Its metadata may then be stale.
+  void specialize(AnyGraph& graph, MetaTensors inputs, bool is_training) {
+    std::optional<Capture> fresh = recapture(graph, inputs);
+    if (!fresh) return;
+    std::optional<AnyGraph> edited;
+    if (is_edited(graph)) edited = resize(graph, *fresh);
+    adopt(graph, std::move(*fresh), is_training);
+    if (edited) graph = std::move(*edited);
+  }
+
+ private:
+  static constexpr std::size_t most_programs = 32;
+
+  [[nodiscard]] bool is_edited(const AnyGraph& graph) const {
+    return graph.revision() != traced_->revision() && fingerprint(graph) != fingerprint(*traced_);
+  }
+
+  static void check_dtypes(const AnyGraph& graph, MetaTensors inputs) {
+    const MetaTensor* input = inputs.data();
+    for (const AnyNode node : placeholders(graph)) {
+      const DType given = input++->dtype;
+      if (!node.has_metadata() || graph.annotations().input_shapes.empty()) continue;
+      require(given == node.output().dtype, "input ", node.name(), " is ", given, ", but the graph is for ",
+              node.output().dtype);
+    }
+  }
+
+  // Nothing, if `graph` itself is right for `inputs`.
+  [[nodiscard]] std::optional<Capture> recapture(const AnyGraph& graph, MetaTensors inputs) const {
+    const bool is_traceable = source_.capture && placeholders(graph).size() == placeholders(*traced_).size();
+    check_input_shapes(graph, is_traceable ? allowed_ : graph.annotations().input_shapes, inputs);
+    const std::vector<MetaTensor> traced = is_traceable ? input_metadata(*traced_) : std::vector<MetaTensor>();
+    if (is_traceable && (!are_alike(inputs, traced) || (!are_used_alike(inputs, traced) && !is_edited(graph)))) {
+      Capture fresh = source_.capture(inputs);
+      check_dtypes(fresh.graph, inputs);
+      return fresh;
+    }
+    check_dtypes(graph, inputs);
+    return std::nullopt;
+  }
+
+  // An edit may have folded a constant, so constants must not differ.
+  [[nodiscard]] AnyGraph resize(const AnyGraph& graph, const Capture& fresh) const {
+    for (const auto& attribute : fresh.attributes) {
+      const std::string& path = attribute.first;
+      const bool is_same = tensors_.contains(path) && have_same_values(tensors_.at(path), attribute.second);
+      const auto is_reader = [&](AnyNode node) {
+        return node.is<GetAttr>() && node.target() == path && !node.uses().empty();
+      };
+      require<Error>(
+          is_same || std::ranges::any_of(graph.all_nodes(), is_reader), path,
+          " depends on the inputs' sizes, and has been edited: trace and edit the model again for these sizes");
+    }
+    return with_sizes_of(graph, *traced_, fresh.graph);
+  }
+
+  GraphSource source_;
+  NamedTensors tensors_;
+  // The graph as it was before any edit.
+  std::shared_ptr<const AnyGraph> traced_;
+  std::vector<Dims> allowed_;
+  std::vector<bool> modes_;
+  std::optional<std::uint64_t> compiled_revision_;
+  std::shared_ptr<const BoundGraph> compiled_;
+  std::deque<std::shared_ptr<const BoundGraph>> programs_;
+};
+
+}  // namespace metafx::detail

@@ -1,0 +1,164 @@
+#pragma once
+
+// What a stretch of a program does to the world around it, so that it can be run again as if for the first time.
+
+#include <ATen/Context.h>
+#include <ATen/core/Generator.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <metafx/libtorch/aten/bind_call.hpp>
+#include <metafx/libtorch/aten/hooks.hpp>
+#include <mutex>
+#include <ranges>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+struct SideEffects {
+  struct Write {
+    // It has a version counter of its own, so that putting values back does not alarm autograd.
+    at::Tensor target;
+    at::Tensor values;
+  };
+  struct Draw {
+    at::Generator generator;
+    at::Generator state;
+  };
+  struct Read {
+    c10::VariableVersion counter;
+    std::uint32_t version;
+  };
+
+  // As they were before the stretch.
+  std::vector<Write> writes{};
+  std::vector<Draw> draws{};
+  // The tensors from outside that it read and did not write.
+  std::vector<Read> reads{};
+
+  // The same tensors and generators as they are now.
+  [[nodiscard]] SideEffects now() const {
+    SideEffects current;
+    for (const Write& write : writes) current.writes.push_back({write.target, write.target.clone()});
+    for (const Draw& draw : draws) current.draws.push_back({draw.generator, state_of(draw.generator)});
+    return current;
+  }
+
+  void restore() const {
+    for (const Write& write : writes | std::views::reverse) write.target.copy_(write.values);
+    for (Draw draw : draws) {
+      const at::Tensor state = draw.state.get_state();
+      const std::scoped_lock lock(draw.generator.mutex());
+      draw.generator.set_state(state);
+    }
+  }
+
+  // Runs `body` in the world as it was, and then puts back the present.
+  void restore_during(c10::function_ref<void()> body) const {
+    const SideEffects current = now();
+    restore();
+    try {
+      body();
+    } catch (...) {
+      current.restore();
+      throw;
+    }
+    current.restore();
+  }
+
+  [[nodiscard]] bool are_reads_unchanged() const {
+    return std::ranges::all_of(reads, [](const Read& read) { return read.counter.current_version() == read.version; });
+  }
+
+  static at::Generator state_of(at::Generator generator) {
+    const std::scoped_lock lock(generator.mutex());
+    return generator.clone();
+  }
+};
+
+// Watches the calls of its thread while it lives.
+class EffectLog final : CallWatcher {
+ public:
+  using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
+
+  EffectLog() : outer_(current_hooks()), scope_({outer_.session, outer_.events, this}) { note_device(at::kCPU); }
+
+  SideEffects take_effects() {
+    for (const auto& [storage, read] : reads_) {
+      if (!written_storages_.contains(storage)) effects_.reads.push_back(read);
+    }
+    return std::move(effects_);
+  }
+
+  // The tensors from outside that were written.
+  [[nodiscard]] const std::vector<at::Tensor>& written() const { return written_; }
+  // The storages that were made.
+  [[nodiscard]] auto made() const { return made_ | std::views::values; }
+
+ private:
+  static c10::StorageImpl* storage_of(const at::Tensor& tensor) {
+    return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+  }
+
+  void watch(const c10::FunctionSchema& schema, const Stack& stack, c10::function_ref<void()> run) override {
+    const auto arguments = torch::jit::last(stack, schema.arguments().size());
+    std::vector<const c10::StorageImpl*> given;
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (arguments[i].isDevice()) note_device(arguments[i].toDevice());
+      if (arguments[i].isGenerator()) note_generator(arguments[i].toGenerator());
+      for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
+        note_device(tensor.device());
+        c10::StorageImpl* storage = storage_of(tensor);
+        given.push_back(storage);
+        if (storage == nullptr || made_.contains(storage) || is_wrapped_number(tensor)) return;
+        may_write(schema, i, arguments) ? note_write(tensor) : note_read(tensor);
+      });
+    }
+    outer_.watcher != nullptr ? outer_.watcher->watch(schema, stack, run) : run();
+    for (const at::Tensor& result : tensors_among(torch::jit::last(stack, schema.returns().size()))) {
+      c10::StorageImpl* storage = result.defined() ? storage_of(result) : nullptr;
+      if (storage == nullptr || std::ranges::find(given, storage) != given.end()) continue;
+      made_.try_emplace(storage, c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
+    }
+  }
+
+  void note_write(const at::Tensor& tensor) {
+    written_storages_.insert(storage_of(tensor));
+    written_.push_back(tensor);
+    const at::Tensor target = tensor.variable_data();
+    effects_.writes.push_back({target, target.clone()});
+  }
+
+  void note_read(const at::Tensor& tensor) {
+    const c10::VariableVersion& counter = tensor.unsafeGetTensorImpl()->version_counter();
+    if (counter.enabled())
+      reads_.try_emplace(storage_of(tensor), SideEffects::Read{counter, counter.current_version()});
+  }
+
+  void note_device(at::Device device) {
+    if (device.is_meta() || std::ranges::find(devices_, device) != devices_.end()) return;
+    devices_.push_back(device);
+    if (outer_.session == nullptr) note_generator(at::globalContext().defaultGenerator(device));
+  }
+
+  // A trace draws no numbers.
+  void note_generator(const at::Generator& generator) {
+    const bool is_known =
+        std::ranges::find(effects_.draws, generator, &SideEffects::Draw::generator) != effects_.draws.end();
+    if (!is_known && outer_.session == nullptr) effects_.draws.push_back({generator, SideEffects::state_of(generator)});
+  }
+
+  Hooks outer_;
+  SideEffects effects_;
+  std::unordered_map<const c10::StorageImpl*, WeakStorage> made_;
+  std::unordered_map<const c10::StorageImpl*, SideEffects::Read> reads_;
+  std::unordered_set<const c10::StorageImpl*> written_storages_;
+  std::vector<at::Tensor> written_;
+  std::vector<at::Device> devices_;
+  HookScope scope_;
+};
+
+}  // namespace metafx::detail

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <metafx/analysis/cost.hpp>
+#include <metafx/ir/fingerprint.hpp>
+#include <metafx/measure/node_timer.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace metafx {
+
+/// One op with one set of operands, however often a graph calls it.
+struct KernelCase {
+  AnyOp op{};
+  std::vector<MetaTensor> operands{};
+  std::vector<MetaTensor> results{};
+  /// Where it is first called.
+  std::string module{};
+  std::size_t calls = 0;
+
+  /// Such as `"mm(float32[8, 16], float32[16, 4])"`.
+  [[nodiscard]] std::string name() const {
+    std::vector<std::string> given;
+    for (const MetaTensor& operand : operands) {
+      if (operand.defined())
+        given.push_back(operand.number ? detail::concat(*operand.number) : detail::concat(operand));
+    }
+    return op.name() + '(' + detail::join(given) + ')';
+  }
+};
+
+namespace detail {
+
+// All that a kernel's time depends on.
+inline std::vector<Int> case_key(const AnyOp& op, MetaTensors operands) {
+  std::vector<Int> key{static_cast<Int>(op.hash())};
+  for (const MetaTensor& operand : operands) {
+    key.insert(key.end(), {static_cast<Int>(operand.dtype), operand.dim()});
+    if (operand.number) key.push_back(std::bit_cast<Int>(operand.number->to_double()));
+    key.insert(key.end(), operand.sizes.begin(), operand.sizes.end());
+    key.insert(key.end(), operand.strides.begin(), operand.strides.end());
+  }
+  return key;
+}
+
+}  // namespace detail
+
+/// The calls of `graph` that differ in op, attributes, dtypes, sizes or strides, without views, in the order in which
+/// each first runs.
+inline std::vector<KernelCase> kernel_cases(const AnyGraph& graph) {
+  detail::require_metadata(graph);
+  std::vector<KernelCase> cases;
+  std::map<std::vector<Int>, std::size_t> positions;
+  std::vector<MetaTensor> operands;
+  for (const AnyNode node : graph.nodes()) {
+    if (!detail::does_work(node)) continue;
+    graph.gather_metadata(node.op_operands(), operands);
+    if (detail::only_returned_its_operand(node.op(), operands, node.outputs())) continue;
+    const auto [position, is_new] = positions.try_emplace(detail::case_key(node.op(), operands), cases.size());
+    if (is_new)
+      cases.push_back(
+          {node.op(), operands, {node.outputs().begin(), node.outputs().end()}, std::string(node.module())});
+    ++cases[position->second].calls;
+  }
+  return cases;
+}
+
+/// Measured times of kernels, by op and operands. It is a `KernelTimeModel`, so planners take it in the place of the
+/// roofline.
+class KernelTimes {
+ public:
+  /// Several times for one kernel give their mean.
+  void add(const AnyOp& op, MetaTensors operands, double seconds) {
+    Sum& sum = sums_[detail::case_key(op, operands)];
+    sum = {sum.seconds + seconds, sum.count + 1};
+  }
+
+  std::optional<double> operator()(const AnyOp& op, MetaTensors operands, MetaTensors /*results*/ = {}) const {
+    const auto found = sums_.find(detail::case_key(op, operands));
+    return found != sums_.end() ? std::optional(found->second.seconds / found->second.count) : std::nullopt;
+  }
+
+ private:
+  struct Sum {
+    double seconds = 0;
+    double count = 0;
+  };
+
+  std::map<std::vector<Int>, Sum> sums_;
+};
+
+}  // namespace metafx

@@ -1,0 +1,140 @@
+#pragma once
+
+// Adds an optimizer's state and kernels to a joint graph. They are those of torch::optim, long after its first step.
+
+#include <cstddef>
+#include <functional>
+#include <metafx/ir/any_graph.hpp>
+#include <metafx/ops/binary.hpp>
+#include <metafx/ops/copy.hpp>
+#include <metafx/ops/selection.hpp>
+#include <metafx/ops/unary.hpp>
+#include <metafx/step/step_options.hpp>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+class OptimizerWriter {
+ public:
+  OptimizerWriter(AnyGraph& joint, const StepOptions& options) : joint_(&joint), options_(&options) {}
+
+  void write() {
+    std::vector<Update> updates;
+    for (const auto& [gradient, of] : joint_->annotations().gradients) {
+      const AnyNode source = joint_->node(of);
+      if (source.role() == Role::Parameter) updates.push_back({source.target(), Value{of}, Value{of}, gradient});
+    }
+    const std::size_t together = options_->foreach ? updates.size() : 1;
+    for (std::size_t first = 0; first < updates.size(); first += together) {
+      update(std::span(updates).subspan(first, together));
+    }
+  }
+
+ private:
+  struct Update {
+    std::string path;
+    Value parameter;
+    // The parameter, or its master copy.
+    Value weight;
+    Value gradient;
+    Value first_moment{};
+    Value second_moment{};
+    Value denominator{};
+  };
+
+  // Each stage runs on all of `updates` before the next begins.
+  void update(std::span<Update> updates) {
+    const auto each = [&](const std::function<void(Update&)>& stage) {
+      for (Update& one : updates) {
+        module_ = before_last(one.path, ".");
+        stage(one);
+      }
+    };
+    if (options_->master_weights) each([&](Update& one) { use_master_weight(one); });
+    if (options_->optimizer == Optimizer::Momentum) each([&](Update& one) { add_momentum(one); });
+    if (options_->optimizer == Optimizer::Sgd || options_->optimizer == Optimizer::Momentum) {
+      each([&](Update& one) { in_place(ops::Add{{}, -learning_rate}, {one.weight, one.gradient}); });
+    } else {
+      each([&](Update& one) { update_moments(one); });
+      each([&](Update& one) { one.denominator = call(ops::Sqrt{}, {one.second_moment}); });
+      each([&](Update& one) { take_adam_step(one); });
+    }
+    each([&](Update& one) {
+      if (one.weight != one.parameter) call(ops::CopyInto{}, {one.parameter, one.weight});
+    });
+    // A float32 gradient is a variable of the loop, and lives as long as its turn.
+    for (const Update& one : updates) joint_->annotations().holds.push_back({one.gradient, last_});
+  }
+
+  void use_master_weight(Update& one) {
+    const MetaTensor parameter = joint_->metadata(one.parameter);
+    if (accumulation_dtype(parameter.dtype) == parameter.dtype) return;
+    one.weight = joint_->placeholder(one.path + ".master", empty_like(parameter, DType::Float32), Role::OptimizerState);
+    one.gradient = call(ops::ToCopy{DType::Float32}, {one.gradient});
+  }
+
+  void add_momentum(Update& one) {
+    const Value buffer = state(one, ".momentum_buffer");
+    in_place(ops::Mul{}, {buffer, beta1});
+    one.gradient = in_place(ops::Add{}, {buffer, one.gradient});
+  }
+
+  void update_moments(Update& one) {
+    if (options_->optimizer == Optimizer::AdamW) in_place(ops::Mul{}, {one.weight, 1 - (learning_rate * decay)});
+    one.first_moment = state(one, ".exp_avg");
+    one.second_moment = state(one, ".exp_avg_sq");
+    if (options_->foreach) {
+      in_place(ops::Lerp{}, {one.first_moment, one.gradient, 1 - beta1});
+    } else {
+      in_place(ops::Mul{}, {one.first_moment, beta1});
+      in_place(ops::Add{{}, 1 - beta1}, {one.first_moment, one.gradient});
+    }
+    in_place(ops::Mul{}, {one.second_moment, beta2});
+    in_place(ops::Addcmul{{}, 1 - beta2}, {one.second_moment, one.gradient, one.gradient});
+  }
+
+  // The bias corrections have come to 1, and are still divided by.
+  void take_adam_step(Update& one) {
+    const std::vector<Operand> operands{one.denominator, 1.0};
+    one.denominator = options_->foreach ? in_place(ops::Div{}, operands) : call(ops::Div{}, operands);
+    in_place(ops::Add{}, {one.denominator, epsilon});
+    in_place(ops::Addcdiv{{}, -learning_rate}, {one.weight, one.first_moment, one.denominator});
+  }
+
+  Value state(const Update& one, const char* suffix) {
+    return joint_->placeholder(one.path + suffix, empty_like(joint_->metadata(one.weight)), Role::OptimizerState);
+  }
+
+  template <class Functional>
+  Value in_place(const Functional& op, std::vector<Operand> operands) {
+    return call(ops::InPlace<Functional>{op}, std::move(operands));
+  }
+
+  Value call(AnyOp op, std::vector<Operand> operands) {
+    const Value result = joint_->call(CallFunction{}, std::move(op), std::move(operands),
+                                      {.module = module_, .mode = {.grad_enabled = false}, .phase = Phase::Optimizer});
+    last_ = result.node;
+    return result;
+  }
+
+  // The usual values. Memory and time do not depend on them.
+  static constexpr double learning_rate = 1e-3;
+  static constexpr double decay = 1e-2;
+  static constexpr double beta1 = 0.9;
+  static constexpr double beta2 = 0.999;
+  static constexpr double epsilon = 1e-8;
+
+  AnyGraph* joint_;
+  const StepOptions* options_;
+  std::string_view module_;
+  NodeId last_ = NodeId::None;
+};
+
+inline void add_optimizer(AnyGraph& joint, const StepOptions& options) {
+  if (options.optimizer != Optimizer::None) OptimizerWriter(joint, options).write();
+}
+
+}  // namespace metafx::detail

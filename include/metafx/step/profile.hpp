@@ -1,0 +1,145 @@
+#pragma once
+
+#include <cstddef>
+#include <metafx/analysis/liveness.hpp>
+#include <metafx/ir/annotations.hpp>
+#include <metafx/step/footprint.hpp>
+#include <metafx/support/count.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace metafx {
+
+/// A count for each direction of a step. The loss belongs to forward.
+struct ForwardBackward {
+  Count forward{};
+  Count backward{};
+
+  [[nodiscard]] constexpr Count total() const { return forward + backward; }
+
+  constexpr ForwardBackward& operator+=(const ForwardBackward& other) {
+    forward += other.forward;
+    backward += other.backward;
+    return *this;
+  }
+
+  friend constexpr bool operator==(const ForwardBackward&, const ForwardBackward&) = default;
+};
+
+/// What a part of a model costs in one step.
+struct Totals {
+  /// The elements of the parameters that are read, each once.
+  Count parameters{};
+  /// Two per multiply-add of matrix products, convolutions and attention, without bias.
+  ForwardBackward flops{};
+  /// The FLOPs of forward that backward does again for checkpoints. They are not in `flops`.
+  Count recompute_flops{};
+  /// One per element of pointwise and reduction kernels.
+  ForwardBackward elementwise{};
+  /// The bytes of each kernel's operands and results.
+  ForwardBackward bytes_moved{};
+  /// The storages that autograd keeps for backward, each charged to the first node that keeps it.
+  Count saved_bytes{};
+  /// The roofline time of the kernels, forward and backward, on the step's device.
+  double seconds = 0;
+  /// The kernels whose cost is unknown, and so is missing from the figures above.
+  std::size_t uncounted_kernels = 0;
+
+  constexpr Totals& operator+=(const Totals& other) {
+    parameters += other.parameters;
+    flops += other.flops;
+    recompute_flops += other.recompute_flops;
+    elementwise += other.elementwise;
+    bytes_moved += other.bytes_moved;
+    saved_bytes += other.saved_bytes;
+    seconds += other.seconds;
+    uncounted_kernels += other.uncounted_kernels;
+    return *this;
+  }
+
+  friend constexpr bool operator==(const Totals&, const Totals&) = default;
+};
+
+/// One call of the forward graph, with the kernels that it causes in both directions.
+struct NodeProfile : Totals {
+  std::string name{};
+  std::string op{};
+  std::string module{};
+  std::vector<MetaTensor> outputs{};
+};
+
+/// All calls of one op in the forward graph.
+struct OpProfile : Totals {
+  std::string op{};
+  std::size_t calls = 0;
+};
+
+/// A module with all that is inside it.
+struct ModuleProfile : Totals {
+  /// The root's is empty.
+  std::string path{};
+  /// The name of its class, where that is known.
+  std::string type{};
+  /// The positions in `Profile::modules` of its children, in the order in which they first run.
+  std::vector<std::size_t> children{};
+};
+
+/// The memory of a step.
+struct MemoryProfile {
+  /// The distinct storages that autograd keeps for backward, without parameters, buffers and inputs.
+  Int saved_bytes = 0;
+  /// The most storage alive between two kernels. A kernel's own scratch space comes on top.
+  Int peak_bytes = 0;
+  MemoryBreakdown at_peak{};
+  /// The kernel at which the peak is reached: its name in the joint graph, its op, module and phase.
+  std::string peak_node{};
+  std::string peak_op{};
+  std::string peak_module{};
+  Phase peak_phase = Phase::Forward;
+  /// On a GPU: what the step takes of it or, if it does not fit, would take of a larger one.
+  std::optional<CudaMemory> cuda{};
+  /// Whether the step fits its device. Nothing, if the device's memory is not stated.
+  std::optional<bool> fits{};
+};
+
+/// The roofline time of a step, in seconds. The first three are for one batch.
+struct StepTime {
+  double forward = 0;
+  double backward = 0;
+  double recompute = 0;
+  double optimizer = 0;
+  /// For all the batches of one update, and the update.
+  double total = 0;
+};
+
+/// The shapes, FLOPs and memory of one step. Print it with `<<`, `print_profile` or `write_json`.
+struct Profile : Totals {
+  /// What the report calls the model.
+  std::string name{};
+  StepOptions options{};
+  std::vector<NamedTensor> inputs{};
+  std::vector<MetaTensor> outputs{};
+  /// Parameters that the program never reads. They count nowhere.
+  std::vector<NamedTensor> unread_parameters{};
+  std::size_t kernels = 0;
+  MemoryProfile memory{};
+  StepTime time{};
+  /// A size or a branch of the model depends on data, and the costliest was taken.
+  bool upper_bound = false;
+  /// The names of the kernels whose cost is unknown.
+  std::vector<std::string> uncounted_ops{};
+
+  /// The ops whose results are those that a file records. Their cost is unknown too.
+  std::vector<std::string> ops_without_rule{};
+  /// What was taken for granted because there is no data, each as a sentence.
+  std::vector<std::string> assumptions{};
+  /// The root first, and every module before its children.
+  std::vector<ModuleProfile> modules{};
+  /// The costliest first.
+  std::vector<OpProfile> ops{};
+  /// In the order in which they run.
+  std::vector<NodeProfile> nodes{};
+};
+
+}  // namespace metafx

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <metafx/analysis/sharding.hpp>
+#include <metafx/device/device_model.hpp>
+#include <optional>
+#include <string_view>
+
+namespace metafx {
+
+/// How a step updates the parameters.
+enum class Optimizer : std::uint8_t {
+  None,
+  Sgd,
+  Momentum,  ///< SGD with momentum.
+  Adam,
+  AdamW,
+};
+
+/// The optimizer in lower case, such as `"adamw"`.
+constexpr std::string_view name_of(Optimizer optimizer) {
+  constexpr std::array names{"none", "sgd", "momentum", "adam", "adamw"};
+  return names[static_cast<std::size_t>(optimizer)];
+}
+
+/// What a step makes of the outputs that need a gradient.
+enum class Loss : std::uint8_t {
+  Sum,           ///< The sum of them all.
+  CrossEntropy,  ///< That of the first, against class indices.
+};
+
+/// `"sum"` or `"cross-entropy"`.
+constexpr std::string_view name_of(Loss loss) { return loss == Loss::Sum ? "sum" : "cross-entropy"; }
+
+/// What one step does, and where. By default it is forward, the sum of the outputs and backward, on the CPU.
+struct StepOptions {
+  /// Run only forward, without gradients.
+  bool inference = false;
+  AnyDevice device{};
+  /// The lower precision in which forward and the loss run: bfloat16 or float16.
+  std::optional<DType> autocast{};
+  Loss loss = Loss::Sum;
+  /// The training loop holds the model's outputs until backward has ended.
+  bool keep_outputs = false;
+  /// The batches whose gradients are added up for one update. With more than one, the step is the last of them.
+  Int accumulation = 1;
+  /// It has taken a step before, so its state is there from the start.
+  Optimizer optimizer = Optimizer::None;
+  /// The optimizer runs each op on all tensors before the next, as Python's do on a GPU.
+  bool foreach = false;
+  /// The optimizer keeps a float32 copy of each 16-bit parameter, and its state for that in float32.
+  bool master_weights = false;
+  /// Memory is that of one rank.
+  Sharding zero{};
+
+  friend bool operator==(const StepOptions&, const StepOptions&) = default;
+};
+
+namespace detail {
+
+inline void check_device(const AnyDevice& device) {
+  const auto is_rate = [](double rate) { return std::isfinite(rate) && rate >= 0; };
+  for (const double rate : {device.flops.float64, device.flops.float32, device.flops.tf32, device.flops.float16,
+                            device.flops.float8, device.bandwidth}) {
+    require<Error>(is_rate(rate), "device ", device.name, " cannot have the rate ", rate);
+  }
+  require<Error>(device.flops.float32 > 0 && device.bandwidth > 0, "device ", device.name,
+                 " needs its bandwidth and its FLOP/s in float32");
+  require<Error>(device.context_bytes >= 0 && device.memory_bytes.value_or(INT64_MAX) > device.context_bytes, "device ",
+                 device.name, " has no memory beside its context of ", device.context_bytes, " bytes");
+}
+
+inline void check_options(const StepOptions& options) {
+  check_device(options.device);
+  const DType precision = options.autocast.value_or(DType::BFloat16);
+  require<Error>(precision == DType::BFloat16 || precision == DType::Float16,
+                 "autocast is to bfloat16 or float16, not ", precision);
+  require<Error>(options.accumulation >= 1, "gradients cannot be accumulated over ", options.accumulation, " batches");
+  const auto [stage, ranks] = options.zero;
+  require<Error>(stage >= 0 && stage <= 3 && ranks >= 1, "ZeRO has stages 1 to 3 and at least one rank");
+  const bool has_optimizer = options.optimizer != Optimizer::None;
+  require<Error>(has_optimizer || !(options.foreach || options.master_weights),
+                 "foreach and master weights need an optimizer");
+  require<Error>(!options.inference || (!has_optimizer && options.accumulation == 1 && options.loss == Loss::Sum),
+                 "inference has no loss, accumulation or optimizer");
+}
+
+}  // namespace detail
+}  // namespace metafx
