@@ -2,13 +2,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <metafx/report/html/chart_script.hpp>
-#include <metafx/report/html/graph_script.hpp>
+#include <metafx/report/html/page_assets.hpp>
 #include <metafx/report/html/page_data.hpp>
-#include <metafx/report/html/page_script.hpp>
-#include <metafx/report/html/page_text.hpp>
-#include <metafx/report/html/table_script.hpp>
-#include <metafx/report/html/treemap_script.hpp>
 #include <metafx/report/plan_text.hpp>
 #include <metafx/step/summarize.hpp>
 #include <metafx/support/file.hpp>
@@ -22,13 +17,12 @@ namespace detail::html {
 // Names from the model occur only in the data, where no '<' is left to end the element.
 inline void write_page(const Page& page, std::ostream& out) {
   const std::string data = page_data(page);
-  out << page_text << R"(<script type="application/json" id="data">)";
+  for (const std::string_view piece : page_before_data) out << piece;
   for (std::string_view rest = data; !rest.empty();) {
     out << take_until(rest, "<");
     if (!rest.empty()) out << "\\u003c";
   }
-  out << "</script>\n<script>\n'use strict';" << page_script << chart_script << treemap_script << table_script
-      << graph_script << "</script>\n</body>\n</html>\n";
+  for (const std::string_view piece : page_after_data) out << piece;
 }
 
 // The plan's rows, in the place of the profile's that have the same labels.
