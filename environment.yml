@@ -24,3 +24,4 @@ dependencies:
   - shellcheck
   - ruff
   - mypy
+  - biome=2.4

@@ -78,11 +78,18 @@ def passes_clang_tidy(build: Path) -> bool:
 def main() -> int:
     cpp, python = files(".hpp", ".cpp", ".cu"), files(".py")
     if sys.argv[1:] == ["--format"]:
-        return int(not (passes("clang-format", "-i", *cpp) and passes("ruff", "format", *python)))
+        formatted = [
+            passes("clang-format", "-i", *cpp),
+            passes("ruff", "format", *python),
+            passes("biome", "check", "--write", "--linter-enabled=false"),
+            passes(sys.executable, "scripts/embed_page.py"),
+        ]
+        return int(not all(formatted))
     results = {
         "clang-format": passes("clang-format", "--dry-run", "--Werror", *cpp),
         "shellcheck": passes("shellcheck", *SHELL_SCRIPTS),
         "ruff": passes("ruff", "check", *python) and passes("ruff", "format", "--diff", *python),
+        "biome": passes("biome", "check", "--error-on-warnings"),
         "mypy": passes("mypy", "--strict", "scripts", "tests/run.py")
         and passes("mypy", "--strict", *WITHOUT_STUBS, "bench"),
         "clang-tidy": passes_clang_tidy(Path(sys.argv[1]).resolve()),
