@@ -1,10 +1,12 @@
 #include <functional>
 #include <metafx/cuda.hpp>
+#include <utility>
 #include <vector>
 
 #include "checks.hpp"
 #include "graphs.hpp"
 #include "kernels.hpp"
+#include "nvtx_tool.hpp"
 
 namespace metafx {
 namespace {
@@ -25,19 +27,60 @@ struct Spinning : MetaDomain<> {
   }
 };
 
+// Writes each call's op between NVTX's pushes and pops.
+struct Logging : MetaDomain<> {
+  void call(AnyNode node, MetaTensors operands, std::vector<MetaTensor>& results) {
+    MetaDomain::call(node, operands, results);
+    testing::nvtx_log() += node.op().name();
+  }
+};
+
+struct Failing : MetaDomain<> {
+  static void call(AnyNode /*node*/, MetaTensors /*operands*/, std::vector<MetaTensor>& /*results*/) {
+    detail::fail("no kernel");
+  }
+};
+
 template <class... Observers>
 void spin(const AnyGraph& graph, Observers&... observers) {
   Interpreter(Spinning(), std::ref(observers)...).run(graph, detail::input_metadata(graph));
 }
 
+// NVTX looks for a tool once, at its first call, which may be in any test.
+[[maybe_unused]] const bool is_tool_installed = testing::install_nvtx_tool();
+
 TEST_CASE("the core gives the same under nvcc") { CHECK(testing::flops_under_nvcc() == 2 * 8 * 16 * 4); }
 
-TEST_CASE("an NVTX range is named by module and node") {
+TEST_CASE("an NVTX range is named by module and node, and holds its call") {
   const Graph graph = testing::perceptron();
+  testing::nvtx_log().clear();
   NvtxRanges ranges;
-  CHECK(Interpreter(MetaDomain(), std::ref(ranges)).run(graph, detail::input_metadata(graph)).size() == 1);
-  CHECK(NvtxRanges::label_of(testing::named(graph, "fc1")) == "fc1: fc1");
-  CHECK(NvtxRanges::label_of(testing::named(graph, "relu")) == "relu");
+  Interpreter(Logging(), std::ref(ranges)).run(graph, detail::input_metadata(graph));
+  CHECK(testing::nvtx_log() == "[fc1: fc1|linear][relu|relu][fc2: fc2|linear]");
+}
+
+TEST_CASE("an NVTX range ends with its call, and is never nested in another") {
+  const Graph graph = testing::perceptron();
+  testing::nvtx_log().clear();
+  NvtxRanges ranges;
+  ranges.before(testing::named(graph, "fc1"));
+  ranges.before(testing::named(graph, "relu"));
+  ranges.after(testing::named(graph, "relu"), MetaTensors());
+  CHECK(testing::nvtx_log() == "[fc1: fc1|][relu|]");
+}
+
+TEST_CASE("the NVTX range of a call that throws is closed once, by the next run or with the observer") {
+  const Graph graph = testing::perceptron();
+  testing::nvtx_log().clear();
+  {
+    NvtxRanges ranges;
+    for (int run = 0; run < 2; ++run) {
+      CHECK_THROWS_WITH(Interpreter(Failing(), std::ref(ranges)).run(graph, detail::input_metadata(graph)),
+                        says("no kernel"));
+    }
+    const NvtxRanges moved(std::move(ranges));
+  }
+  CHECK(testing::nvtx_log() == "[fc1: fc1|][fc1: fc1|]");
 }
 
 TEST_CASE("without a GPU, each observer names the call that failed") {
