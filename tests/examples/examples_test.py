@@ -1,5 +1,6 @@
 """The programs in examples/. METAFX_BUILD names the build folder."""
 
+import math
 import os
 import re
 import subprocess
@@ -20,7 +21,7 @@ EXPECTED = {
     "graph": [r"2 pointwise ops, 17.0 MFLOP"],
     "meta_info": [r"linear \[2, 16\]: 256 \+ 256 FLOPs, 128 bytes"],
     "meta_trace": [r"convolution_backward_4 .*float32\[64, 3, 11, 11\].* backward"],
-    "plan": [r"within 30.0 MB", r"recomputed +0 FLOP", r"(loss .*\n){3}"],
+    "plan": [r"within 30.0 MB", r"recomputed +0 FLOP"],
     "symbolic_trace": [
         r"call_module +head",
         r"get_attr +temperature",
@@ -33,6 +34,10 @@ def output_of(name, *arguments):
     return subprocess.check_output(
         [Path(os.environ["METAFX_BUILD"], "examples", name), *arguments], text=True, timeout=120
     )
+
+
+def losses_in(output):
+    return [float(loss) for loss in re.findall(r"^loss (.*)", output, re.MULTILINE)]
 
 
 class Examples(unittest.TestCase):
@@ -48,9 +53,15 @@ class Examples(unittest.TestCase):
 
     def test_fine_tuning_learns(self):
         with tempfile.NamedTemporaryFile(suffix=".pt") as weights:
-            losses = [float(loss) for loss in re.findall(r"loss (.*)", output_of("fine_tune", CNN, weights.name))]
+            losses = losses_in(output_of("fine_tune", CNN, weights.name))
             self.assertTrue(zipfile.is_zipfile(weights.name))
         self.assertLess(losses[-1], losses[0] / 4)
+
+    def test_training_with_a_plan_has_finite_losses(self):
+        # They need not fall: there is dropout and no seed.
+        losses = losses_in(output_of("plan"))
+        self.assertEqual(len(losses), 3)
+        self.assertTrue(all(0 < loss < math.inf for loss in losses), losses)
 
     def test_none_is_left_out(self):
         programs = {path.stem for path in (TESTS.parent / "examples").glob("*.cpp")}
