@@ -67,7 +67,7 @@ class Trace(Command):
             )
 
     def test_gpu_check_tabulates_a_run(self):
-        check = runpy.run_path(str(FIXTURES.parent.parent / "tools" / "gpu_check.py"))
+        check = runpy.run_path(str(FIXTURES.parent.parent / "scripts" / "gpu_check.py"))
         run = self.report(CNN, "--json") | {"seconds": 0.002, "predicted_seconds": 0.001}
         run["memory"] |= {"allocated_bytes": 1e9, "predicted_allocated_bytes": 0.99e9}
         run["memory"] |= {"reserved_bytes": 2e9, "predicted_reserved_bytes": 2.2e9}
