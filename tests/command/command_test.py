@@ -155,7 +155,7 @@ class Run(Command):
         for arguments in ([CNN, "--batch", "8"], [CNN, "--inference"], [SCRIPTED, "--input", "ids=4,7:int64"]):
             memory = self.report(*arguments, "--json")["memory"]
             self.assertAlmostEqual(memory["peak_bytes"], memory["predicted_peak_bytes"], delta=64)
-        self.assertRegex(self.report("resnet50", "--input", "x=2,3,32,32"), r"(\d+ MB) measured, \1 predicted")
+        self.assertRegex(self.report("resnet50", "--input", "x=2,3,32,32"), r" (\d+ MB) measured, \1 predicted")
 
     def test_what_the_file_lacks_is_seeded(self):
         losses = [

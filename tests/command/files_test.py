@@ -67,7 +67,7 @@ class Files(Command):
         header = b'{"weight":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}'.ljust(ord("{"))
         cases = {
             self.pack("state.pt", {"state/data.pkl": b"\x80\x02}.", "state/version": b"3"}): "such as a state dict",
-            self.write("model.safetensors", struct.pack("<Q", len(header)) + header + bytes(4)): "safetensors",
+            self.write("model.safetensors", struct.pack("<Q", len(header)) + header + bytes(4)): "is a safetensors",
             self.write("model.onnx", b"\x08\x0a\x12\x07pytorch"): "an ONNX model",
             self.pack("aoti.pt2", {**compiled, "cnn/data/aotinductor/model/a.so": b""}): "an AOTInductor package",
             self.write("cut.pt2", Path(CNN).read_bytes()[:3000]): "download or copy it again",

@@ -60,6 +60,8 @@ class Plan(Command):
         self.subcommand = "run"
         report = self.report(*arguments, "--json")
         del self.subcommand
+        # JSON has null for a NaN, and two of those would compare equal.
+        self.assertNotIn(None, (report["loss"], report["gradient_norm"]))
         return report
 
     def test_llama_fits_without_a_product(self):

@@ -121,9 +121,9 @@ class Page(unittest.TestCase):
         self.assertIn("layer1", seen["folded"])
         self.assertEqual(seen["leaves"], len(profile["nodes"]) + 2)
         residual_adds = 3 + 4 + 6 + 3
-        self.assertGreaterEqual(
-            seen["edges"], sum(row["op"] == "conv2d" for row in profile["nodes"]) * 2 + residual_adds
-        )
+        # A row reads one other and a residual add two. The input and each batch norm's counter read none.
+        counters = sum(row["op"] == "batch_norm" for row in profile["nodes"])
+        self.assertEqual(seen["edges"], seen["leaves"] + residual_adds - 1 - counters)
 
     def test_a_large_model_draws_a_part_of_its_rows(self):
         calls = len(self.write("profile", "llama2-7b")["nodes"])
