@@ -3,7 +3,8 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.6',
-  default_options: ['cpp_std=c++20', 'buildtype=plain', 'optimization=2', 'b_ndebug=true', 'warning_level=3'],
+  # Debian's lib/x86_64-linux-gnu is known only to Debian's own pkg-config and CMake.
+  default_options: ['libdir=lib', 'cpp_std=c++20', 'buildtype=plain', 'optimization=2', 'b_ndebug=true', 'warning_level=3'],
 )
 
 fs = import('fs')
@@ -31,7 +32,8 @@ meson.override_dependency('metafx', metafx_dep)
 # What the system lacks comes from the wraps in subprojects/, unless metafx is itself a subproject.
 simdjson = dependency('simdjson', include_type: 'system', required: get_option('command').enabled(), allow_fallback: not meson.is_subproject())
 if simdjson.found()
-  meson.override_dependency('metafx-io', declare_dependency(dependencies: [metafx_dep, simdjson]))
+  metafx_io_dep = declare_dependency(dependencies: [metafx_dep, simdjson])
+  meson.override_dependency('metafx-io', metafx_io_dep)
 endif
 
 # LibTorch's CMake package does not link under Meson, so its folder is found by its headers.
@@ -45,6 +47,7 @@ if get_option('libtorch').allowed()
     api = root / 'include/torch/csrc/api/include'
     if not libtorch.found() and fs.exists(api / 'torch/torch.h')
       message('LibTorch:', root)
+      libtorch_release = fs.hash(api / 'torch/version.h', 'sha256')
       libtorch_cflags = ['-isystem' + root / 'include', '-isystem' + api]
       libtorch_libs = ['-L' + root / 'lib', '-Wl,-rpath,' + root / 'lib', '-ltorch_cpu', '-lc10', '-pthread', '-ldl']
       # Nothing names a symbol of the library that registers CUDA's kernels.
@@ -91,20 +94,23 @@ if nvcc.found()
   endif
 endif
 
+has_command = false
+if not meson.is_subproject()
+  cli11 = dependency('CLI11', include_type: 'system', required: get_option('command'), allow_fallback: true)
+  has_command = libtorch.found() and simdjson.found() and cli11.found()
+endif
+
+# The command needs the libraries anyway.
+installs_libraries = not meson.is_subproject() and (get_option('libraries').enabled() or (get_option('libraries').auto() and has_command))
+subdir('src')
+
 if not meson.is_subproject()
   subdir('packaging')
 
-  op_table_dep = declare_dependency(
-    compile_args: '-DMETAFX_EXTERN_OP_TABLE',
-    link_with: static_library('op_table', 'tools/op_table.cpp', dependencies: metafx_dep, build_by_default: false),
-  )
   example_models_dep = declare_dependency(include_directories: 'examples')
-
   subdir('examples')
   subdir('bench')
 
-  cli11 = dependency('CLI11', include_type: 'system', required: get_option('command'), allow_fallback: true)
-  has_command = libtorch.found() and simdjson.found() and cli11.found()
   if has_command
     command = executable(
       'metafx',
@@ -115,7 +121,7 @@ if not meson.is_subproject()
       'tools/plan_command.cpp',
       'tools/run_command.cpp',
       'tools/main.cpp',
-      dependencies: [metafx_libtorch_dep, op_table_dep, example_models_dep, cli11, cuda_runtime],
+      dependencies: [compiled['metafx-libtorch'], example_models_dep, cli11, cuda_runtime],
       cpp_args: cuda_runtime.found() ? ['-DMETAFX_HAS_CUDA'] : [],
       install: true,
     )

@@ -93,7 +93,7 @@ void measure_all(Int nodes) {
   measure("tracing", nodes, [&] { return deep_graph(nodes); });
   const Graph graph = deep_graph(nodes);
   measure("shapes", nodes, [&] { return infer_shapes(graph, {meta({8, 64})}); });
-  measure("analysis", nodes, [&] { return detail::Summarizer(graph, graph, {}).run(); });
+  measure("analysis", nodes, [&] { return summarize({graph, graph, {}}); });
   measure("passes", nodes, [&] {
     Graph edited = graph;
     eliminate_dead_code(edited);

@@ -16,7 +16,7 @@ if libtorch.found() and simdjson.found()
   objects = static_library(
     'examples',
     sources,
-    dependencies: [metafx_libtorch_dep, op_table_dep],
+    dependencies: [compiled['metafx-libtorch']],
     cpp_pch: 'pch/libtorch.hpp',
     override_options: unoptimised,
     build_by_default: false,
@@ -25,7 +25,7 @@ if libtorch.found() and simdjson.found()
     example_programs += executable(
       name,
       objects: objects.extract_objects(name + '.cpp'),
-      dependencies: [metafx_libtorch_dep, op_table_dep],
+      dependencies: [compiled['metafx-libtorch']],
       build_by_default: false,
     )
   endforeach

@@ -37,7 +37,7 @@ def build(kit: Path, folder: Path) -> None:
     if not (folder / "build.ninja").exists():
         options = [f"-Dkit={kit}", f"-Dlibtorch_root={Path(torch.origin).parent}", "-Dcuda=enabled", "-Dtests=enabled"]
         subprocess.run(["meson", "setup", folder, ROOT, *options], check=True)
-    subprocess.run(["ninja", "-C", folder, f"-j{os.cpu_count()}", "metafx", "cuda-tests", "libtorch-tests"], check=True)
+    subprocess.run(["ninja", "-C", folder, f"-j{os.cpu_count()}", "metafx", "cuda-tests", "libtorch-tests", "rules-tests"], check=True)
 
 
 def run_step(folder: Path, arguments: list[str]) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def main() -> int:
     if not kit.is_dir():
         sys.exit(f"gpu-check: {kit} is missing: run ./dev gpu-kit on a machine that is online, and bring it along")
     build(kit, folder)
-    tests = subprocess.run([sys.executable, ROOT / "tests/run.py", folder, "cuda", "libtorch"], check=False)
+    tests = subprocess.run([sys.executable, ROOT / "tests/run.py", folder, "cuda", "libtorch", "rules"], check=False)
     runs: dict[str, dict[str, Any]] = {}
     for arguments in [*(step.split() for step in STEPS), *([file] for file in sys.argv[3:])]:
         is_late = bool(runs) and time.monotonic() - start > LAST_START_S

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCE_FOLDERS = ["include", "tools", "scripts", "tests", "examples", "bench"]
+SOURCE_FOLDERS = ["include", "src", "tools", "scripts", "tests", "examples", "bench"]
 # PyTorch's Python package is not in the environment.
 WITHOUT_STUBS = ["--ignore-missing-imports", "--allow-subclassing-any"]
 # A renamed main() may not leave out its return; the build checks all other functions.
@@ -76,7 +76,7 @@ def passes_clang_tidy(build: Path) -> bool:
 
 
 def main() -> int:
-    cpp, python = files(".hpp", ".cpp", ".cu"), files(".py")
+    cpp, python = files(".hpp", ".ipp", ".cpp", ".cu"), files(".py")
     if sys.argv[1:] == ["--format"]:
         formatted = [
             passes("clang-format", "-i", *cpp),

@@ -14,30 +14,31 @@ if not cpp.has_multi_link_arguments(sanitizers)
   warning('the compiler has no sanitizers, so the tests run without them')
   sanitizers = []
 endif
+sanitized_library = static_library(
+  'sanitized',
+  [core_sources, simdjson.found() ? io_sources : []],
+  cpp_args: [compiled_define, '-D_GLIBCXX_ASSERTIONS', sanitizers],
+  dependencies: [metafx_dep, simdjson],
+  override_options: unoptimised + ['unity=on', 'unity_size=100'],
+  build_by_default: false,
+)
 sanitized_dep = declare_dependency(
-  compile_args: ['-DMETAFX_EXTERN_OP_TABLE', sanitizers],
+  compile_args: [compiled_define, sanitizers],
   link_args: sanitizers,
-  dependencies: metafx_dep,
-  link_with: static_library(
-    'sanitized_op_table',
-    '../tools/op_table.cpp',
-    cpp_args: ['-D_GLIBCXX_ASSERTIONS', sanitizers],
-    dependencies: metafx_dep,
-    override_options: unoptimised,
-    build_by_default: false,
-  ),
+  dependencies: [metafx_dep, simdjson],
+  link_with: sanitized_library,
 )
 
 suites = {
   'core': {
     'sources': files(
       'analysis/analysis_test.cpp',
-      'analysis/device_test.cpp',
+      'device/device_test.cpp',
       'interpret/interpreter_test.cpp',
-      'interpret/observers_test.cpp',
       'ir/graph_test.cpp',
       'ir/regions_test.cpp',
       'layering_test.cpp',
+      'measure/observers_test.cpp',
       'meta/meta_test.cpp',
       'op/op_test.cpp',
       'ops/coverage_test.cpp',
@@ -52,11 +53,10 @@ suites = {
       'trace/raise_test.cpp',
     ),
     'dependencies': [sanitized_dep],
-    'pch': 'pch/core.hpp',
   },
 }
 if simdjson.found()
-  suites += {'io': {'sources': files('fuzz/fuzz_test.cpp', 'io/pt2_test.cpp', 'io/saved_graph_test.cpp', 'io/saved_plan_test.cpp'), 'dependencies': [sanitized_dep, simdjson]}}
+  suites += {'io': {'sources': files('fuzz/fuzz_test.cpp', 'io/pt2/pt2_test.cpp', 'io/saved/graph_test.cpp', 'io/saved/plan_test.cpp'), 'dependencies': [sanitized_dep]}}
 endif
 if metafx_cuda_dep.found()
   boost_root = get_option('kit') != '' ? get_option('kit') / 'include' : boost_include
@@ -69,33 +69,31 @@ if metafx_cuda_dep.found()
       ['-I' + meson.project_source_root() / 'include', boost_root != '' ? ['-isystem', boost_root] : [], '-c', '@INPUT@', '-o', '@OUTPUT@'],
     ],
   )
-  suites += {'cuda': {'sources': [files('cuda/toolkit_test.cpp'), kernels], 'dependencies': [metafx_cuda_dep, op_table_dep]}}
+  suites += {'cuda': {'sources': [files('cuda/toolkit_test.cpp'), kernels], 'dependencies': [metafx_cuda_dep, compiled['metafx']]}}
 endif
 if libtorch.found() and simdjson.found()
   suites += {
     'libtorch': {
       'sources': files(
-        'libtorch/capture_test.cpp',
-        'libtorch/checkpoint_test.cpp',
-        'libtorch/counting_test.cpp',
-        'libtorch/graph_module_test.cpp',
-        'libtorch/load_module_test.cpp',
-        'libtorch/measure_test.cpp',
-        'libtorch/meta_info_test.cpp',
-        'libtorch/models_test.cpp',
-        'libtorch/neighbour_test.cpp',
-        'libtorch/plan_test.cpp',
-        'libtorch/pt2_test.cpp',
-        'libtorch/random_graphs_test.cpp',
-        'libtorch/rules_test.cpp',
-        'libtorch/step_options_test.cpp',
-        'libtorch/tracer_test.cpp',
-        'libtorch/versions_test.cpp',
-      ) + (metafx_cuda_dep.found() ? files('libtorch/gpu_test.cpp') : []),
-      'dependencies': [metafx_libtorch_dep, metafx_cuda_dep, op_table_dep],
-      # Most of a file's time goes to templates that they all instantiate, which a precompiled header does not save.
-      'options': ['unity=on', 'unity_size=9'],
+        'libtorch/capture/capture_test.cpp',
+        'libtorch/capture/counting_test.cpp',
+        'libtorch/capture/models_test.cpp',
+        'libtorch/capture/neighbour_test.cpp',
+        'libtorch/capture/step_options_test.cpp',
+        'libtorch/measure/measure_test.cpp',
+        'libtorch/module/graph_module_test.cpp',
+        'libtorch/module/meta_info_test.cpp',
+        'libtorch/module/plan_test.cpp',
+        'libtorch/module/random_graphs_test.cpp',
+        'libtorch/module/tracer_test.cpp',
+        'libtorch/pt2/load_module_test.cpp',
+        'libtorch/pt2/pt2_test.cpp',
+        'libtorch/pt2/versions_test.cpp',
+        'libtorch/run/checkpoint_test.cpp',
+      ) + (metafx_cuda_dep.found() ? files('libtorch/measure/gpu_test.cpp') : []),
+      'dependencies': [compiled['metafx-libtorch'], metafx_cuda_dep],
     },
+    'rules': {'sources': files('rules/rules_test.cpp'), 'dependencies': [compiled['metafx-libtorch']]},
   }
 endif
 
@@ -105,8 +103,8 @@ foreach name, suite : suites
     name + '_test',
     suite['sources'],
     dependencies: [test_dep, suite['dependencies']],
-    cpp_pch: suite.get('pch', []),
-    override_options: unoptimised + suite.get('options', []),
+    # Most of a file's time goes to templates that they all instantiate, which a precompiled header does not save.
+    override_options: unoptimised + ['unity=on', 'unity_size=20'],
     build_by_default: false,
   )
   test(name, program, timeout: 900)
@@ -119,7 +117,7 @@ if libtorch.found()
   plugin = static_library(
     'plugin',
     'plugins/plugin.cpp',
-    dependencies: [metafx_libtorch_dep, op_table_dep],
+    dependencies: [compiled['metafx-libtorch']],
     gnu_symbol_visibility: 'inlineshidden',
     cpp_args: cpp.get_supported_arguments('-fno-gnu-unique'),
     override_options: unoptimised,
@@ -127,22 +125,38 @@ if libtorch.found()
   )
   plugins = []
   foreach name : ['first', 'second']
-    plugins += shared_library(name, link_whole: plugin, dependencies: op_table_dep, link_args: '-Wl,--exclude-libs,libop_table.a', build_by_default: false)
+    plugins += shared_library(name, link_whole: plugin, dependencies: compiled['metafx-libtorch'], link_args: '-Wl,--exclude-libs,libmetafx.a:libmetafx-libtorch.a', build_by_default: false)
   endforeach
   scripted += {'plugins': plugins}
 endif
 
+if libtorch.found() and simdjson.found()
+  modes = []
+  # As two units, the header-only program links only if all that the headers define is inline.
+  foreach name, mode : {'header_only': [metafx_libtorch_dep, 'off'], 'compiled': [compiled['metafx-libtorch'], 'on']}
+    modes += executable(
+      name,
+      files('modes/main.cpp', 'modes/files.cpp'),
+      cpp_args: source_dir,
+      dependencies: mode[0],
+      override_options: unoptimised + ['unity=' + mode[1]],
+      build_by_default: false,
+    )
+  endforeach
+  scripted += {'modes': modes}
+endif
+
 compat = []
-needs = {'graphs': [metafx_dep]}
-needs += simdjson.found() ? {'files': [metafx_dep, simdjson]} : {}
-needs += metafx_cuda_dep.found() ? {'cuda': [metafx_cuda_dep]} : {}
-needs += has_command ? {'profile': [metafx_libtorch_dep]} : {}
+needs = {'graphs': [compiled['metafx']]}
+needs += simdjson.found() ? {'files': [compiled['metafx-io']]} : {}
+needs += metafx_cuda_dep.found() ? {'cuda': [metafx_cuda_dep, compiled['metafx']]} : {}
+needs += has_command ? {'profile': [compiled['metafx-libtorch']]} : {}
 foreach name, dependencies : needs
   compat += executable(
     'compat_' + name,
     'compat' / name + '.cpp',
     cpp_args: source_dir,
-    dependencies: [dependencies, op_table_dep],
+    dependencies: dependencies,
     override_options: unoptimised,
     build_by_default: false,
   )

@@ -1,13 +1,17 @@
 #!/usr/bin/env python3
 """Runs the built test suites, and ends with their count: `run.py BUILD [SUITE...]`."""
 
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -27,13 +31,18 @@ def run_catch2(suite: str, build: Path) -> Tally:
     with tempfile.NamedTemporaryFile(suffix=".xml") as report:
         command = [str(build / "tests" / f"{suite}_test"), "-r", "console", "-r", f"xml::out={report.name}"]
         try:
-            status = subprocess.run(command, timeout=TIME_LIMIT_S, check=False).returncode
+            done = subprocess.run(
+                command, timeout=TIME_LIMIT_S, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
+            )
+            print(done.stdout.decode(errors="replace"), end="")
             cases = ElementTree.parse(report.name).getroot().findall("OverallResultsCases")[0]
         except (subprocess.TimeoutExpired, ElementTree.ParseError, IndexError) as error:
             print(f"the suite did not finish: {error}")
             return Tally(0, 1)
     return Tally(
-        int(cases.attrib["successes"]), max(int(cases.attrib["failures"]), status != 0), int(cases.attrib["skips"])
+        int(cases.attrib["successes"]),
+        max(int(cases.attrib["failures"]), done.returncode != 0),
+        int(cases.attrib["skips"]),
     )
 
 
@@ -49,30 +58,43 @@ def run_unittest(folder: str, build: Path) -> Tally:
     return Tally(result.testsRun - len(not_passed), len(failed), len(result.skipped))
 
 
+# The slowest first, as they run side by side.
 SUITES: dict[str, Callable[[Path], Tally]] = {
+    "outside": partial(run_unittest, "outside"),
+    "headers": partial(run_unittest, "headers"),
+    "libtorch": partial(run_catch2, "libtorch"),
+    "command": partial(run_unittest, "command"),
     "core": partial(run_catch2, "core"),
     "compile": partial(run_unittest, "compile"),
+    "docs": partial(run_unittest, "docs"),
+    "report": partial(run_unittest, "report"),
+    "rules": partial(run_catch2, "rules"),
     "io": partial(run_catch2, "io"),
-    "libtorch": partial(run_catch2, "libtorch"),
     "cuda": partial(run_catch2, "cuda"),
     "examples": partial(run_unittest, "examples"),
     "plugins": partial(run_unittest, "plugins"),
-    "command": partial(run_unittest, "command"),
-    "report": partial(run_unittest, "report"),
+    "modes": partial(run_unittest, "modes"),
     "compat": partial(run_unittest, "compat"),
-    "docs": partial(run_unittest, "docs"),
-    "headers": partial(run_unittest, "headers"),
-    "outside": partial(run_unittest, "outside"),
 }
 
 
-def main() -> int:
-    build = Path(sys.argv[1]).resolve()
+def run_suite(build: Path, suite: str) -> tuple[str, Tally]:
+    """What it prints, and its count."""
     configured = {test["name"] for test in json.loads((build / "meson-info/intro-tests.json").read_text())}
+    if suite not in configured:
+        return f"== {suite}: this build lacks its libraries\n", Tally(0, 0, 1)
+    start = time.monotonic()
+    with redirect_stdout(io.StringIO()) as printed:
+        tally = SUITES[suite](build)
+    return f"== {suite} ({time.monotonic() - start:.0f} s)\n{printed.getvalue()}", tally
+
+
+def main() -> int:
     tallies = []
-    for suite in sys.argv[2:] or SUITES:
-        print(f"== {suite}" if suite in configured else f"== {suite}: this build lacks its libraries", flush=True)
-        tallies.append(SUITES[suite](build) if suite in configured else Tally(0, 0, 1))
+    with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
+        for printed, tally in pool.map(partial(run_suite, Path(sys.argv[1]).resolve()), sys.argv[2:] or SUITES):
+            print(printed, end="", flush=True)
+            tallies.append(tally)
     passed, failed, skipped = (sum(column) for column in zip(*tallies, strict=True))
     if skipped:
         print(f"{skipped} skipped")

@@ -49,7 +49,8 @@ void BenchCommand::operator()(const Subject& subject, std::ostream& out) const {
     result = with_clock(device.kind, [&](auto clock) { return benchmark(step.joint, options, std::move(clock)); });
   }
   result.name = subject.name();
-  json ? write_json(result, out) : void(out << result);
+  if (json) return write_json(result, out);
+  out << result;
 }
 
 }  // namespace metafx::cli

@@ -1,14 +1,18 @@
 #include "commands.hpp"
 
 #include <filesystem>
-#include <metafx/io/saved/read_options.hpp>
+#include <metafx/analysis/shapes.hpp>
+#include <metafx/io/saved/load.hpp>
 #include <metafx/io/saved/write_graph.hpp>
+#include <metafx/libtorch/codegen/code.hpp>
+#include <metafx/libtorch/dataless/dataless_rule.hpp>
 #include <metafx/passes/bias.hpp>
 #include <metafx/report/graph_dot.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/profile_csv.hpp>
 #include <metafx/report/profile_json.hpp>
 #include <metafx/step/summarize.hpp>
+#include <metafx/support/file.hpp>
 #include <optional>
 #include <string>
 
@@ -29,20 +33,25 @@ void ProfileCommand::operator()(const Subject& subject, std::ostream& out) const
   const Step step = subject.step();
   Profile profile = summarize(step);
   profile.name = subject.name();
-  if (exports.html_file) save_html(step, *exports.html_file, profile.name);
+  if (exports.html_file) {
+    detail::write_atomically(*exports.html_file,
+                             [&](std::ostream& page) { detail::html::write_step_page(profile, step, page); });
+  }
   if (exports.csv_file) save_csv(profile, *exports.csv_file, report.by);
   if (exports.prints_csv) return write_csv(profile, out, report.by);
-  json ? write_json(profile, out) : print_profile(profile, out, report);
+  if (json) return write_json(profile, out);
+  print_profile(profile, out, report);
 }
 
 void GraphCommand::operator()(const Subject& subject, std::ostream& out) const {
   Graph graph = subject.graph();
-  if (split_bias && metafx::split_bias(graph) && !graph.has_metadata()) renew_shapes(graph);
+  if (split_bias && metafx::split_bias(graph) && !graph.has_metadata())
+    propagate_shapes(graph, DatalessRule(OpTable::of()));
   if (joint) graph = step_of(std::move(graph), subject.options().step).joint;
   if (json) return write_json(graph, out);
   if (dot) return write_dot(graph, out);
   if (!code) return graph.print_tabular(out);
-  out << code_of(graph, std::filesystem::path(subject.name()).stem().string());
+  out << generate_code(graph, std::filesystem::path(subject.name()).stem().string());
 }
 
 }  // namespace metafx::cli

@@ -141,7 +141,11 @@ int run(int argc, char** argv) {
     print_output(help.view());
     return 0;
   } catch (const CLI::ParseError& error) {
-    argc > 1 ? print_error(explanation(app, error)) : void(std::cerr << app.help());
+    if (argc > 1) {
+      print_error(explanation(app, error));
+    } else {
+      std::cerr << app.help();
+    }
     return wrong_call;
   }
   chosen();

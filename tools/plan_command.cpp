@@ -5,6 +5,8 @@
 #include <metafx/report/html.hpp>
 #include <metafx/report/plan_text.hpp>
 #include <metafx/report/profile_csv.hpp>
+#include <metafx/step/summarize.hpp>
+#include <metafx/support/file.hpp>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -80,9 +82,7 @@ std::pair<Plan, LargestBatches> plan_largest_batch(const Subject& subject, Int b
   const Int unplanned = largest_batch(
       [&](Int batch) {
         const std::optional<Graph<>> graph = batches.graph_for(batch);
-        if (!graph) return false;
-        const PlanProblem problem = problem_of(*graph, options, budget);
-        return problem.footprint(problem.joint()).fits(budget);
+        return graph && problem_of(*graph, options, budget).fits_unplanned();
       },
       batches.least());
   const Int first = std::max(unplanned, batches.least());
@@ -126,11 +126,10 @@ void PlanCommand::operator()(const Subject& subject, std::ostream& out) const {
   const StepOptions& options = subject.options().step;
   const Int bytes = budget ? *budget : options.device.memory_bytes.value();
   Plan plan;
-  Graph graph;
   std::optional<LargestBatches> batches;
+  Graph graph;
   if (max_batch) {
     std::tie(plan, batches) = plan_largest_batch(subject, bytes, planner);
-    graph = Batches(subject).graph_for(batches->planned).value();
   } else {
     graph = subject.graph();
     plan = solve(problem_of(graph, options, bytes), planner);
@@ -141,10 +140,16 @@ void PlanCommand::operator()(const Subject& subject, std::ostream& out) const {
   const ReportOptions table = report.value_or(ReportOptions{});
   Profile profile;
   if (report || exports.html_file || exports.has_csv()) {
+    if (batches) graph = Batches(subject).graph_for(batches->planned).value();
     const Step planned = step_of(graph, plan);
     profile = summarize(planned);
     profile.name = plan.name;
-    if (exports.html_file) save_html(plan, unplanned_step(graph, plan), planned, *exports.html_file);
+    if (exports.html_file) {
+      const Step unplanned = unplanned_step(graph, plan);
+      detail::write_atomically(*exports.html_file, [&](std::ostream& page) {
+        detail::html::write_plan_page(profile, plan, unplanned, planned, page);
+      });
+    }
     if (exports.csv_file) save_csv(profile, *exports.csv_file, table.by);
   }
   if (exports.prints_csv) return write_csv(profile, out, table.by);

@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <iterator>
-#include <metafx/io/saved/read_plan.hpp>
+#include <metafx/io/saved/load.hpp>
 #include <metafx/report/options_text.hpp>
 #include <metafx/report/timeline_json.hpp>
 #include <metafx/step/summarize.hpp>
@@ -66,7 +66,11 @@ void write_run_json(const Subject& subject, const RealRun& run, const Prediction
   const auto both = [&](const std::string& key, const auto& figure) {
     json.key(key).value(std::invoke(figure, measured));
     json.key("predicted_" + key);
-    prediction.step ? json.value(std::invoke(figure, *prediction.step)) : json.literal("null");
+    if (prediction.step) {
+      json.value(std::invoke(figure, *prediction.step));
+    } else {
+      json.literal("null");
+    }
   };
   json.object([&] {
     json.key("name").value(subject.name());
@@ -157,7 +161,8 @@ void RunCommand::operator()(const Subject& subject, std::ostream& out) const {
                  "the step's kernels are not known, so it has no trace: ", prediction.obstacle);
   const RealRun run = subject.run({seed, plan, trace_file.has_value()});
   if (trace_file && run.timeline) save_timeline(*run.timeline, *trace_file);
-  json ? write_run_json(subject, run, prediction, out) : print_run(subject, run, prediction, out);
+  if (json) return write_run_json(subject, run, prediction, out);
+  print_run(subject, run, prediction, out);
 }
 
 }  // namespace metafx::cli

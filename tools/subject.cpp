@@ -5,7 +5,16 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <metafx/libtorch.hpp>
+#include <metafx/io/saved/load.hpp>
+#include <metafx/libtorch/aten/random_tensors.hpp>
+#include <metafx/libtorch/dataless/no_data_guard.hpp>
+#include <metafx/libtorch/measure/kernel_step.hpp>
+#include <metafx/libtorch/measure/run_step.hpp>
+#include <metafx/libtorch/module/plan.hpp>
+#include <metafx/libtorch/module/tracer.hpp>
+#include <metafx/libtorch/pt2/archive.hpp>
+#include <metafx/libtorch/pt2/load_module.hpp>
+#include <metafx/libtorch/pt2/load_program.hpp>
 #include <string_view>
 #include <system_error>
 #include <vector>
@@ -255,11 +264,7 @@ Step<> step_of(Graph<> forward, const Plan& plan) { return capture_step(std::mov
 
 AnyGraph joint_of(const AnyGraph& forward, const StepOptions& options) {
   require_forward(forward);
-  return detail::capture_joint(forward, OpTable::of(), options);
+  return detail::record_joint(forward, OpTable::of(), options).graph;
 }
-
-void renew_shapes(Graph<>& graph) { propagate_shapes(graph, DatalessRule(OpTable::of())); }
-
-std::string code_of(const Graph<>& graph, const std::string& name) { return generate_code(graph, name); }
 
 }  // namespace metafx::cli

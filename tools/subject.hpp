@@ -6,9 +6,10 @@
 #include <map>
 #include <memory>
 #include <metafx/io/pt2/input_sizes.hpp>
+#include <metafx/ir/graph.hpp>
 #include <metafx/measure/concrete_info.hpp>
 #include <metafx/measure/measurement.hpp>
-#include <metafx/ops/default_ops.hpp>
+#include <metafx/ops/default_table.hpp>
 #include <metafx/plan/plan.hpp>
 #include <metafx/step/profile.hpp>
 #include <metafx/step/step.hpp>
@@ -70,8 +71,6 @@ AnyDevice open_device(const std::string& name);
 Step<> step_of(Graph<> forward, const StepOptions& options);
 Step<> step_of(Graph<> forward, const Plan& plan);
 AnyGraph joint_of(const AnyGraph& forward, const StepOptions& options);
-void renew_shapes(Graph<>& graph);
-std::string code_of(const Graph<>& graph, const std::string& name);
 
 std::vector<std::string_view> builtin_model_names();
 

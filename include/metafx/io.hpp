@@ -3,6 +3,5 @@
 // All of step.hpp, and the readers of exported programs, saved graphs and plans. It needs simdjson.
 
 #include <metafx/io/pt2/exported_program.hpp>
-#include <metafx/io/saved/read_graph.hpp>
-#include <metafx/io/saved/read_plan.hpp>
+#include <metafx/io/saved/load.hpp>
 #include <metafx/step.hpp>

@@ -6,11 +6,13 @@
 // The rest.
 #include <metafx/libtorch/aten/aten_domain.hpp>
 #include <metafx/libtorch/capture/capture.hpp>
+#include <metafx/libtorch/codegen/code.hpp>
 #include <metafx/libtorch/dataless/dataless_rule.hpp>
 #include <metafx/libtorch/dataless/no_data_guard.hpp>
 #include <metafx/libtorch/measure/benchmark.hpp>
 #include <metafx/libtorch/measure/concrete_info_prop.hpp>
 #include <metafx/libtorch/measure/run_step.hpp>
+#include <metafx/libtorch/measure/tensor_gauge.hpp>
 #include <metafx/libtorch/module/graph_module.hpp>
 #include <metafx/libtorch/module/meta_info_prop.hpp>
 #include <metafx/libtorch/module/plan.hpp>

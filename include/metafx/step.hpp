@@ -3,6 +3,7 @@
 // The core, and what is made of a whole step: profiles, plans, timings, their reports, and saved graphs. It needs no
 // more than the core, and is apart because it takes as long again to compile.
 
+#include <metafx/device/caching_allocator.hpp>
 #include <metafx/io/saved/write_graph.hpp>
 #include <metafx/io/saved/write_plan.hpp>
 #include <metafx/measure/launches.hpp>

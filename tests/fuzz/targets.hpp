@@ -10,6 +10,7 @@
 #include <metafx/report/plan_text.hpp>
 #include <metafx/step/summarize.hpp>
 #include <metafx/support/parse_bytes.hpp>
+#include <metafx/symbolic/size_expression.hpp>
 #include <sstream>
 #include <string>
 
@@ -28,7 +29,7 @@ inline void analyse(const AnyGraph& graph) {
   std::ostringstream ignored;
   verify(graph);
   write_json(graph, ignored);
-  static_cast<void>(detail::Summarizer(graph, graph, {}).run());
+  static_cast<void>(summarize({graph, graph, {}}));
 }
 
 inline void read_program(const std::string& json) {
@@ -36,7 +37,7 @@ inline void read_program(const std::string& json) {
                               std::vector<MetaTensor>& /*results*/) { throw MissingRuleError("no rule"); };
   const ExportedProgram program(OneRecord{&json});
   analyse(program.graph({}, has_no_rule));
-  static_cast<void>(program.graph_to_run({.batch = 3}, has_no_rule));
+  static_cast<void>(program.read({.batch = 3}, {.table = &OpTable::of(), .fallback = has_no_rule, .is_to_run = true}));
 }
 
 inline void read_expression(const std::string& text) {

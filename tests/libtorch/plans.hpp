@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <metafx/libtorch/module/plan.hpp>
+#include <metafx/plan/activations.hpp>
 
 namespace metafx::testing {
 

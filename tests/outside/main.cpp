@@ -1,10 +1,8 @@
-#include <torch/torch.h>
+// It needs the headers and the libraries of LibTorch, and little time to compile.
+
+#include <ATen/ops/scalar_tensor.h>
 
 #include <iostream>
-#include <metafx/libtorch.hpp>
+#include <metafx/libtorch/aten/convert.hpp>
 
-int main() {
-  namespace nn = torch::nn;
-  nn::Sequential model(nn::Linear(1024, 4096), nn::GELU(), nn::Linear(4096, 1024));  // any module
-  std::cout << metafx::profile(model, metafx::meta({64, 512, 1024}));
-}
+int main() { std::cout << metafx::meta_of(at::scalar_tensor(1)) << '\n'; }

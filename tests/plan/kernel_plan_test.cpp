@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cstddef>
+#include <metafx/plan/min_cut.hpp>
+#include <metafx/plan/rematerialize.hpp>
 #include <metafx/step.hpp>
 #include <random>
 #include <vector>

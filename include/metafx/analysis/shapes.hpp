@@ -70,29 +70,31 @@ class MetaDomain {
   std::uint32_t storages_ = 0;
 };
 
-/// The results of every node of a graph, for some inputs. It is an observer that records them.
+namespace detail {
+
+// The results of every node of a graph in a domain of meta tensors. Unlike an `Interpreter`, it keeps each only once.
 class Shapes {
  public:
-  constexpr explicit Shapes(const AnyGraph& graph) : ranges_(graph) { tensors_.reserve(graph.size()); }
-
-  /// Runs `graph` in a domain of meta tensors. Unlike an `Interpreter`, it keeps each result only once.
   template <Domain D>
-  constexpr Shapes(const AnyGraph& graph, MetaTensors inputs, D domain) : Shapes(graph) {
+  constexpr Shapes(const AnyGraph& graph, MetaTensors inputs, D domain) : ranges_(graph) {
     static_cast<void>(graph.results());
-    detail::check_input_count(graph, inputs.size());
+    check_input_count(graph, inputs.size());
+    tensors_.reserve(graph.size());
     std::vector<MetaTensor> copies;
     std::vector<MetaTensor> results;
     for (const MetaTensor* input = inputs.data(); const AnyNode node : graph.all_nodes()) {
-      if (node.role()) {
-        ranges_[node] = {tensors_.size(), 1};
-        node.is<GetAttr>() ? tensors_.push_back(domain.get_attr(node))
-                           : tensors_.push_back(domain.placeholder(node, *input++));
-        continue;
+      const std::size_t first = tensors_.size();
+      if (node.is<Placeholder>()) {
+        tensors_.push_back(domain.placeholder(node, *input++));
+      } else if (node.is<GetAttr>()) {
+        tensors_.push_back(domain.get_attr(node));
+      } else {
+        const MetaTensors operands = operands_of(graph, node, copies);
+        results.clear();
+        if (node.is_call()) call_naming_node(domain, node, operands, results);
+        for (const MetaTensor& result : results) tensors_.push_back(result);
       }
-      const MetaTensors operands = gather(graph, node.operands(), copies);
-      results.clear();
-      if (node.is_call()) detail::call_naming_node(domain, node, operands, results);
-      after(node, results);
+      ranges_[node] = {first, tensors_.size() - first};
     }
   }
 
@@ -100,10 +102,8 @@ class Shapes {
     return MetaTensors(tensors_).subspan(ranges_[node].first, ranges_[node].count);
   }
 
-  constexpr void before(AnyNode /*node*/) {}
-  constexpr void after(AnyNode node, MetaTensors results) {
-    ranges_[node] = {tensors_.size(), results.size()};
-    for (const MetaTensor& result : results) tensors_.push_back(result);
+  constexpr void store_in(AnyGraph& graph) const {
+    graph.set_metadata([&](AnyNode node) { return (*this)[node]; });
   }
 
  private:
@@ -112,32 +112,16 @@ class Shapes {
     std::size_t count = 0;
   };
 
-  [[nodiscard]] constexpr std::size_t position_of(const AnyGraph& graph, Value value) const {
-    const AnyNode source = graph.node(value.node);
-    const Range& made = ranges_[source];
-    if (value.index >= made.count) detail::fail_to_read(source, value.index);
-    return made.first + value.index;
-  }
-
-  // A layer's input and weights mostly lie in a row already, and then none is copied.
-  constexpr MetaTensors gather(const AnyGraph& graph, std::span<const Operand> operands,
-                               std::vector<MetaTensor>& copies) const {
-    Range row;
-    for (const Operand& operand : operands) {
-      const auto value = operand.value();
-      if (!value) break;
-      const std::size_t position = position_of(graph, *value);
-      if (row.count == 0) row.first = position;
-      if (position != row.first + row.count) break;
-      ++row.count;
-    }
-    const MetaTensors in_place = MetaTensors(tensors_).subspan(row.first, row.count);
-    if (row.count == operands.size()) return in_place;
-    copies.assign(in_place.begin(), in_place.end());
-    for (const Operand& operand : operands.subspan(row.count)) {
-      const auto value = operand.value();
-      value ? copies.push_back(tensors_[position_of(graph, *value)]) : copies.push_back(graph.metadata(operand));
-    }
+  constexpr MetaTensors operands_of(const AnyGraph& graph, AnyNode node, std::vector<MetaTensor>& copies) const {
+    const auto position_of = [&](Value value) {
+      const AnyNode source = graph.node(value.node);
+      const Range& made = ranges_[source];
+      if (value.index >= made.count) fail_to_read(source, value.index);
+      return made.first + value.index;
+    };
+    if (const auto row = row_of_operands(node.operands(), MetaTensors(tensors_), position_of)) return *row;
+    const auto of_value = [&](Value value) -> const MetaTensor& { return tensors_[position_of(value)]; };
+    gather_operands(node.operands(), copies, of_value, &wrapped_number);
     return copies;
   }
 
@@ -145,10 +129,13 @@ class Shapes {
   std::vector<MetaTensor> tensors_;
 };
 
-/// What each node of `graph` would give for `inputs`, one per placeholder. An error names its node.
-/// A graph that was traced for certain sizes refuses others.
+}  // namespace detail
+
+/// What each node of `graph` would give for `inputs`, one per placeholder, to be indexed by node. An error names its
+/// node. A graph that was traced for certain sizes refuses others.
 template <FallbackRule Fallback = NoFallback>
-constexpr Shapes infer_shapes(const AnyGraph& graph, const std::vector<MetaTensor>& inputs, Fallback fallback = {}) {
+constexpr detail::Shapes infer_shapes(const AnyGraph& graph, const std::vector<MetaTensor>& inputs,
+                                      Fallback fallback = {}) {
   detail::check_input_shapes(graph, graph.annotations().input_shapes, inputs);
   return {graph, inputs, MetaDomain(std::move(fallback))};
 }
@@ -156,8 +143,7 @@ constexpr Shapes infer_shapes(const AnyGraph& graph, const std::vector<MetaTenso
 /// Gives every node its metadata for `inputs`. If that fails, the graph is unchanged.
 template <FallbackRule Fallback = NoFallback>
 constexpr void propagate_shapes(AnyGraph& graph, const std::vector<MetaTensor>& inputs, Fallback fallback = {}) {
-  const Shapes shapes = infer_shapes(graph, inputs, std::move(fallback));
-  graph.set_metadata([&](AnyNode node) { return shapes[node]; });
+  infer_shapes(graph, inputs, std::move(fallback)).store_in(graph);
 }
 
 /// Renews every node's metadata after edits, for the inputs that the placeholders have.

@@ -6,9 +6,7 @@
 #include <metafx/ops/convolution.hpp>
 #include <optional>
 
-namespace metafx {
-
-namespace detail {
+namespace metafx::detail {
 
 inline double flop_rate(const FlopRates& rates, const AnyOp& op, DType dtype) {
   const auto or_else = [](double rate, double wider) { return rate > 0 ? rate : wider; };
@@ -28,14 +26,12 @@ inline double roofline_seconds(const Cost& cost, const AnyOp& op, MetaTensors op
   return std::max(moving, static_cast<double>(cost.flops) / flop_rate(device.flops, op, operands[0].dtype));
 }
 
-}  // namespace detail
-
-/// The least time that a kernel could take on `device`: that of its FLOPs or of its bytes, whichever is longer.
-/// Nothing if its cost is unknown.
+// The least time that a kernel could take on `device`: that of its FLOPs or of its bytes, whichever is longer.
+// Nothing if its cost is unknown.
 inline std::optional<double> roofline_seconds(const AnyOp& op, MetaTensors operands, MetaTensors results,
                                               const AnyDevice& device) {
   const std::optional<Cost> cost = cost_of(op, operands, results);
-  return cost ? std::optional(detail::roofline_seconds(*cost, op, operands, device)) : std::nullopt;
+  return cost ? std::optional(roofline_seconds(*cost, op, operands, device)) : std::nullopt;
 }
 
-}  // namespace metafx
+}  // namespace metafx::detail

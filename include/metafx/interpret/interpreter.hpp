@@ -66,9 +66,11 @@ class Environment {
     for (Tensor& result : results) slots_.push_back({std::move(result), 0});
     results.clear();
     if constexpr (owns_resources) {
-      if (place.count == 1) slots_.back().reads_left = node.uses().size();
-      for (const Use use : place.count != 1 ? node.uses() : std::span<const Use>())
-        ++slot(graph_->value_at(use)).reads_left;
+      if (place.count == 1) {
+        slots_.back().reads_left = node.uses().size();
+      } else {
+        for (const Use use : node.uses()) ++slot(graph_->value_at(use)).reads_left;
+      }
       for (Slot& defined : std::span(slots_).last(place.count)) drop_if_dead(defined);
     }
   }
@@ -110,6 +112,24 @@ class Environment {
   std::vector<Slot> slots_;
 };
 
+// Several observers as one. They nest like scopes.
+template <class... Observers>
+struct NestedObservers {
+  constexpr void before([[maybe_unused]] AnyNode node) {
+    std::apply([&](Observers&... each) { (each.before(node), ...); }, observers);
+  }
+
+  template <class Tensor, std::size_t Left = sizeof...(Observers)>
+  constexpr void after([[maybe_unused]] AnyNode node, [[maybe_unused]] std::span<const Tensor> results) {
+    if constexpr (Left > 0) {
+      std::get<Left - 1>(observers).after(node, results);
+      after<Tensor, Left - 1>(node, results);
+    }
+  }
+
+  std::tuple<Observers...> observers;
+};
+
 // One node of `Interpreter::run`, for code that pauses between nodes.
 struct Stepper {
   template <class Tensor>
@@ -129,7 +149,7 @@ class Interpreter {
   using Tensor = typename D::Tensor;
 
   constexpr explicit Interpreter(D domain, Observers... observers)
-      : domain_(std::move(domain)), observers_(std::forward<Observers>(observers)...) {}
+      : domain_(std::move(domain)), nested_{{std::forward<Observers>(observers)...}} {}
 
   /// Runs `graph` with a tensor for each placeholder, and returns its results. An error names its node.
   constexpr std::vector<Tensor> run(const AnyGraph& graph, std::span<const Tensor> inputs) {
@@ -138,7 +158,11 @@ class Interpreter {
     detail::Environment<Tensor> environment(graph);
     std::size_t next_input = 0;
     for (const AnyNode node : graph.all_nodes()) {
-      node.is<Placeholder>() ? run_node(node, environment, inputs[next_input++]) : run_node(node, environment);
+      if (node.is<Placeholder>()) {
+        run_node(node, environment, inputs[next_input++]);
+      } else {
+        run_node(node, environment);
+      }
     }
     return std::exchange(operands_, {});
   }
@@ -148,7 +172,7 @@ class Interpreter {
   /// The observer of type `O`, with what it has recorded.
   template <class O>
   constexpr O& observer() {
-    return std::get<O>(observers_);
+    return std::get<O>(nested_.observers);
   }
 
  private:
@@ -156,34 +180,23 @@ class Interpreter {
 
   // `input` is for a placeholder.
   constexpr void run_node(AnyNode node, detail::Environment<Tensor>& environment, const Tensor& input = {}) {
-    operands_.clear();
     results_.clear();
-    for (const Operand& operand : node.operands()) operands_.push_back(read(environment, operand));
-    std::apply([&](Observers&... each) { (each.before(node), ...); }, observers_);
+    detail::gather_operands(
+        node.operands(), operands_, [&](Value value) { return environment.take(value); },
+        [&](Scalar number) { return domain_.number(number); });
+    nested_.before(node);
     if (node.is<Placeholder>()) results_.push_back(domain_.placeholder(node, input));
     if (node.is<GetAttr>()) results_.push_back(domain_.get_attr(node));
     if (node.is_call()) detail::call_naming_node(domain_, node, operands_, results_);
-    notify_after(node, results_, std::index_sequence_for<Observers...>());
+    nested_.after(node, std::span<const Tensor>(results_));
     if (node.is<Output>()) return;
 
     operands_.clear();
     environment.define(node, results_);
   }
 
-  constexpr Tensor read(detail::Environment<Tensor>& environment, const Operand& operand) {
-    if (const auto value = operand.value()) return environment.take(*value);
-    const auto number = operand.number();
-    return number ? domain_.number(*number) : Tensor();
-  }
-
-  template <std::size_t... Position>
-  constexpr void notify_after([[maybe_unused]] AnyNode node, [[maybe_unused]] std::span<const Tensor> results,
-                              std::index_sequence<Position...> /*positions*/) {
-    (std::get<sizeof...(Observers) - 1 - Position>(observers_).after(node, results), ...);
-  }
-
   D domain_;
-  std::tuple<Observers...> observers_;
+  detail::NestedObservers<Observers...> nested_;
   std::vector<Tensor> operands_;
   std::vector<Tensor> results_;
 };

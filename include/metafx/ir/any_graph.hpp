@@ -78,14 +78,8 @@ class AnyGraph {
 
   /// Replaces `tensors` by the metadata of `operands`.
   constexpr void gather_metadata(std::span<const Operand> operands, std::vector<MetaTensor>& tensors) const {
-    tensors.clear();
-    for (const Operand& operand : operands) {
-      if (const auto value = operand.value()) {
-        tensors.push_back(node(value->node).output(value->index));
-      } else {
-        tensors.push_back(metadata(operand));
-      }
-    }
+    const auto of_value = [&](Value value) -> const MetaTensor& { return node(value.node).output(value.index); };
+    detail::gather_operands(operands, tensors, of_value, &wrapped_number);
   }
 
   /// Whether every node has metadata, and no edit since could have outdated it.
@@ -161,15 +155,15 @@ class AnyGraph {
   /// Until the returned scope ends, new nodes go after `id`, in the order in which they are added.
   [[nodiscard]] constexpr InsertionScope inserting_after(NodeId id);
 
-  /// Gives one use another operand.
+  /// Gives one use another operand. That outdates the metadata, unless the two have the same.
   constexpr void set_operand(Use use, const Operand& operand) {
     require<GraphError>(use.position < node(use.user).operands().size(), "node ", node(use.user).name(),
                         " has no operand ", use.position);
     check_operand(operand);
+    has_metadata_ = has_metadata_ && metadata(operand) == metadata(at(use.user).operands[use.position]);
     drop_use(use);
     at(use.user).operands[use.position] = operand;
     note_use(use);
-    has_metadata_ = false;
     touch(detail::to_index(use.user));
   }
 

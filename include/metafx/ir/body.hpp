@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <metafx/ir/gather_operands.hpp>
 #include <metafx/ir/node_kind.hpp>
 #include <metafx/ir/value.hpp>
 #include <metafx/op/any_op.hpp>
@@ -46,41 +47,28 @@ class BodyRunner {
                             const Number& number, const Run& run) {
     values_.clear();
     starts_.assign(1, 0);
+    const auto place_among_operands = [&](Value value) {
+      return value.node == NodeId{0} ? value.index : operands.size();
+    };
+    const auto of_value = [&](Value value) -> const Tensor& { return tensor_at(value, operands); };
     for (const Body::Call& call : body.calls) {
-      const bool needs_no_copies = are_first_operands(call.operands) && call.operands.size() <= operands.size();
-      if (!needs_no_copies) gather(call.operands, operands, number, given_);
+      const auto row = row_of_operands(call.operands, operands, place_among_operands);
+      if (!row) gather_operands(call.operands, given_, of_value, number);
       results.clear();
-      run(call, needs_no_copies ? operands.first(call.operands.size()) : std::span<const Tensor>(given_), results);
+      run(call, row.value_or(given_), results);
       for (const Tensor& result : results) values_.push_back(result);
       starts_.push_back(values_.size());
     }
-    gather(body.results, operands, number, results);
+    gather_operands(body.results, results, of_value, number);
   }
 
  private:
-  static constexpr bool are_first_operands(std::span<const Operand> wanted) {
-    for (std::size_t i = 0; i < wanted.size(); ++i) {
-      if (wanted[i].value() != Body::operand(i)) return false;
-    }
-    return true;
-  }
-
-  template <class Number>
-  constexpr void gather(std::span<const Operand> wanted, std::span<const Tensor> operands, const Number& number,
-                        std::vector<Tensor>& tensors) const {
-    tensors.clear();
-    for (const Operand& operand : wanted) {
-      const auto value = operand.value();
-      if (!value) {
-        tensors.push_back(operand.number() ? Tensor(number(*operand.number())) : Tensor());
-        continue;
-      }
-      const std::size_t source = to_index(value->node);
-      const bool exists = source == 0 ? value->index < operands.size()
-                                      : source < starts_.size() && value->index < starts_[source] - starts_[source - 1];
-      require<GraphError>(exists, "its body reads a value that does not exist");
-      tensors.push_back(source == 0 ? operands[value->index] : values_[starts_[source - 1] + value->index]);
-    }
+  [[nodiscard]] constexpr const Tensor& tensor_at(Value value, std::span<const Tensor> operands) const {
+    const std::size_t source = to_index(value.node);
+    const bool exists = source == 0 ? value.index < operands.size()
+                                    : source < starts_.size() && value.index < starts_[source] - starts_[source - 1];
+    require<GraphError>(exists, "its body reads a value that does not exist");
+    return source == 0 ? operands[value.index] : values_[starts_[source - 1] + value.index];
   }
 
   std::vector<Tensor> values_;

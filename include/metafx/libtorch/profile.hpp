@@ -2,8 +2,11 @@
 
 #include <metafx/libtorch/aten/version_check.hpp>
 // The rest.
+
 #include <concepts>
 #include <metafx/libtorch/capture/capture.hpp>
+#include <metafx/libtorch/run/checkpoint.hpp>
+#include <metafx/ops/default_ops.hpp>
 #include <metafx/report/profile_text.hpp>
 #include <metafx/step/summarize.hpp>
 #include <type_traits>

@@ -5,9 +5,11 @@
 #include <metafx/libtorch/aten/version_check.hpp>
 // The rest.
 #include <ATen/ScalarOps.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 #include <cstdint>
 #include <limits>
+#include <metafx/libtorch/aten/boxed.hpp>
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/run/checkpoint.hpp>
 #include <metafx/libtorch/run/offload.hpp>

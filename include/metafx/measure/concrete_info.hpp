@@ -43,7 +43,11 @@ class ConcreteInfo {
       kernel_times_.add(kernel.op(), operands, seconds);
       if (!forward.contains(kernel.origin())) continue;
       ConcreteNodeInfo& info = infos_[forward.node(kernel.origin())];
-      (kernel.phase() == Phase::Forward ? info.fwd_time : info.bwd_time) += seconds;
+      if (kernel.phase() == Phase::Forward) {
+        info.fwd_time += seconds;
+      } else {
+        info.bwd_time += seconds;
+      }
     }
     add_memory(forward, timeline);
   }
@@ -77,10 +81,13 @@ class ConcreteInfo {
       }
       if (!forward.contains(first.origin()) || first.phase() == Phase::Recompute) continue;
       ConcreteNodeInfo& info = infos_[forward.node(first.origin())];
-      const bool is_forward = first.phase() == Phase::Forward;
-      (is_forward ? info.fwd_mem_out : info.bwd_mem_out) += alive;
-      Int& temporary = is_forward ? info.fwd_mem_tmp : info.bwd_mem_tmp;
-      temporary = std::max(temporary, most - alive);
+      if (first.phase() == Phase::Forward) {
+        info.fwd_mem_out += alive;
+        info.fwd_mem_tmp = std::max(info.fwd_mem_tmp, most - alive);
+      } else {
+        info.bwd_mem_out += alive;
+        info.bwd_mem_tmp = std::max(info.bwd_mem_tmp, most - alive);
+      }
     }
   }
 

@@ -48,7 +48,7 @@ struct KernelTiming {
   [[nodiscard]] std::optional<double> flops_per_second() const { return rate(&Cost::flops); }
   [[nodiscard]] std::optional<double> bytes_per_second() const { return rate(&Cost::bytes_moved); }
   [[nodiscard]] std::optional<double> roofline_share(const AnyDevice& device) const {
-    const std::optional<double> least = roofline_seconds(kernel.op, kernel.operands, kernel.results, device);
+    const std::optional<double> least = detail::roofline_seconds(kernel.op, kernel.operands, kernel.results, device);
     return least && seconds ? std::optional(*least / seconds->median) : std::nullopt;
   }
 

@@ -18,6 +18,7 @@ class AnyOp;
 
 namespace detail {
 constexpr const OpInfo& info_of(const AnyOp& op);
+inline AnyOp typed_op(const OpInfo& info, std::string_view overload, Words words);
 }  // namespace detail
 
 /// An op of any type with its attributes: a variant that stays cheap to compile for hundreds of alternatives.
@@ -162,7 +163,7 @@ class AnyOp {
   friend constexpr bool operator==(const AnyOp& a, const AnyOp& b) { return a.id() == b.id() && a.words_ == b.words_; }
 
  private:
-  friend class OpTable;
+  friend AnyOp detail::typed_op(const detail::OpInfo& info, std::string_view overload, detail::Words words);
   friend constexpr const detail::OpInfo& detail::info_of(const AnyOp& op);
 
   enum class State : std::uint8_t { Empty, Typed, Opaque };
@@ -198,6 +199,10 @@ class AnyOp {
 constexpr const detail::OpInfo& detail::info_of(const AnyOp& op) {
   require<Error>(op.is_typed(), "the op has no descriptor");
   return *op.info_;
+}
+
+inline AnyOp detail::typed_op(const OpInfo& info, std::string_view overload, Words words) {
+  return {info, overload, std::move(words)};
 }
 
 /// The results of `op` for `operands`. Optional operands may be left off the end.

@@ -77,7 +77,11 @@ class WordWriter {
 
   template <class T>
   [[gnu::noinline]] constexpr void write(const std::optional<T>& value) {
-    value ? write(*value) : write(std::monostate{});
+    if (value) {
+      write(*value);
+    } else {
+      write(std::monostate{});
+    }
   }
 
   void write_attribute(const Attribute& value) {

@@ -40,6 +40,13 @@
 
 namespace metafx {
 
+namespace detail {
+
+template <class... More>
+struct DefaultOpsWith;
+
+}  // namespace detail
+
 /// Every op that metafx has rules for.
 struct DefaultOps
     : JoinedOps<detail::ActivationOps, detail::AttentionOps, detail::BatchNormOps, detail::BinaryOps,
@@ -49,11 +56,19 @@ struct DefaultOps
                 detail::PatchOps, detail::PoolingOps, detail::ProductOps, detail::RandomOps, detail::RearrangeOps,
                 detail::ReductionOps, detail::ReshapeOps, detail::ScatterOps, detail::SelectionOps, detail::SliceOps,
                 detail::SoftmaxOps, detail::SpecialOps, detail::StatisticsOps, detail::UnaryOps, detail::UnpoolingOps,
-                detail::UpsampleOps, detail::ViewOps> {};
+                detail::UpsampleOps, detail::ViewOps> {
+  /// These and ops of your own.
+  template <Op... More>
+  using With = detail::DefaultOpsWith<More...>;
+};
 
-// The table compiles every rule. A project of many files can do that in one of them: see docs/installing.md.
-#ifdef METAFX_EXTERN_OP_TABLE
-extern template const OpTable& OpTable::of<DefaultOps>();
-#endif
+// It tells the added ops from the rest, so that their table can build on the default one.
+template <class... More>
+struct detail::DefaultOpsWith : DefaultOps::Set::With<More...> {
+  using Added = OpSet<More...>;
+
+  template <Op... Further>
+  using With = DefaultOpsWith<More..., Further...>;
+};
 
 }  // namespace metafx

@@ -6,6 +6,7 @@
 #include <metafx/ir/copy.hpp>
 #include <metafx/passes/bias.hpp>
 #include <metafx/rewrite/rewriter.hpp>
+#include <metafx/trace/functions.hpp>
 #include <set>
 #include <string>
 #include <string_view>

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <metafx/plan/activations.hpp>
 #include <metafx/plan/problem.hpp>
 #include <span>
 #include <vector>
@@ -28,6 +29,8 @@ struct ChainStage {
 struct StageRange {
   std::size_t first;
   std::size_t last;
+
+  friend bool operator==(const StageRange&, const StageRange&) = default;
 };
 
 class Chain {
@@ -36,7 +39,7 @@ class Chain {
       : joint_(&problem.joint()),
         calls_(call_numbers(problem.forward())),
         call_count_(calls_of(problem.forward()).size()) {
-    const Activations activations(*joint_);
+    const Activations& activations = problem.activations();
     for (const AnyNode node : joint_->all_nodes()) call_at_.push_back(call_of(node));
     const std::vector<Cut> cuts = cuts_of(activations, problem.forward());
     choose_starts(cuts);
@@ -110,12 +113,12 @@ class Chain {
   // The narrowest cut in each of some stretches that save equally much. So a model needs no single tensor that all
   // else depends on, which a DenseNet or a decoder with cross-attention lacks.
   void choose_starts(std::span<const Cut> cuts) {
-    const Int stretch = std::max<Int>(cuts[call_count_].saved_before / most_stages, 1);
+    const Int bytes_per_stage = std::max<Int>(cuts[call_count_].saved_before / most_stages, 1);
     starts_.push_back(0);
     for (std::size_t call = 1; call < call_count_; ++call) {
       if (cuts[call].hazards > 0) continue;
       const Cut& last = cuts[starts_.back()];
-      if (starts_.size() == 1 || cuts[call].saved_before / stretch != last.saved_before / stretch) {
+      if (starts_.size() == 1 || cuts[call].saved_before / bytes_per_stage != last.saved_before / bytes_per_stage) {
         starts_.push_back(call);
       } else if (cuts[call].crossing < last.crossing) {
         starts_.back() = call;

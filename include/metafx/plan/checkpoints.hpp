@@ -74,11 +74,7 @@ inline AnyGraph with_checkpoints(AnyGraph forward, Checkpoints checkpoints) {
                     [](CallRange region) { return std::pair(region.last, SIZE_MAX - region.first); });
   CheckpointWriter writer(forward);
   for (const CallRange region : checkpoints.regions) writer.add(region);
-  std::vector<MetaTensor> unchanged;
-  const auto as_it_is = [&](AnyNode node) -> MetaTensors {
-    return unchanged = {node.outputs().begin(), node.outputs().end()};
-  };
-  if (!forward.has_metadata()) forward.set_metadata(as_it_is);
+
   return forward;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The search of the planner `Chen`.
+
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
@@ -9,9 +11,7 @@
 #include <utility>
 #include <vector>
 
-namespace metafx {
-
-namespace detail {
+namespace metafx::detail {
 
 struct Segments {
   std::vector<StageRange> closed{};
@@ -54,6 +54,8 @@ inline Candidate best_segments(const PlanProblem& problem, const Chain& chain, C
   for (int i = 0; i < limits; ++i)
     offers.push_back(greedy_segments(chain.stages(), lowest * (1 + (i / (limits - 1.0)))));
   std::ranges::stable_sort(offers, {}, &Segments::seconds);
+  const auto repeats = std::ranges::unique(offers, {}, &Segments::closed);
+  offers.erase(repeats.begin(), repeats.end());
   for (const Segments& offer : offers) {
     if (incumbent.fits && offer.seconds >= incumbent.added_seconds) break;
     Candidate tried = problem.evaluate(chain.checkpoints_for(offer.closed));
@@ -62,16 +64,4 @@ inline Candidate best_segments(const PlanProblem& problem, const Chain& chain, C
   return incumbent;
 }
 
-}  // namespace detail
-
-/// The planner of Chen, Xu, Zhang and Guestrin (2016): about the square root of n segments, each a checkpoint region.
-/// It runs most of forward twice, whatever the budget.
-struct Chen {
-  static constexpr auto name = "chen";
-
-  [[nodiscard]] static Candidate solve(const PlanProblem& problem) {
-    return detail::best_segments(problem, detail::Chain(problem), problem.evaluate(Checkpoints{}));
-  }
-};
-
-}  // namespace metafx
+}  // namespace metafx::detail

@@ -1,105 +1,51 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-#include <map>
-#include <metafx/plan/min_cut.hpp>
 #include <metafx/plan/plan.hpp>
-#include <metafx/step/summarize.hpp>
-#include <metafx/support/units.hpp>
-#include <string>
+#include <metafx/plan/problem.hpp>
+#include <string_view>
 #include <utility>
-#include <vector>
 
 namespace metafx {
 
 namespace detail {
 
-inline std::vector<RecomputedModule> recomputed_modules(const PlanProblem& problem, const AnyGraph& joint) {
-  const auto costs = node_costs(joint);
-  std::map<std::string_view, RecomputedModule> by_path;
-  for (const AnyNode kernel : joint.nodes()) {
-    if (kernel.phase() != Phase::Recompute) continue;
-    RecomputedModule& row = by_path[kernel.module()];
-    for (const MetaTensor& result : kernel.outputs()) {
-      const auto holds = [&](const Operand& operand) { return joint.metadata(operand).storage == result.storage; };
-      if (std::ranges::none_of(kernel.operands(), holds)) row.bytes += result.storage_bytes;
-    }
-    // These are the copies of a batch norm's statistics.
-    const bool is_incidental = kernel.is<ops::Clone>() && joint.node(kernel.operands()[0].value()->node).role();
-    const std::string op = kernel.op().name();
-    if (kernel.op().work() != Work::None && !is_incidental && std::ranges::find(row.ops, op) == row.ops.end()) {
-      row.ops.push_back(op);
-    }
-    row.flops += costs[kernel].value_or(Cost{}).flops;
-    row.seconds += problem.seconds(joint, kernel);
-  }
-  std::vector<RecomputedModule> modules;
-  for (const AnyNode kernel : joint.nodes()) {
-    auto found = by_path.extract(kernel.module());
-    if (!found || found.mapped().ops.empty()) continue;
-    modules.push_back(std::move(found.mapped()));
-    modules.back().path = kernel.module();
-  }
-  return modules;
-}
-
-inline double step_seconds(const PlanProblem& problem) {
-  double seconds = 0;
-  for (const AnyNode kernel : problem.joint().nodes()) {
-    const Int times = kernel.phase() == Phase::Optimizer ? 1 : problem.options().accumulation;
-    seconds += static_cast<double>(times) * problem.seconds(problem.joint(), kernel);
-  }
-  return seconds;
-}
-
-// To three digits, so that what is printed is still enough.
-inline Int rounded_up_for_print(Int bytes) {
-  Int unit = 1;
-  while (bytes / unit >= 1000) unit *= 10;
-  return bytes > INT64_MAX - unit ? bytes : ceil_div(bytes, unit) * unit;
-}
-
-inline Plan plan_of(const PlanProblem& problem, std::string_view planner, Candidate chosen, Int unplanned_peak) {
-  const Footprint footprint = problem.footprint(chosen.joint);
-  if (!chosen.fits) {
-    const Int smallest = footprint.least_capacity();
-    throw BudgetError(
-        concat("no plan fits ", format_bytes(problem.budget_bytes()), ": the smallest budget that does is ",
-               format_bytes(rounded_up_for_print(smallest)), " (", smallest, " bytes)"),
-        smallest);
-  }
-  const Profile profile = Summarizer(problem.forward(), chosen.joint, problem.options()).run();
-  const double unplanned_seconds = step_seconds(problem);
-  return {.name = profile.name,
-          .planner = std::string(planner),
-          .signature = plan_signature(problem.forward()),
-          .inputs = profile.inputs,
-          .options = problem.options(),
-          .budget_bytes = problem.budget_bytes(),
-          .recomputation = std::move(chosen.recomputation),
-          .peak_bytes = chosen.peak_bytes,
-          .unplanned_peak_bytes = unplanned_peak,
-          .cuda = footprint.replay(problem.budget_bytes()),
-          .recompute_flops = profile.recompute_flops,
-          .forward_flops = profile.flops.forward,
-          .seconds = unplanned_seconds + (static_cast<double>(problem.options().accumulation) * chosen.added_seconds),
-          .unplanned_seconds = unplanned_seconds,
-          .upper_bound = profile.upper_bound,
-          .uncounted_ops = profile.uncounted_ops,
-          .assumptions = profile.assumptions,
-          .modules = recomputed_modules(problem, chosen.joint)};
-}
+Plan plan_of(const PlanProblem& problem, std::string_view planner, Candidate chosen);
 
 }  // namespace detail
+
+/// The default planner. It drops single results of kernels: those of pointwise ops, casts and norms first, and of
+/// matrix products only when it must. Where `Rotor` or `Chen` does better, it gives their regions.
+struct MinCut {
+  static constexpr auto name = "min-cut";
+
+  [[nodiscard]] static Candidate solve(const PlanProblem& problem);
+};
+
+/// Rotor's planner: the nested checkpoint regions that take the least time, on a chain of up to about 100 stages.
+struct Rotor {
+  static constexpr auto name = "rotor";
+
+  [[nodiscard]] static Candidate solve(const PlanProblem& problem);
+};
+
+/// The planner of Chen, Xu, Zhang and Guestrin (2016): about the square root of n segments, each a checkpoint region.
+/// It runs most of forward twice, whatever the budget.
+struct Chen {
+  static constexpr auto name = "chen";
+
+  [[nodiscard]] static Candidate solve(const PlanProblem& problem);
+};
 
 /// The plan of `planner` for `problem`. A step that fits gets no recomputation, and one that cannot a `BudgetError`.
 template <Planner P = MinCut>
 Plan make_plan(const PlanProblem& problem, const P& planner = {}) {
   require<Error>(problem.budget_bytes() > 0, "a budget cannot be ", problem.budget_bytes(), " bytes");
-  const Footprint unplanned = problem.footprint(problem.joint());
-  Candidate chosen = unplanned.fits(problem.budget_bytes()) ? problem.evaluate(Checkpoints{}) : planner.solve(problem);
-  return detail::plan_of(problem, planner.name, std::move(chosen), unplanned.peak_bytes());
+  Candidate chosen = problem.fits_unplanned() ? problem.evaluate(Checkpoints{}) : planner.solve(problem);
+  return detail::plan_of(problem, planner.name, std::move(chosen));
 }
 
 }  // namespace metafx
+
+#ifndef METAFX_COMPILED
+#include <metafx/plan/make_plan.ipp>
+#endif

@@ -1,26 +1,28 @@
 #pragma once
 
+// The search of the planner `MinCut` among the results of single kernels.
+
 #include <algorithm>
 #include <cstddef>
-#include <metafx/plan/chen.hpp>
 #include <metafx/plan/descent.hpp>
-#include <metafx/plan/rotor.hpp>
+#include <metafx/plan/problem.hpp>
+#include <metafx/step/footprint.hpp>
 #include <optional>
 #include <utility>
 #include <vector>
 
-namespace metafx {
-
-namespace detail {
+namespace metafx::detail {
 
 class KernelSearch {
  public:
   explicit KernelSearch(const PlanProblem& problem)
-      : problem_(&problem), activations_(problem.joint()), descent_(activations_, costs(), problem.options().zero) {}
+      : problem_(&problem),
+        activations_(&problem.activations()),
+        descent_(*activations_, costs(), problem.options().zero) {}
 
   // On a GPU, what the allocator cannot use shows only in a replay. The target then falls by growing steps.
   Candidate solve() {
-    Int target = problem_->budget_bytes() - problem_->footprint(problem_->joint()).overhead_bytes();
+    Int target = problem_->budget_bytes() - problem_->unplanned_footprint().overhead_bytes();
     for (Int step = 1 + (problem_->budget_bytes() / 400);; step += (step / 2) + 1) {
       const Descent::State state = descent_.reach(target);
       Candidate candidate = problem_->evaluate(named(state.dropped));
@@ -35,7 +37,7 @@ class KernelSearch {
 
   [[nodiscard]] std::vector<ReplayCost> costs() const {
     std::vector<ReplayCost> found;
-    for (const Activation& activation : activations_.all()) {
+    for (const Activation& activation : activations_->all()) {
       ReplayCost& cost = found.emplace_back();
       for (const NodeId id : activation.kernels) {
         const AnyNode kernel = problem_->joint().node(id);
@@ -50,41 +52,15 @@ class KernelSearch {
   [[nodiscard]] DroppedResults named(const Choice& dropped) const {
     DroppedResults named;
     std::size_t number = 0;
-    for (KernelResult& name : activations_.names(problem_->forward())) {
+    for (KernelResult& name : activations_->names(problem_->forward())) {
       if (dropped[number++] != 0) named.results.push_back(std::move(name));
     }
     return named;
   }
 
   const PlanProblem* problem_;
-  Activations activations_;
+  const Activations* activations_;
   Descent descent_;
 };
 
-}  // namespace detail
-
-/// The default planner. It drops single results of kernels: those of pointwise ops, casts and norms first, and of
-/// matrix products only when it must. Where `Rotor` or `Chen` does better, it gives their regions.
-struct MinCut {
-  static constexpr auto name = "min-cut";
-
-  [[nodiscard]] static Candidate solve(const PlanProblem& problem) {
-    const bool by_kernel = detail::runs_kernel_by_kernel(problem.joint());
-    Candidate best = by_kernel ? detail::KernelSearch(problem).solve() : problem.evaluate(Checkpoints{});
-    if (best.fits && best.added_seconds == 0) return best;
-    const detail::Chain chain(problem);
-    const detail::RotorOffers rotor(chain);
-    try {
-      if (!best.fits || rotor.could_beat(problem, best.added_seconds)) {
-        if (Candidate regions = rotor.best(problem); regions.is_better_than(best)) best = std::move(regions);
-      }
-      return detail::best_segments(problem, chain, best);
-    } catch (const Error&) {
-      // A checkpoint refuses some programs, such as one that overwrites an input that a region has read.
-      if (!by_kernel) throw;
-      return best;
-    }
-  }
-};
-
-}  // namespace metafx
+}  // namespace metafx::detail

@@ -2,9 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <metafx/device/cuda_memory.hpp>
 #include <metafx/plan/checkpoints.hpp>
 #include <metafx/plan/signature.hpp>
-#include <metafx/step/footprint.hpp>
+#include <metafx/step/step_options.hpp>
 #include <metafx/support/count.hpp>
 #include <optional>
 #include <span>
@@ -88,8 +89,9 @@ inline void check_plan(const Plan& plan, const AnyGraph& forward) {
       "the plan is for another graph: the calls, the weights, what is frozen or the mode of training differ");
 }
 
-// `forward` with the plan's regions, if it has any, in the place of its own.
+// `forward` with the plan's regions, if it has any, in the place of its own. A plan for another graph is refused.
 inline AnyGraph planned_forward(AnyGraph forward, const Plan& plan) {
+  check_plan(plan, forward);
   const auto* checkpoints = std::get_if<Checkpoints>(&plan.recomputation);
   return with_checkpoints(std::move(forward), checkpoints != nullptr ? *checkpoints : Checkpoints{});
 }

@@ -2,10 +2,9 @@
 
 #include <concepts>
 #include <functional>
-#include <metafx/device/roofline.hpp>
-#include <metafx/plan/checkpoints.hpp>
-#include <metafx/plan/rematerialize.hpp>
-#include <metafx/step/footprint.hpp>
+#include <memory>
+#include <metafx/plan/recomputation.hpp>
+#include <metafx/step/step_options.hpp>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -13,6 +12,13 @@
 #include <vector>
 
 namespace metafx {
+
+namespace detail {
+
+class Activations;
+class Footprint;
+
+}  // namespace detail
 
 /// Gives the seconds that a kernel takes with these operands and results, or nothing if it cannot tell.
 using KernelTimeModel = std::function<std::optional<double>(const AnyOp&, MetaTensors operands, MetaTensors results)>;
@@ -40,60 +46,39 @@ struct Candidate {
 class PlanProblem {
  public:
   /// The regions of `forward` are dropped. Kernels that `times` does not know take their roofline time.
-  PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes, JointCapture capture, KernelTimeModel times = {})
-      : forward_(detail::with_checkpoints(std::move(forward), {})),
-        options_(std::move(options)),
-        budget_bytes_(budget_bytes),
-        capture_(std::move(capture)),
-        times_(std::move(times)),
-        joint_(capture_(forward_)) {}
+  PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes, JointCapture capture,
+              KernelTimeModel times = {});
 
   [[nodiscard]] const AnyGraph& forward() const { return forward_; }
   /// The step without recomputation.
-  [[nodiscard]] const AnyGraph& joint() const { return joint_; }
+  [[nodiscard]] const AnyGraph& joint() const;
   [[nodiscard]] const StepOptions& options() const { return options_; }
   [[nodiscard]] Int budget_bytes() const { return budget_bytes_; }
+  /// Whether the step fits as it is.
+  [[nodiscard]] bool fits_unplanned() const;
 
   /// The time of a kernel of `joint`. One whose cost is unknown takes as long as reading and writing its tensors.
-  [[nodiscard]] double seconds(const AnyGraph& joint, AnyNode kernel) const {
-    if (!kernel.is_call()) return 0;
-    std::vector<MetaTensor> operands;
-    joint.gather_metadata(kernel.operands(), operands);
-    std::optional<double> known = times_ ? times_(kernel.op(), operands, kernel.outputs()) : std::nullopt;
-    if (!known) known = roofline_seconds(kernel.op(), operands, kernel.outputs(), options_.device);
-    if (known) return *known;
-    const Count bytes = detail::bytes_of(operands) + detail::bytes_of(kernel.outputs());
-    return static_cast<double>(bytes) / options_.device.bandwidth;
-  }
-
-  [[nodiscard]] Footprint footprint(const AnyGraph& joint) const {
-    return {joint, Liveness(joint, options_.zero), options_.device};
-  }
+  [[nodiscard]] double seconds(const AnyGraph& joint, AnyNode kernel) const;
 
   /// Builds the step that a recomputation leads to, and analyses it like any other.
-  [[nodiscard]] Candidate evaluate(Recomputation recomputation) const {
-    AnyGraph joint = joint_for(recomputation);
-    const Footprint memory = footprint(joint);
-    double added = 0;
-    for (const AnyNode kernel : joint.nodes()) added += kernel.phase() == Phase::Recompute ? seconds(joint, kernel) : 0;
-    return {std::move(recomputation), std::move(joint), memory.peak_bytes(), memory.fits(budget_bytes_), added};
-  }
+  [[nodiscard]] Candidate evaluate(Recomputation recomputation) const;
+
+  // What the planners that ship share.
+  [[nodiscard]] detail::Footprint footprint(const AnyGraph& joint) const;
+  [[nodiscard]] const detail::Footprint& unplanned_footprint() const;
+  [[nodiscard]] const detail::Activations& activations() const;
 
  private:
-  [[nodiscard]] AnyGraph joint_for(const Recomputation& recomputation) const {
-    if (const auto* dropped = std::get_if<DroppedResults>(&recomputation)) {
-      return detail::rematerialize(forward_, joint_, *dropped);
-    }
-    const auto& checkpoints = std::get<Checkpoints>(recomputation);
-    return checkpoints.regions.empty() ? joint_ : capture_(detail::with_checkpoints(forward_, checkpoints));
-  }
+  struct Unplanned;
+
+  [[nodiscard]] AnyGraph joint_for(const Recomputation& recomputation) const;
 
   AnyGraph forward_;
   StepOptions options_;
   Int budget_bytes_;
   JointCapture capture_;
   KernelTimeModel times_;
-  AnyGraph joint_;
+  std::shared_ptr<const Unplanned> unplanned_;
 };
 
 /// Decides what to recompute. `solve` gives the best candidate that it finds, as `Candidate::is_better_than` has it.
@@ -104,3 +89,7 @@ concept Planner = requires(const P& planner, const PlanProblem& problem) {
 };
 
 }  // namespace metafx
+
+#ifndef METAFX_COMPILED
+#include <metafx/plan/problem.ipp>
+#endif

@@ -171,8 +171,7 @@ inline bool runs_kernel_by_kernel(const AnyGraph& joint) {
 }
 
 // Forward's nodes keep their ids.
-inline AnyGraph rematerialize(const AnyGraph& forward, const AnyGraph& joint, const DroppedResults& dropped) {
-  const Activations activations(joint);
+inline AnyGraph rematerialize(const AnyGraph& forward, const Activations& activations, const DroppedResults& dropped) {
   std::map<KernelResult, std::size_t> numbers;
   for (KernelResult& name : activations.names(forward)) numbers.emplace(std::move(name), numbers.size());
   Choice choice(activations.size());

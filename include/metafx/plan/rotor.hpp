@@ -1,5 +1,7 @@
 #pragma once
 
+// The search of the planner `Rotor`.
+
 #include <algorithm>
 #include <cstddef>
 #include <metafx/plan/rotor_table.hpp>
@@ -7,9 +9,7 @@
 #include <utility>
 #include <vector>
 
-namespace metafx {
-
-namespace detail {
+namespace metafx::detail {
 
 // The table's distinct answers, from the slowest to the quickest. A chain only estimates their memory.
 class RotorOffers {
@@ -30,7 +30,11 @@ class RotorOffers {
     for (std::size_t low = 0, high = offers_.size(); low < high;) {
       const std::size_t middle = low + ((high - low) / 2);
       Candidate tried = problem.evaluate(offers_[middle].second);
-      tried.fits ? low = middle + 1 : high = middle;
+      if (tried.fits) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
       if (tried.is_better_than(found)) found = std::move(tried);
     }
     return found;
@@ -66,15 +70,4 @@ class RotorOffers {
   std::vector<std::pair<double, Checkpoints>> offers_;
 };
 
-}  // namespace detail
-
-/// Rotor's planner: the nested checkpoint regions that take the least time, on a chain of up to about 100 stages.
-struct Rotor {
-  static constexpr auto name = "rotor";
-
-  [[nodiscard]] static Candidate solve(const PlanProblem& problem) {
-    return detail::RotorOffers(detail::Chain(problem)).best(problem);
-  }
-};
-
-}  // namespace metafx
+}  // namespace metafx::detail

@@ -36,7 +36,7 @@ class RotorTable {
       const auto [first, last, room] = pending.back();
       pending.pop_back();
       if (first == last) continue;
-      const Way chosen = best_way(first, last, room);
+      const Opening chosen = best_opening(first, last, room);
       pending.push_back({chosen.rest, last, room - chosen.held});
       if (!chosen.is_region) continue;
       found.push_back({first, chosen.rest - 1});
@@ -53,7 +53,7 @@ class RotorTable {
   };
 
   // How to begin an interval: keep its first stage, or make a region of the stages before `rest`.
-  struct Way {
+  struct Opening {
     std::size_t rest = 0;
     bool is_region = false;
     // What stays while the rest runs, and the memory that the beginning needs.
@@ -74,29 +74,29 @@ class RotorTable {
   }
 
   template <class Visit>
-  void for_each_way(std::size_t first, std::size_t last, const Visit& visit) const {
-    visit(Way{first + 1, false, stages_[first].kept, std::max(least_to_keep(first, last), stages_[first].kept), 0});
-    Way way{.is_region = true};
+  void for_each_opening(std::size_t first, std::size_t last, const Visit& visit) const {
+    visit(Opening{first + 1, false, stages_[first].kept, std::max(least_to_keep(first, last), stages_[first].kept), 0});
+    Opening opening{.is_region = true};
     for (std::size_t stage = first; stage < last; ++stage) {
-      way.least =
-          std::max({way.least, stages_[last].waiting + way.held + stages_[stage].forward, stages_[stage].output});
-      way.rest = stage + 1;
-      way.held = stages_[stage].output;
-      way.seconds += stages_[stage].seconds;
-      visit(way);
+      opening.least = std::max(
+          {opening.least, stages_[last].waiting + opening.held + stages_[stage].forward, stages_[stage].output});
+      opening.rest = stage + 1;
+      opening.held = stages_[stage].output;
+      opening.seconds += stages_[stage].seconds;
+      visit(opening);
     }
   }
 
-  [[nodiscard]] double seconds_by(const Way& way, std::size_t first, std::size_t last, Int room) const {
-    const double rest = row(way.rest, last)[to_index(room - way.held)];
-    return way.is_region ? way.seconds + rest + row(first, way.rest - 1)[to_index(room)] : rest;
+  [[nodiscard]] double seconds_by(const Opening& opening, std::size_t first, std::size_t last, Int room) const {
+    const double rest = row(opening.rest, last)[to_index(room - opening.held)];
+    return opening.is_region ? opening.seconds + rest + row(first, opening.rest - 1)[to_index(room)] : rest;
   }
 
-  [[nodiscard]] Way best_way(std::size_t first, std::size_t last, Int room) const {
+  [[nodiscard]] Opening best_opening(std::size_t first, std::size_t last, Int room) const {
     const double best = row(first, last)[to_index(room)];
-    Way chosen{};
-    for_each_way(first, last, [&](const Way& way) {
-      if (chosen.rest == 0 && room >= way.least && seconds_by(way, first, last, room) == best) chosen = way;
+    Opening chosen{};
+    for_each_opening(first, last, [&](const Opening& opening) {
+      if (chosen.rest == 0 && room >= opening.least && seconds_by(opening, first, last, room) == best) chosen = opening;
     });
     return chosen;
   }
@@ -107,10 +107,10 @@ class RotorTable {
       std::ranges::fill(best.subspan(std::min(to_index(least_to_keep(first, last)), width_)), 0);
       return;
     }
-    for_each_way(first, last, [&](const Way& way) {
+    for_each_opening(first, last, [&](const Opening& opening) {
       // More memory is never slower, so nothing improves once nothing runs again.
-      for (Int room = way.least; to_index(room) < width_ && best[to_index(room)] > 0; ++room) {
-        best[to_index(room)] = std::min(best[to_index(room)], seconds_by(way, first, last, room));
+      for (Int room = opening.least; to_index(room) < width_ && best[to_index(room)] > 0; ++room) {
+        best[to_index(room)] = std::min(best[to_index(room)], seconds_by(opening, first, last, room));
       }
     });
   }

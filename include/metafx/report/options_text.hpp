@@ -3,7 +3,8 @@
 // The words for a step's options and for its memory on a GPU, which profiles and plans share.
 
 #include <cmath>
-#include <metafx/step/footprint.hpp>
+#include <metafx/device/cuda_memory.hpp>
+#include <metafx/ir/annotations.hpp>
 #include <metafx/step/step_options.hpp>
 #include <metafx/support/text_table.hpp>
 #include <metafx/support/units.hpp>

@@ -44,8 +44,7 @@ inline void refresh_metadata(AnyGraph& graph) {
     return node.has_metadata() || (node.is_call() && RefreshDomain::has_rule(node));
   };
   if (!std::ranges::all_of(graph.all_nodes(), is_known)) return;
-  const Shapes shapes(graph, input_metadata(graph), RefreshDomain(graph));
-  graph.set_metadata([&](AnyNode node) { return shapes[node]; });
+  Shapes(graph, input_metadata(graph), RefreshDomain(graph)).store_in(graph);
 }
 
 }  // namespace metafx::detail

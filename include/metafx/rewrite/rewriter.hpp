@@ -5,10 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <metafx/ir/any_graph.hpp>
-#include <metafx/ops/default_ops.hpp>
+#include <metafx/ops/copy.hpp>
+#include <metafx/ops/reshape.hpp>
+#include <metafx/ops/view.hpp>
 #include <metafx/rewrite/aliases.hpp>
 #include <metafx/rewrite/refresh.hpp>
-#include <metafx/trace/trace.hpp>
+#include <metafx/trace/proxy_tracer.hpp>
 #include <set>
 #include <span>
 #include <string>

@@ -4,30 +4,17 @@
 #include <cstddef>
 #include <metafx/analysis/liveness.hpp>
 #include <metafx/device/caching_allocator.hpp>
+#include <metafx/device/cuda_memory.hpp>
 #include <metafx/ops/matmul.hpp>
 #include <metafx/step/step_options.hpp>
 #include <optional>
 #include <tuple>
 #include <vector>
 
-namespace metafx {
+namespace metafx::detail {
 
-/// What a step takes of a GPU, by a replay of the caching allocator.
-struct CudaMemory {
-  /// As `torch.cuda.max_memory_allocated`: rounded, and with the workspaces.
-  Int allocated_bytes = 0;
-  /// As `torch.cuda.max_memory_reserved`.
-  Int reserved_bytes = 0;
-  /// cuBLAS's, for forward's thread and for backward's.
-  Int workspace_bytes = 0;
-  /// The device model's allowance, which comes on top of what is reserved.
-  Int context_bytes = 0;
-
-  friend constexpr bool operator==(const CudaMemory&, const CudaMemory&) = default;
-};
-
-/// Tells whether steps like one joint graph fit an amount of memory. On the CPU that is a matter of the peak. On a GPU
-/// the context, the workspaces and what the allocator cannot use must fit too.
+// Tells whether steps like one joint graph fit an amount of memory. On the CPU that is a matter of the peak. On a GPU
+// the context, the workspaces and what the allocator cannot use must fit too.
 class Footprint {
  public:
   Footprint(const AnyGraph& joint, const Liveness& liveness, const AnyDevice& device)
@@ -37,36 +24,40 @@ class Footprint {
     if (!is_cuda_) return;
     std::vector<std::size_t> positions(joint.id_limit());
     std::size_t position = 0;
-    for (const AnyNode node : joint.all_nodes()) positions[detail::to_index(node.id())] = position++;
+    for (const AnyNode node : joint.all_nodes()) positions[to_index(node.id())] = position++;
     for (const Lifetime& life : liveness.lifetimes()) add_storage(joint, life, positions);
     add_workspaces(joint, device);
     std::ranges::sort(events_, {},
                       [](const Event& event) { return std::tie(event.position, event.frees, event.block); });
   }
 
-  /// The peak of the tensors alone.
+  // The peak of the tensors alone.
   [[nodiscard]] Int peak_bytes() const { return peak_bytes_; }
 
-  /// What is needed besides the tensors, at the least.
+  // What is needed besides the tensors, at the least.
   [[nodiscard]] Int overhead_bytes() const { return context_bytes_ + workspace_bytes_; }
 
   [[nodiscard]] bool fits(Int capacity) const {
     return capacity - context_bytes_ >= peak_bytes_ && (!is_cuda_ || replay(capacity));
   }
 
-  /// The least capacity that fits, on a GPU to within a thousandth.
+  // The least capacity that fits, on a GPU to within a thousandth.
   [[nodiscard]] Int least_capacity() const {
     const std::optional<CudaMemory> unlimited = replay();
     Int enough = (unlimited ? unlimited->reserved_bytes : peak_bytes_) + context_bytes_;
     for (Int too_little = peak_bytes_; unlimited && enough - too_little > 1 + (enough / 1000);) {
       const Int middle = too_little + ((enough - too_little) / 2);
-      (fits(middle) ? enough : too_little) = middle;
+      if (fits(middle)) {
+        enough = middle;
+      } else {
+        too_little = middle;
+      }
     }
     return enough;
   }
 
-  /// Replays the first two steps, as the second meets the blocks that the first has left. Nothing on the CPU, or if
-  /// the allocator runs out of `capacity`.
+  // Replays the first two steps, as the second meets the blocks that the first has left. Nothing on the CPU, or if
+  // the allocator runs out of `capacity`.
   [[nodiscard]] std::optional<CudaMemory> replay(std::optional<Int> capacity = {}) const {
     if (!is_cuda_) return std::nullopt;
     CachingAllocator allocator(capacity ? std::optional(*capacity - context_bytes_) : std::nullopt);
@@ -74,9 +65,13 @@ class Footprint {
     for (int step = 0; step < 2; ++step) {
       for (const auto& [position, frees, block] : events_) {
         auto& address = addresses[block];
-        if (frees && address) allocator.free(*address);
-        if (frees || !address) address = frees ? std::nullopt : allocator.allocate(sizes_[block]);
-        if (!frees && !address) return std::nullopt;
+        if (frees && address) {
+          allocator.free(*address);
+          address.reset();
+        } else if (!frees && !address) {
+          address = allocator.allocate(sizes_[block]);
+          if (!address) return std::nullopt;
+        }
       }
     }
     return CudaMemory{allocator.peak_allocated_bytes(), allocator.peak_reserved_bytes(), workspace_bytes_,
@@ -104,7 +99,7 @@ class Footprint {
     if (!maker.role()) return add_block(life.bytes, life.first, life.last);
     const bool is_made_late = maker.role() == Role::OptimizerState || maker.role() == Role::Gradient;
     const bool waits = is_made_late && !maker.uses().empty();
-    add_block(life.bytes, waits ? positions[detail::to_index(maker.uses().front().user)] : 0);
+    add_block(life.bytes, waits ? positions[to_index(maker.uses().front().user)] : 0);
   }
 
   // Each thread gets one at its first matrix product, and keeps it. The sizes are from CublasHandlePool.cpp.
@@ -137,4 +132,4 @@ class Footprint {
   std::vector<Event> events_;
 };
 
-}  // namespace metafx
+}  // namespace metafx::detail

@@ -15,8 +15,13 @@ struct MemoryPoint {
   MemoryBreakdown alive{};
 };
 
+struct MemoryCurve {
+  std::size_t kernels = 0;
+  std::vector<MemoryPoint> points{};
+};
+
 // What is alive at each kernel. Of more than `most_points`, the highest of each run is kept, and so the peak is.
-inline std::vector<MemoryPoint> memory_curve(const AnyGraph& joint, const Liveness& liveness, std::size_t most_points) {
+inline MemoryCurve memory_curve(const AnyGraph& joint, const Liveness& liveness, std::size_t most_points) {
   struct Change {
     std::size_t position;
     MemoryKind kind;
@@ -43,7 +48,7 @@ inline std::vector<MemoryPoint> memory_curve(const AnyGraph& joint, const Livene
     if (kernel++ % run == 0) curve.push_back(point);
     if (point.bytes > curve.back().bytes) curve.back() = point;
   }
-  return curve;
+  return {kernels, std::move(curve)};
 }
 
 }  // namespace metafx::detail

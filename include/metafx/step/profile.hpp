@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <metafx/analysis/liveness.hpp>
+#include <metafx/device/cuda_memory.hpp>
 #include <metafx/ir/annotations.hpp>
-#include <metafx/step/footprint.hpp>
+#include <metafx/step/step_options.hpp>
+#include <metafx/step/step_time.hpp>
 #include <metafx/support/count.hpp>
 #include <optional>
 #include <string>
@@ -101,16 +103,6 @@ struct MemoryProfile {
   std::optional<CudaMemory> cuda{};
   /// Whether the step fits its device. Nothing, if the device's memory is not stated.
   std::optional<bool> fits{};
-};
-
-/// The roofline time of a step, in seconds. The first three are for one batch.
-struct StepTime {
-  double forward = 0;
-  double backward = 0;
-  double recompute = 0;
-  double optimizer = 0;
-  /// For all the batches of one update, and the update.
-  double total = 0;
 };
 
 /// The shapes, FLOPs and memory of one step. Print it with `<<`, `print_profile` or `write_json`.

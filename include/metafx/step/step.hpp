@@ -16,4 +16,32 @@ struct Step {
   StepOptions options{};
 };
 
+namespace detail {
+
+// A step over any op set, for code that names no op.
+struct AnyStep {
+  AnyGraph forward;
+  AnyGraph joint;
+  StepOptions options;
+
+  template <class Ops>
+  Step<Ops> typed() && {
+    return {Graph<Ops>(std::move(forward)), Graph<Ops>(std::move(joint)), std::move(options)};
+  }
+};
+
+// Refers to any step, as a span does to any array.
+struct StepView {
+  template <class Ops>
+  StepView(const Step<Ops>& step) : StepView(step.forward, step.joint, step.options) {}
+  StepView(const AnyGraph& forward_graph, const AnyGraph& joint_graph, const StepOptions& step_options)
+      : forward(&forward_graph), joint(&joint_graph), options(&step_options) {}
+
+  const AnyGraph* forward;
+  const AnyGraph* joint;
+  const StepOptions* options;
+};
+
+}  // namespace detail
+
 }  // namespace metafx

@@ -95,7 +95,11 @@ class NameTable {
         for (std::size_t i = 0; i < count; ++i)
           word |= std::uint64_t{static_cast<unsigned char>(text[at + i])} << (8 * i);
       };
-      text.size() - at >= 8 ? take(8) : take(text.size() - at);
+      if (text.size() - at >= 8) {
+        take(8);
+      } else {
+        take(text.size() - at);
+      }
       hash = (hash ^ word) * 0x9e3779b97f4a7c15;
       hash ^= hash >> 32U;
     }

@@ -4,7 +4,19 @@
 // They are templates so that a program compiles only the rules that it uses.
 
 #include <concepts>
-#include <metafx/ops/default_ops.hpp>
+#include <metafx/ops/activation.hpp>
+#include <metafx/ops/attention.hpp>
+#include <metafx/ops/batch_norm.hpp>
+#include <metafx/ops/binary.hpp>
+#include <metafx/ops/convolution.hpp>
+#include <metafx/ops/gather.hpp>
+#include <metafx/ops/matmul.hpp>
+#include <metafx/ops/normalization.hpp>
+#include <metafx/ops/pooling.hpp>
+#include <metafx/ops/random.hpp>
+#include <metafx/ops/rearrange.hpp>
+#include <metafx/ops/softmax.hpp>
+#include <metafx/ops/unary.hpp>
 #include <metafx/trace/proxy.hpp>
 #include <vector>
 

@@ -1,11 +1,19 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <metafx/meta/meta_tensor.hpp>
 #include <metafx/support/fixed_string.hpp>
 #include <string_view>
 
 namespace metafx {
+
+namespace detail {
+
+// The most inputs that a callable is tried with when a trace is given none.
+inline constexpr std::size_t most_deduced_inputs = 8;
+
+}  // namespace detail
 
 /// An input of a trace: its name, and the tensor that stands for it.
 struct MetaArg {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <concepts>
+#include <functional>
 #include <metafx/ir/annotations.hpp>
 #include <string_view>
 
@@ -25,6 +26,21 @@ concept TracePolicy = requires(const P& policy, const ModuleInfo& module, std::s
   { policy.is_leaf(module) } -> std::convertible_to<bool>;
   { policy.is_method(op) } -> std::convertible_to<bool>;
 };
+
+namespace detail {
+
+// Any policy, by value.
+struct AnyTracePolicy {
+  template <TracePolicy P>
+  AnyTracePolicy(const P& policy)
+      : is_leaf([policy](const ModuleInfo& module) -> bool { return policy.is_leaf(module); }),
+        is_method([policy](std::string_view op) -> bool { return policy.is_method(op); }) {}
+
+  std::function<bool(const ModuleInfo&)> is_leaf;
+  std::function<bool(std::string_view)> is_method;
+};
+
+}  // namespace detail
 
 /// The choices of torch.fx. Derive from it to change one.
 struct DefaultPolicy {

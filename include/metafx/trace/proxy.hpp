@@ -9,6 +9,7 @@
 #include <metafx/ops/slice.hpp>
 #include <metafx/ops/view.hpp>
 #include <optional>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -125,6 +126,18 @@ constexpr void prefer(Proxy& chosen, const Proxy& candidate) {
   if (!chosen.has_graph()) chosen = candidate;
 }
 constexpr void prefer(Proxy& /*chosen*/, const auto& /*number*/) {}
+
+// `result` is a proxy, or ranges and tuples of them.
+template <class T>
+constexpr void append_operands(std::vector<Operand>& operands, const T& result) {
+  if constexpr (std::same_as<T, Proxy>) {
+    if (result.defined()) operands.push_back(result);
+  } else if constexpr (requires { result.begin(); }) {
+    for (const auto& part : result) append_operands(operands, part);
+  } else {
+    std::apply([&](const auto&... parts) { (append_operands(operands, parts), ...); }, result);
+  }
+}
 
 }  // namespace detail
 

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ir/boundary.hpp>
 #include <metafx/ir/copy.hpp>
-#include <metafx/ops/default_ops.hpp>
+#include <metafx/ops/batch_norm.hpp>
+#include <metafx/ops/binary.hpp>
+#include <metafx/ops/matmul.hpp>
+#include <metafx/ops/view.hpp>
 #include <metafx/trace/module_index.hpp>
 #include <metafx/trace/policy.hpp>
 #include <optional>
@@ -109,17 +111,13 @@ inline Body body_of(const AnyGraph& graph, const Group& group) {
 
 class Raiser {
  public:
-  template <TracePolicy Policy>
-  static AnyGraph raise(const AnyGraph& captured, const Policy& policy) {
-    Raiser raiser(captured);
-    raiser.is_leaf_ = [&](const ModuleInfo& module) { return policy.is_leaf(module); };
-    raiser.is_method_ = [&](std::string_view op) { return policy.is_method(op); };
-    return std::move(raiser).run();
+  static AnyGraph raise(const AnyGraph& captured, const AnyTracePolicy& policy) {
+    return Raiser(captured, policy).run();
   }
 
  private:
-  explicit Raiser(const AnyGraph& captured)
-      : source_(&captured), modules_(captured.annotations().modules), copier_(captured, raised_) {}
+  Raiser(const AnyGraph& captured, const AnyTracePolicy& policy)
+      : source_(&captured), policy_(&policy), modules_(captured.annotations().modules), copier_(captured, raised_) {}
 
   AnyGraph run() && {
     std::vector<NodeId> all_calls;
@@ -138,7 +136,7 @@ class Raiser {
     const ModuleInfo* leaf = nullptr;
     for (std::string_view path = source_->node(call).module(); !path.empty(); path = before_last(path, ".")) {
       const ModuleInfo* module = modules_.find(path);
-      if (module != nullptr && is_leaf_(*module)) leaf = module;
+      if (module != nullptr && policy_->is_leaf(*module)) leaf = module;
     }
     return leaf;
   }
@@ -184,7 +182,7 @@ class Raiser {
 
     NodeKind kind = CallFunction{};
     const bool has_receiver = !group.operands.empty() && group.operands[0].value();
-    if (has_receiver && is_method_(group.op.name())) kind = CallMethod{};
+    if (has_receiver && policy_->is_method(group.op.name())) kind = CallMethod{};
     if (leaf != nullptr) kind = CallModule{options.module = leaf->path};
 
     std::vector<Operand> operands = copier_[group.operands];
@@ -196,11 +194,10 @@ class Raiser {
   }
 
   const AnyGraph* source_;
+  const AnyTracePolicy* policy_;
   ModuleIndex modules_;
   AnyGraph raised_;
   GraphCopier copier_;
-  std::function<bool(const ModuleInfo&)> is_leaf_;
-  std::function<bool(std::string_view)> is_method_;
 };
 
 }  // namespace metafx::detail

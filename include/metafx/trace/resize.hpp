@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <metafx/ir/any_graph.hpp>
-#include <metafx/ops/default_ops.hpp>
+#include <metafx/ops/copy.hpp>
+#include <metafx/ops/slice.hpp>
+#include <metafx/ops/view.hpp>
 #include <optional>
 #include <string>
 #include <vector>

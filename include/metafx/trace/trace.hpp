@@ -19,8 +19,6 @@
 namespace metafx {
 namespace detail {
 
-inline constexpr std::size_t most_deduced_inputs = 8;
-
 template <class T>
 constexpr auto as_proxy(ProxyTracer& tracer, const T& argument) {
   if constexpr (std::same_as<T, MetaArg>) {
@@ -34,17 +32,6 @@ constexpr auto as_proxy(ProxyTracer& tracer, const T& argument) {
 
 template <class T>
 using AsProxy = decltype(as_proxy(std::declval<ProxyTracer&>(), std::declval<const T&>()));
-
-template <class T>
-constexpr void append_operands(std::vector<Operand>& operands, const T& result) {
-  if constexpr (std::same_as<T, Proxy>) {
-    if (result.defined()) operands.push_back(result);
-  } else if constexpr (std::ranges::range<T>) {
-    for (const auto& part : result) append_operands(operands, part);
-  } else {
-    std::apply([&](const auto&... parts) { (append_operands(operands, parts), ...); }, result);
-  }
-}
 
 // An `auto&` parameter cannot take a temporary proxy, which is how the tracer's place is told from an input's.
 template <class F, class... Args>

@@ -5,4 +5,8 @@ find_package(metafx 0.1 REQUIRED COMPONENTS libtorch)
 add_executable(app ../main.cpp)
 target_link_libraries(app PRIVATE metafx::libtorch)
 
+find_package(metafx 0.1 REQUIRED COMPONENTS libtorch_compiled)
+add_executable(quick ../readme.cpp)
+target_link_libraries(quick PRIVATE metafx::libtorch_compiled)
+
 include(../other_targets.cmake)

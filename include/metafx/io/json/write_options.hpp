@@ -2,8 +2,8 @@
 
 // The JSON of a step's options and of its memory on a GPU, which profiles, saved steps and plans share.
 
+#include <metafx/device/cuda_memory.hpp>
 #include <metafx/io/json/writer.hpp>
-#include <metafx/step/footprint.hpp>
 #include <metafx/step/step_options.hpp>
 #include <optional>
 

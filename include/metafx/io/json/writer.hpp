@@ -64,7 +64,11 @@ class JsonWriter {
 
   template <class T>
   void value(const std::optional<T>& maybe) {
-    maybe ? value(*maybe) : literal("null");
+    if (maybe) {
+      value(*maybe);
+    } else {
+      literal("null");
+    }
   }
 
   template <class Body>
@@ -101,7 +105,11 @@ class JsonWriter {
   void write_escaped(char c) {
     constexpr std::string_view hex = "0123456789abcdef";
     const auto code = static_cast<unsigned char>(c);
-    code < ' ' ? *out_ << "\\u00" << hex[code / 16U] << hex[code % 16U] : *out_ << '\\' << c;
+    if (code < ' ') {
+      *out_ << "\\u00" << hex[code / 16U] << hex[code % 16U];
+    } else {
+      *out_ << '\\' << c;
+    }
   }
 
   // Straight to the buffer: the stream's own checks cost more than most pieces do.

@@ -4,8 +4,8 @@
 
 #include <functional>
 #include <metafx/io/pt2/bounds.hpp>
+#include <metafx/io/pt2/import_options.hpp>
 #include <metafx/ir/fallback_rule.hpp>
-#include <metafx/op/op_table.hpp>
 #include <metafx/ops/cuda.hpp>
 #include <ranges>
 #include <string>
@@ -14,10 +14,7 @@
 namespace metafx::detail::pt2 {
 
 // What holds for every graph of one import.
-struct CallContext {
-  const OpTable* table = nullptr;
-  std::function<void(const AnyOp&, Mode, MetaTensors, std::vector<MetaTensor>&)> fallback{};
-  bool is_to_run = false;
+struct CallContext : ImportOptions {
   SymbolValues symbols{};
   Json ranges{};
 };

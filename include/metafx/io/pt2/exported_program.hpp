@@ -1,11 +1,14 @@
 #pragma once
 
 #include <concepts>
+#include <functional>
 #include <memory>
 #include <metafx/io/pt2/file_kind.hpp>
-#include <metafx/io/pt2/program_reader.hpp>
+#include <metafx/io/pt2/import_options.hpp>
+#include <metafx/io/pt2/input_sizes.hpp>
+#include <metafx/ir/fallback_rule.hpp>
 #include <metafx/ir/graph.hpp>
-#include <metafx/ops/default_ops.hpp>
+#include <metafx/ops/default_table.hpp>
 #include <optional>
 #include <set>
 #include <string>
@@ -23,89 +26,54 @@ concept Archive = requires(A& archive, const std::string& record) {
   { archive.read(record) } -> std::convertible_to<std::string>;
 };
 
+namespace detail::pt2 {
+
+struct AnyArchive {
+  std::function<std::optional<Int>(const std::string&)> size_of;
+  std::function<std::string(const std::string&)> read;
+};
+
+struct ParsedProgram;
+
+// `name` is that of the program in the archive.
+std::shared_ptr<const ParsedProgram> parse_program(const AnyArchive& archive, const std::string& name);
+
+}  // namespace detail::pt2
+
 /// A program that `torch.export.save` wrote, parsed once and good for any sizes in its ranges.
 /// It reads no weights, and runs nothing from the file.
 class ExportedProgram {
  public:
   template <Archive A>
-  explicit ExportedProgram(A&& archive) {
-    const std::string name = detail::pt2::program_in(archive);
-    const std::string model = "models/" + name + ".json";
-    program_ = detail::json::parse(*parser_, archive.read(model), model);
-    check_version();
-    read_payloads(archive, "data/weights/", name + "_weights_config.json");
-    read_payloads(archive, "data/constants/", name + "_constants_config.json");
-  }
+  explicit ExportedProgram(A&& archive)
+      : parsed_(
+            detail::pt2::parse_program({[&](const std::string& record) { return archive.size_of(record); },
+                                        [&](const std::string& record) -> std::string { return archive.read(record); }},
+                                       detail::pt2::program_in(archive))) {}
 
   /// The forward graph for `sizes`. Results come from their ops' rules or from `fallback`. Only where that throws
   /// `MissingRuleError` are they those that the file records, and the graph's annotations then list the op.
   template <class Ops = DefaultOps, FallbackRule Fallback = NoFallback>
   [[nodiscard]] Graph<Ops> graph(const InputSizes& sizes = {}, const Fallback& fallback = {}) const {
-    return Graph<Ops>(read(sizes, OpTable::of<Ops>(), fallback, false));
+    return Graph<Ops>(read(sizes, {&OpTable::of<Ops>(), fallback}));
   }
 
-  /// The same for a graph that is to run. Any opaque op may take the results that the file records. A size or a
-  /// branch that depends on data is refused.
-  template <class Ops = DefaultOps, FallbackRule Fallback = NoFallback>
-  [[nodiscard]] Graph<Ops> graph_to_run(const InputSizes& sizes = {}, const Fallback& fallback = {}) const {
-    return Graph<Ops>(read(sizes, OpTable::of<Ops>(), fallback, true));
-  }
+  // The same over any op set. In a graph that is to run, any opaque op may take the results that the file records, and
+  // a size or a branch that depends on data is refused.
+  [[nodiscard]] AnyGraph read(const InputSizes& sizes, const detail::pt2::ImportOptions& options) const;
 
   /// The record that holds the storage of the tensor at `path`, or nothing if the file has no values for it.
-  [[nodiscard]] std::optional<std::string> record_of(std::string_view path) const {
-    require<Error>(!pickled_.contains(path), path, " is stored as a pickle, which metafx does not load");
-    const auto found = payloads_.find(path);
-    return found != payloads_.end() ? std::optional(found->second.record) : std::nullopt;
-  }
+  [[nodiscard]] std::optional<std::string> record_of(std::string_view path) const;
 
   /// The conditions on sizes that export recorded as Python code. `graph` checks ranges, but not these.
-  [[nodiscard]] std::vector<std::string> guards() const { return detail::json::texts(program_, "guards_code"); }
+  [[nodiscard]] std::vector<std::string> guards() const;
 
  private:
-  using Json = detail::pt2::Json;
-
-  template <class Fallback>
-  [[nodiscard]] AnyGraph read(const InputSizes& sizes, const OpTable& table, const Fallback& fallback,
-                              bool is_to_run) const {
-    detail::pt2::Context context{{.table = &table, .fallback = fallback, .is_to_run = is_to_run}};
-    if constexpr (requires { &Fallback::cost_of_branch; }) {
-      context.cost_of_branch = std::bind_front(&Fallback::cost_of_branch, &fallback);
-    }
-    return detail::pt2::ProgramReader(program_, payloads_).read(sizes, std::move(context));
-  }
-
-  void check_version() const {
-    namespace pt2 = detail::pt2;
-    const Int major = pt2::integer(pt2::member(pt2::member(program_, "schema_version"), "major"));
-    require<Error>(major == pt2::schema_major, "it has version ", major,
-                   " of the export schema, and metafx reads version ", pt2::schema_major,
-                   major > pt2::schema_major ? ": update metafx" : ": export it again with a newer PyTorch");
-  }
-
-  // Without weights the records are empty, and unrelated tensors name the same one.
-  template <class A>
-  void read_payloads(A& archive, const std::string& folder, const std::string& config) {
-    namespace pt2 = detail::pt2;
-    if (!archive.size_of(folder + config)) return;
-    simdjson::dom::parser parser;
-    for (const auto [path, entry] :
-         pt2::members(pt2::member(pt2::parse(parser, archive.read(folder + config), config), "config"))) {
-      if (pt2::boolean(pt2::member(entry, "use_pickle"))) {
-        pickled_.emplace(path);
-        continue;
-      }
-      std::string record = folder + std::string(pt2::text(pt2::member(entry, "path_name")));
-      const Int bytes = archive.size_of(record).value_or(0);
-      if (bytes == 0 || pt2::device_type(pt2::member(entry, "tensor_meta")) == "meta") continue;
-      payloads_.emplace(path, pt2::Payload{std::move(record), bytes});
-    }
-  }
-
-  std::shared_ptr<simdjson::dom::parser> parser_ = std::make_shared<simdjson::dom::parser>();
-
-  Json program_;
-  detail::pt2::Payloads payloads_;
-  std::set<std::string, std::less<>> pickled_;
+  std::shared_ptr<const detail::pt2::ParsedProgram> parsed_;
 };
 
 }  // namespace metafx
+
+#ifndef METAFX_COMPILED
+#include <metafx/io/pt2/exported_program.ipp>
+#endif

@@ -5,7 +5,6 @@
 #include <array>
 #include <functional>
 #include <map>
-#include <metafx/analysis/cost.hpp>
 #include <metafx/io/pt2/calls.hpp>
 #include <metafx/io/pt2/modules.hpp>
 #include <string>
@@ -14,28 +13,12 @@
 
 namespace metafx::detail::pt2 {
 
-struct KnownCost {
-  Cost cost{};
-  bool is_complete = true;
-};
-
-inline KnownCost known_cost(const AnyGraph& graph) {
-  const auto costs = node_costs(graph);
-  KnownCost known;
-  for (const AnyNode node : graph.nodes()) {
-    known.cost += costs[node].value_or(Cost{});
-    known.is_complete = known.is_complete && costs[node].has_value();
-  }
-  return known;
-}
-
 struct Choice {
   bool takes_true = true;
   bool is_certain = true;
 };
 
 struct Context : CallContext {
-  std::function<KnownCost(const AnyGraph&)> cost_of_branch = &known_cost;
   // The type of device on which the program was exported.
   std::string_view device{};
   ModuleStacks modules{};
@@ -129,7 +112,8 @@ class Importer : public CallImporter {
         is_known ? size_arithmetic::truth(exact(predicate)) : takes_true_as_costlier(site, branches, operands, options);
     std::vector<Binding> results = add_block(branches[takes_true ? 0 : 1], operands, options);
     // For all that is known, the model needs the weights of the other branch too.
-    for (const Binding& operand : is_known ? std::span<const Binding>() : operands) {
+    if (is_known) return results;
+    for (const Binding& operand : operands) {
       State* const* state = std::get_if<State*>(&operand);
       if (state != nullptr && !(*state)->value)
         add_call({.name = "alias", .arguments = {{"self", OperandRange{0}}}}, {operand_of(operand)},

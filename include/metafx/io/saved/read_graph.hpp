@@ -7,7 +7,7 @@
 #include <map>
 #include <metafx/io/saved/read_options.hpp>
 #include <metafx/io/saved/read_values.hpp>
-#include <metafx/io/saved/write_graph.hpp>
+#include <metafx/io/saved/versions.hpp>
 #include <metafx/ir/graph.hpp>
 #include <metafx/op/op_table.hpp>
 #include <metafx/step/step.hpp>
@@ -19,8 +19,7 @@
 #include <utility>
 #include <vector>
 
-namespace metafx {
-namespace detail::saved {
+namespace metafx::detail::saved {
 
 // From the ids in a file to those of the loaded graph.
 using Ids = std::unordered_map<Int, NodeId>;
@@ -219,38 +218,4 @@ class GraphReader {
   std::unordered_map<Int, StorageId> storages_;
 };
 
-}  // namespace detail::saved
-
-/// The graph that `write_json` wrote. An op that is not in `Ops` becomes `Opaque`. Nothing in it is run.
-template <class Ops = DefaultOps>
-Graph<Ops> parse_graph(const std::string& json) {
-  simdjson::dom::parser parser;
-  return Graph<Ops>(detail::saved::GraphReader(detail::saved::document(parser, json, "graph", graph_format_version),
-                                               OpTable::of<Ops>())
-                        .take());
-}
-
-/// The step that `write_json` wrote.
-template <class Ops = DefaultOps>
-Step<Ops> parse_step(const std::string& json) {
-  namespace saved = detail::saved;
-  simdjson::dom::parser parser;
-  const saved::Json root = saved::document(parser, json, "step", graph_format_version);
-  saved::GraphReader forward(saved::member(root, "forward"), OpTable::of<Ops>());
-  saved::GraphReader joint(saved::member(root, "joint"), OpTable::of<Ops>(), &forward.ids());
-  return {Graph<Ops>(forward.take()), Graph<Ops>(joint.take()), saved::step_options(saved::member(root, "options"))};
-}
-
-/// Reads a file that `save_graph` wrote.
-template <class Ops = DefaultOps>
-Graph<Ops> load_graph(const std::filesystem::path& file) {
-  return detail::saved::load(file, &parse_graph<Ops>);
-}
-
-/// Reads a file that `save_step` wrote. `summarize` and `meta_info` then need no LibTorch.
-template <class Ops = DefaultOps>
-Step<Ops> load_step(const std::filesystem::path& file) {
-  return detail::saved::load(file, &parse_step<Ops>);
-}
-
-}  // namespace metafx
+}  // namespace metafx::detail::saved

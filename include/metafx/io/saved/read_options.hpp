@@ -9,9 +9,7 @@
 #include <string>
 #include <string_view>
 
-namespace metafx {
-
-namespace detail::saved {
+namespace metafx::detail::saved {
 
 inline double real(Json value) { return as<double>(value, "a number"); }
 
@@ -67,14 +65,4 @@ inline StepOptions step_options(Json source) {
   return read;
 }
 
-}  // namespace detail::saved
-
-/// Reads a device model from a JSON file, whose keys are the members of `AnyDevice`.
-inline AnyDevice load_device(const std::filesystem::path& file) {
-  return detail::saved::load(file, [](const std::string& json) {
-    simdjson::dom::parser parser;
-    return detail::saved::device(detail::json::parse(parser, json, "it"));
-  });
-}
-
-}  // namespace metafx
+}  // namespace metafx::detail::saved

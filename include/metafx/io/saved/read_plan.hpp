@@ -5,13 +5,12 @@
 #include <filesystem>
 #include <memory>
 #include <metafx/io/saved/read_options.hpp>
-#include <metafx/io/saved/write_plan.hpp>
+#include <metafx/io/saved/versions.hpp>
+#include <metafx/plan/plan.hpp>
 #include <string>
 #include <vector>
 
-namespace metafx {
-
-namespace detail::saved {
+namespace metafx::detail::saved {
 
 inline Count count(Json value) {
   if (value.is_string()) {
@@ -71,29 +70,4 @@ inline void read_figures(Json source, Plan& plan) {
   }
 }
 
-}  // namespace detail::saved
-
-/// The plan that `write_json` wrote.
-inline Plan parse_plan(const std::string& json) {
-  using namespace detail::saved;
-  simdjson::dom::parser parser;
-  const Json root = document(parser, with_long_integers_quoted(json), "plan", plan_format_version);
-  Plan plan{.name = std::string(text(member(root, "name"))),
-            .planner = std::string(text(member(root, "planner"))),
-            .signature = signature(member(root, "signature")),
-            .options = step_options(member(root, "options")),
-            .budget_bytes = integer(member(root, "budget_bytes")),
-            .recomputation = recomputation(root)};
-  for (const Json input : items(member(root, "inputs"))) {
-    const MetaTensor tensor = MetaTensor{}.new_empty_strided(
-        dims(member(input, "shape")), dims(member(input, "strides")), dtype(member(input, "dtype")));
-    plan.inputs.push_back({std::string(text(member(input, "name"))), tensor});
-  }
-  read_figures(root, plan);
-  return plan;
-}
-
-/// Reads a file that `save_plan` wrote.
-inline Plan load_plan(const std::filesystem::path& file) { return detail::saved::load(file, &parse_plan); }
-
-}  // namespace metafx
+}  // namespace metafx::detail::saved

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <metafx/io/json/write_options.hpp>
 #include <metafx/io/json/write_tensors.hpp>
+#include <metafx/io/saved/versions.hpp>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ir/regions.hpp>
 #include <metafx/step/step.hpp>
@@ -17,9 +18,6 @@
 #include <vector>
 
 namespace metafx {
-
-/// The version of the JSON in which graphs are saved. Every earlier one can be loaded.
-inline constexpr Int graph_format_version = 1;
 
 namespace detail {
 
@@ -240,12 +238,11 @@ inline void write_json(const AnyGraph& graph, std::ostream& out) {
 }
 
 /// Writes both graphs of `step` as JSON.
-template <class Ops>
-void write_json(const Step<Ops>& step, std::ostream& out) {
+inline void write_json(detail::StepView step, std::ostream& out) {
   detail::write_document(out, "metafx-step", 3, [&](detail::JsonWriter& json) {
-    detail::write_options(json.key("options"), step.options);
-    json.key("forward").object([&] { detail::GraphJson(step.forward, json).write_members(); });
-    json.key("joint").object([&] { detail::GraphJson(step.joint, json).write_members(); });
+    detail::write_options(json.key("options"), *step.options);
+    json.key("forward").object([&] { detail::GraphJson(*step.forward, json).write_members(); });
+    json.key("joint").object([&] { detail::GraphJson(*step.joint, json).write_members(); });
   });
 }
 
@@ -256,10 +253,9 @@ inline void save_graph(const AnyGraph& graph, const std::filesystem::path& file)
 }
 
 /// Saves a step for `load_step`. If that fails, `file` is as it was.
-template <class Ops>
-void save_step(const Step<Ops>& step, const std::filesystem::path& file) {
-  verify(step.forward);
-  verify(step.joint);
+inline void save_step(detail::StepView step, const std::filesystem::path& file) {
+  verify(*step.forward);
+  verify(*step.joint);
   detail::write_atomically(file, [&](std::ostream& out) { write_json(step, out); });
 }
 

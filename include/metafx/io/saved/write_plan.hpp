@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <metafx/io/json/write_options.hpp>
 #include <metafx/io/json/write_tensors.hpp>
+#include <metafx/io/saved/versions.hpp>
 #include <metafx/plan/plan.hpp>
 #include <metafx/support/file.hpp>
 #include <ostream>
@@ -10,9 +11,6 @@
 #include <variant>
 
 namespace metafx {
-
-/// The version of the JSON in which plans are saved. Every earlier one can be loaded.
-inline constexpr Int plan_format_version = 1;
 
 namespace detail {
 

@@ -12,9 +12,12 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace metafx {
 namespace detail {
+
+using Tensors = std::vector<at::Tensor>;
 
 // In the order of DType.
 inline constexpr std::array scalar_types{at::ScalarType::Undefined,

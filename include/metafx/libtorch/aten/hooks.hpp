@@ -11,6 +11,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <metafx/libtorch/aten/boxed.hpp>
 #include <metafx/support/error.hpp>
 #include <metafx/support/exact_cast.hpp>
 #include <metafx/support/text.hpp>
@@ -20,8 +21,6 @@
 #include <vector>
 
 namespace metafx::detail {
-
-using Stack = std::vector<c10::IValue>;
 
 // Carried by data-less tensors. It is below autograd, so it sees the kernels that would run.
 inline constexpr c10::DispatchKey kernel_key = c10::DispatchKey::PrivateUse3;
@@ -50,6 +49,14 @@ class CallWatcher : public Pinned {
   // Must call `run` once, which replaces the arguments at the top of `stack` by the results.
   virtual void watch(const c10::FunctionSchema& schema, const Stack& stack, c10::function_ref<void()> run) = 0;
 };
+
+inline void run_watched(CallWatcher* watcher, const c10::FunctionSchema& schema, const Stack& stack, const auto& run) {
+  if (watcher != nullptr) {
+    watcher->watch(schema, stack, run);
+  } else {
+    run();
+  }
+}
 
 // What a program tells the trace that it runs in.
 class TraceEvents : public Pinned {
@@ -99,7 +106,7 @@ inline void call_hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, S
   if (hooks.session != nullptr) return hooks.session->call(op, keys, *stack);
   const Untraced inner_calls;
   const auto run = [&] { op.redispatchBoxed(below_call_key(keys), stack); };
-  hooks.watcher != nullptr ? hooks.watcher->watch(op.schema(), *stack, run) : run();
+  run_watched(hooks.watcher, op.schema(), *stack, run);
 }
 
 inline void kernel_hook(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {

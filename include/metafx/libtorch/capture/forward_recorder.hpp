@@ -8,8 +8,9 @@
 #include <cstddef>
 #include <map>
 #include <metafx/ir/input_shapes.hpp>
+#include <metafx/libtorch/aten/inventory.hpp>
 #include <metafx/libtorch/aten/mode.hpp>
-#include <metafx/libtorch/aten/model.hpp>
+#include <metafx/libtorch/aten/nested.hpp>
 #include <metafx/libtorch/capture/graph_builder.hpp>
 #include <metafx/libtorch/capture/literals.hpp>
 #include <metafx/libtorch/capture/script_paths.hpp>
@@ -176,11 +177,8 @@ class ForwardRecorder {
 
   NodeId add_call(const DispatchedCall& call, c10::function_ref<void(NodeId)> proceed, const NodeOptions& options) {
     BoundCall bound = bind_call(call.facts.arguments, call.schema, call.arguments());
-    std::vector<Operand> operands;
-    operands.reserve(bound.operands.size());
-    for (const CallOperand& given : std::exchange(bound.operands, {})) {
-      operands.push_back(given.number ? Operand(*given.number) : operand_for(given.tensor, options));
-    }
+    std::vector<Operand> operands = operands_of(std::exchange(bound.operands, {}),
+                                                [&](const at::Tensor& tensor) { return operand_for(tensor, options); });
 
     proceed(next_id());
     const NodeId id =

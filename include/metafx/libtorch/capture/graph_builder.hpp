@@ -18,6 +18,15 @@
 
 namespace metafx::detail {
 
+template <class OfTensor>
+std::vector<Operand> operands_of(std::span<const CallOperand> given_operands, const OfTensor& of_tensor) {
+  std::vector<Operand> operands;
+  operands.reserve(given_operands.size());
+  for (const CallOperand& given : given_operands)
+    operands.push_back(given.number ? Operand(*given.number) : of_tensor(given.tensor));
+  return operands;
+}
+
 // It holds no tensor alive: that would change when memory is freed, and what autograd does in place.
 class GraphBuilder {
  public:
@@ -36,12 +45,7 @@ class GraphBuilder {
   }
 
   std::vector<Operand> operands_for(std::span<const CallOperand> given_operands, const NodeOptions& options = {}) {
-    std::vector<Operand> operands;
-    operands.reserve(given_operands.size());
-    for (const CallOperand& given : given_operands) {
-      operands.push_back(given.number ? Operand(*given.number) : operand_for(given.tensor, options));
-    }
-    return operands;
+    return operands_of(given_operands, [&](const at::Tensor& tensor) { return operand_for(tensor, options); });
   }
 
   Operand operand_for(const at::Tensor& tensor, const NodeOptions& options = {}) {

@@ -3,8 +3,8 @@
 // Records a step of a model as it runs: the calls that it makes, beside the kernels under them.
 
 #include <cstddef>
-#include <metafx/libtorch/aten/arguments.hpp>
 #include <metafx/libtorch/capture/forward_recorder.hpp>
+#include <metafx/libtorch/capture/input_maker.hpp>
 #include <metafx/libtorch/capture/joint_recorder.hpp>
 #include <span>
 #include <string>
@@ -13,12 +13,12 @@
 
 namespace metafx::detail {
 
-class StepRecorder final : public JointRecorder {
+class ModelRecorder final : public JointRecorder, public InputMaker {
  public:
-  StepRecorder(const OpTable& table, const StepOptions& options, Inventory inventory)
+  ModelRecorder(const OpTable& table, const StepOptions& options, Inventory inventory)
       : JointRecorder(table, options), forward_(session(), std::move(inventory)) {}
 
-  at::Tensor make_input(const MetaArg& input) {
+  at::Tensor make_input(const MetaArg& input) override {
     require<Error>(input.tensor.defined() || input.name.view().empty(), "input ", input.name, " has no sizes");
     if (!input.tensor.defined()) return {};
     const std::string name = forward_.input_name(input.name);
@@ -26,21 +26,14 @@ class StepRecorder final : public JointRecorder {
     forward_.add_input(name, tensor);
     return tensor;
   }
-  at::Tensor make_input(const MetaTensor& meta) { return make_input(as_meta_arg(meta)); }
 
-  // A tensor that is passed twice is one input.
-  at::Tensor make_input(const at::Tensor& tensor) {
+  at::Tensor make_input(const at::Tensor& tensor) override {
     const auto [known, is_new] = given_inputs_.try_emplace(tensor.unsafeGetTensorImpl());
-    if (is_new) known->second = make_input(as_meta_arg(tensor));
+    if (is_new) known->second = make_input(MetaArg{.tensor = meta_of(tensor)});
     return known->second;
   }
 
-  // Returns the forward graph and the joint graph.
-  std::pair<AnyGraph, AnyGraph> finish_step(Flattened results) {
-    AnyGraph forward = forward_.finish(results);
-    AnyGraph joint = finish(std::move(results.tensors), forward);
-    return {std::move(forward), std::move(joint)};
-  }
+  AnyGraph finish_forward(Flattened& results) { return forward_.finish(results); }
 
   void on_twin(const at::Tensor& original, const at::Tensor& twin) override {
     // What an operator makes for itself, or backward meets, is no part of the forward graph.
@@ -53,7 +46,7 @@ class StepRecorder final : public JointRecorder {
   void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
     if (!call.is_outermost || !is_forward()) return JointRecorder::on_call(call, proceed);
     forward_.record(call, [&](NodeId id) {
-      if (id != NodeId::None) set_origin(id);
+      if (id != NodeId::None) attribution().set_origin(id);
       JointRecorder::on_call(call, proceed);
     });
   }

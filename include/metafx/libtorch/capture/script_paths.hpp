@@ -44,8 +44,9 @@ class ScriptPaths {
   const std::vector<std::string_view>& descendants(std::string_view parent, std::string_view name) {
     const auto [known, is_new] = descendants_.try_emplace({parent, std::string(name)});
     std::vector<std::string_view>& found = known->second;
+    if (!is_new) return found;
     const auto depth = [](std::string_view path) { return std::ranges::count(path, '.'); };
-    for (const ModuleInfo& module : is_new ? modules_ : std::span<const ModuleInfo>()) {
+    for (const ModuleInfo& module : modules_) {
       if (module.path == parent || !is_within(module.path, parent) || after_last(module.path, ".") != name) continue;
       if (!found.empty() && depth(module.path) < depth(found.front())) found.clear();
       if (found.empty() || depth(module.path) == depth(found.front())) found.emplace_back(module.path);

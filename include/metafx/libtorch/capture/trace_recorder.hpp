@@ -33,7 +33,11 @@ class TraceRecorder final : SessionListener {
   }
 
   void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
-    call.is_outermost ? forward_.record(call, [&](NodeId /*id*/) { proceed(); }) : proceed();
+    if (call.is_outermost) {
+      forward_.record(call, [&](NodeId /*id*/) { proceed(); });
+    } else {
+      proceed();
+    }
   }
 
   void on_kernel(BoundCall call, const std::vector<at::Tensor>& /*results*/) override {

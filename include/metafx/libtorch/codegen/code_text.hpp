@@ -9,7 +9,7 @@
 #include <cmath>
 #include <cstdint>
 #include <map>
-#include <metafx/libtorch/aten/bind_call.hpp>
+#include <metafx/libtorch/aten/boxed.hpp>
 #include <set>
 #include <string>
 #include <string_view>

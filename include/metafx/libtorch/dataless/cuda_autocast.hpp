@@ -5,7 +5,7 @@
 #include <ATen/autocast_mode.h>
 
 #include <map>
-#include <metafx/libtorch/aten/bind_call.hpp>
+#include <metafx/libtorch/aten/boxed.hpp>
 #include <metafx/libtorch/aten/hooks.hpp>
 #include <optional>
 #include <span>
@@ -50,9 +50,11 @@ inline bool run_under_cuda_autocast(const c10::OperatorHandle& op, Stack& stack)
     if (dtype.isNone() && is_cast(arguments[0].toTensor())) dtype = at::kFloat;
   } else {
     at::ScalarType dtype = policy == fp32 ? at::kFloat : at::autocast::get_autocast_dtype(at::kCPU);
-    for (const c10::IValue& argument : policy == promote ? arguments : arguments.first(0)) {
-      for_each_tensor(argument,
-                      [&](const at::Tensor& tensor) { dtype = at::autocast::prioritize(dtype, tensor, at::kCPU); });
+    if (policy == promote) {
+      for (const c10::IValue& argument : arguments) {
+        for_each_tensor(argument,
+                        [&](const at::Tensor& tensor) { dtype = at::autocast::prioritize(dtype, tensor, at::kCPU); });
+      }
     }
     for (c10::IValue& argument : arguments) {
       replace_tensors(argument,

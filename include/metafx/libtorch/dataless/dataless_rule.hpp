@@ -1,12 +1,7 @@
 #pragma once
 
-#include <c10/core/InferenceMode.h>
-#include <torch/csrc/autograd/edge.h>
-#include <torch/csrc/autograd/variable.h>
-
-#include <cstddef>
-#include <metafx/libtorch/aten/aten_domain.hpp>
-#include <metafx/libtorch/dataless/session.hpp>
+#include <metafx/ir/node_kind.hpp>
+#include <metafx/ops/default_table.hpp>
 #include <vector>
 
 namespace metafx {
@@ -14,40 +9,17 @@ namespace metafx {
 /// A `FallbackRule` that asks LibTorch: it runs the call on data-less tensors and reads off the results.
 class DatalessRule {
  public:
-  /// `table` has the rules for the kernels under the call.
+  /// `table` has the rules for the kernels under the call: `DatalessRule(OpTable::of<DefaultOps>())`.
   explicit DatalessRule(const OpTable& table) : table_(&table) {}
 
-  void operator()(const AnyOp& op, Mode mode, MetaTensors operands, std::vector<MetaTensor>& results) const {
-    const c10::InferenceMode ordinary_tensors(false);
-    const detail::Session session(*table_);
-    std::vector<c10::IValue> arguments;
-    for (const MetaTensor& operand : operands) arguments.push_back(argument_for(operand, session));
-
-    results.clear();
-    for (const at::Tensor& tensor : detail::call_in_mode(op, mode, arguments)) {
-      MetaTensor& result = results.emplace_back(meta_of(tensor));
-      for (std::size_t i = 0; tensor.defined() && i < operands.size(); ++i) {
-        if (arguments[i].isTensor() && detail::shares_storage(arguments[i].toTensor(), tensor))
-          result.storage = operands[i].storage;
-      }
-    }
-  }
+  void operator()(const AnyOp& op, Mode mode, MetaTensors operands, std::vector<MetaTensor>& results) const;
 
  private:
-  static c10::IValue argument_for(const MetaTensor& meta, const detail::Session& session) {
-    if (meta.number) return detail::to_aten(*meta.number);
-    if (!meta.defined()) return {};
-    const at::Tensor tensor = detail::make_dataless(meta, detail::make_storage(meta.storage_bytes, session.ledger()));
-    detail::seal(tensor);
-    // Some composites choose their kernels by who needs a gradient. A leaf could not be written in place.
-    if (meta.requires_grad && is_inexact(meta.dtype)) {
-      torch::autograd::impl::set_gradient_edge(
-          tensor, torch::autograd::impl::gradient_edge(tensor.detach().set_requires_grad(true)));
-    }
-    return tensor;
-  }
-
   const OpTable* table_;
 };
 
 }  // namespace metafx
+
+#ifndef METAFX_COMPILED
+#include <metafx/libtorch/dataless/dataless_rule.ipp>
+#endif

@@ -5,7 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <algorithm>
-#include <metafx/libtorch/aten/bind_call.hpp>
+#include <metafx/libtorch/aten/boxed.hpp>
 #include <metafx/libtorch/dataless/tensor.hpp>
 #include <vector>
 
@@ -64,8 +64,12 @@ class KnownValues {
     for (std::size_t i = 0; i < arguments_.size(); ++i) {
       for_each_tensor(arguments_[i], [&](const at::Tensor& tensor) {
         DatalessStorage* storage = dataless_storage(tensor);
-        if (storage != nullptr && storage->has_values() && may_write(op_->schema(), i, arguments_))
-          is_computed ? storage->account_for_values() : storage->forget_values();
+        if (storage == nullptr || !storage->has_values() || !may_write(op_->schema(), i, arguments_)) return;
+        if (is_computed) {
+          storage->account_for_values();
+        } else {
+          storage->forget_values();
+        }
       });
     }
   }

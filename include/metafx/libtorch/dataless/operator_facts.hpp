@@ -76,7 +76,7 @@ inline OperatorFacts register_and_describe(const c10::OperatorHandle& op, const 
                                                           is_tensor_list_type(*result.type());
                                                  }),
           .peculiarity = peculiarity,
-          .arguments = SchemaBinding::map_arguments(table, op.schema())};
+          .arguments = map_schema(table, op.schema())};
 }
 
 }  // namespace metafx::detail

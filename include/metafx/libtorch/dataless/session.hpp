@@ -123,7 +123,12 @@ class Session final : Interceptor {
     bool has_foreign = false;
     for (const c10::IValue& argument : arguments) {
       for_each_tensor(argument, [&](const at::Tensor& tensor) {
-        if (!is_wrapped_number(tensor)) (owns(tensor) ? has_dataless : has_foreign) = true;
+        if (is_wrapped_number(tensor)) return;
+        if (owns(tensor)) {
+          has_dataless = true;
+        } else {
+          has_foreign = true;
+        }
       });
     }
     if (has_foreign) {
@@ -148,10 +153,13 @@ class Session final : Interceptor {
     };
     const auto proceed = [&] {
       const auto leave = c10::make_scope_exit([this, outer = std::exchange(in_call_, true)] { in_call_ = outer; });
-      CallWatcher* watcher = call.is_outermost ? current_hooks().watcher : nullptr;
-      watcher != nullptr ? watcher->watch(op.schema(), stack, run) : run();
+      run_watched(call.is_outermost ? current_hooks().watcher : nullptr, op.schema(), stack, run);
     };
-    listener_ != nullptr ? listener_->on_call(call, proceed) : proceed();
+    if (listener_ != nullptr) {
+      listener_->on_call(call, proceed);
+    } else {
+      proceed();
+    }
   }
 
   static bool reads_data_itself(const DispatchedCall& call) {

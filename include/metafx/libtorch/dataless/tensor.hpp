@@ -15,8 +15,7 @@
 #include <utility>
 #include <vector>
 
-namespace metafx {
-namespace detail {
+namespace metafx::detail {
 
 // When each data-less storage of one trace would have been freed.
 class Ledger {
@@ -84,9 +83,11 @@ class DatalessStorage final : public c10::StorageImpl {
   // shows.
   void give_values(const void* given = nullptr) {
     values_.resize(std::max<std::size_t>(nbytes(), 1));
-    if (given != nullptr) std::memcpy(values_.data(), given, nbytes());
-    for (std::size_t i = 0; std::byte& value : given != nullptr ? std::span<std::byte>() : values_)
-      value = static_cast<std::byte>(0xa5 + (i++ * 29));
+    if (given != nullptr) {
+      std::memcpy(values_.data(), given, nbytes());
+    } else {
+      for (std::size_t i = 0; i < values_.size(); ++i) values_[i] = static_cast<std::byte>(0xa5 + (i * 29));
+    }
     set_data_ptr_noswap(c10::DataPtr(values_.data(), at::kCPU));
     has_values_ = true;
     account_for_values();
@@ -178,9 +179,7 @@ inline MetaTensor traced_meta(const at::Tensor& tensor) {
   return meta;
 }
 
-}  // namespace detail
+// Whether `tensor` has only metadata, as those made under a `NoDataGuard` or in a trace have.
+inline bool is_dataless(const at::Tensor& tensor) { return dataless_storage(tensor) != nullptr; }
 
-/// Whether `tensor` has only metadata, as those made under a `NoDataGuard` or in a trace have.
-inline bool is_dataless(const at::Tensor& tensor) { return detail::dataless_storage(tensor) != nullptr; }
-
-}  // namespace metafx
+}  // namespace metafx::detail

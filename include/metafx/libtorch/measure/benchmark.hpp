@@ -122,7 +122,7 @@ class KernelRunner {
         std::min(detail::ceil_div(options.rotation_bytes, each), (room - besides) / each), 1, most_copies));
   }
 
-  // Drawing billions of numbers would take longer than the kernel, so a stretch of them is repeated.
+  // Drawing billions of numbers would take longer than the kernel, so a few of them are repeated.
   [[nodiscard]] at::Tensor random_storage(const MetaTensor& wanted, at::Generator& generator) const {
     if (!wanted.defined() || wanted.number) return {};
     const Int count = bytes_of(wanted) / itemsize(wanted.dtype);
@@ -130,8 +130,8 @@ class KernelRunner {
     if (count == 0 || (wanted.dtype != DType::Bool && !is_inexact(wanted.dtype))) return at::zeros({count}, placed);
     const Int length = std::min<Int>(count, 65'521);
     const at::Tensor drawn = at::rand({length}, generator, at::kFloat) + 0.5;
-    const at::Tensor stretch = (wanted.dtype == DType::Bool ? drawn > 1 : drawn).to(placed);
-    return stretch.repeat({detail::ceil_div(count, length)});
+    const at::Tensor pattern = (wanted.dtype == DType::Bool ? drawn > 1 : drawn).to(placed);
+    return pattern.repeat({detail::ceil_div(count, length)});
   }
 
   at::Device device_;

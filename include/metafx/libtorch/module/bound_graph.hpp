@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <memory>
-#include <metafx/libtorch/aten/model.hpp>
+#include <metafx/libtorch/aten/inventory.hpp>
 #include <metafx/libtorch/aten/nested.hpp>
 #include <metafx/libtorch/run/executable.hpp>
 #include <utility>
@@ -26,9 +26,7 @@ inline bool are_used_alike(MetaTensors a, MetaTensors b) {
 class BoundGraph {
  public:
   BoundGraph(const AnyGraph& graph, const NamedTensors& tensors, std::vector<MetaTensor> inputs)
-      : executable_(std::make_shared<const Executable>(graph)),
-        inputs_(std::move(inputs)),
-        paths_(graph.annotations().result_paths) {
+      : executable_(graph), inputs_(std::move(inputs)), paths_(graph.annotations().result_paths) {
     auto attributes = std::make_shared<Tensors>(graph.id_limit());
     for (const AnyNode node : graph.all_nodes()) {
       if (!node.is<GetAttr>() || node.uses().empty()) continue;
@@ -44,7 +42,7 @@ class BoundGraph {
     while (paths_.size() < graph.results().size()) paths_.push_back({concat(paths_.size())});
   }
 
-  // The same program, for inputs that the graph is right for too.
+  // The same, for inputs that the graph is right for too.
   [[nodiscard]] BoundGraph with_inputs(MetaTensors inputs) const {
     BoundGraph other = *this;
     other.inputs_.assign(inputs.begin(), inputs.end());
@@ -58,16 +56,11 @@ class BoundGraph {
   // By node.
   [[nodiscard]] const Tensors& attributes() const { return *attributes_; }
 
-  template <class... Observers>
-  [[nodiscard]] Tensors run_flat(const Tensors& inputs, Observers... observers) const {
-    const auto attribute = [attributes = attributes_](AnyNode node) { return (*attributes)[to_index(node.origin())]; };
-    return Executable::run(executable_, inputs, device_for(inputs), attribute, std::move(observers)...);
-  }
+  [[nodiscard]] const std::vector<ResultPath>& result_paths() const { return paths_; }
 
-  // The results in the form in which the model returns them.
-  template <class Result>
-  [[nodiscard]] Result nested(const Tensors& results) const {
-    return Unflattener(results, paths_).as<Result>();
+  [[nodiscard]] Flattened run(const Tensors& inputs) const {
+    const auto attribute = [attributes = attributes_](AnyNode node) { return (*attributes)[to_index(node.origin())]; };
+    return {executable_.run(inputs, device_for(inputs), attribute), paths_};
   }
 
   // A trace is on the CPU, which stands for wherever the run's tensors are.
@@ -81,7 +74,7 @@ class BoundGraph {
   }
 
  private:
-  std::shared_ptr<const Executable> executable_;
+  Executable executable_;
   std::shared_ptr<const Tensors> attributes_;
   // All the module's tensors, also those that the graph does not read.
   Tensors state_;

@@ -2,20 +2,13 @@
 
 // Where a GraphModule's graph comes from, and comes from again for other sizes or another mode.
 
-#include <torch/nn/module.h>
-
 #include <functional>
 #include <memory>
 #include <metafx/ir/any_graph.hpp>
-#include <metafx/libtorch/capture/forward_recorder.hpp>
+#include <metafx/libtorch/capture/recording.hpp>
 #include <vector>
 
 namespace metafx::detail {
-
-struct Capture {
-  AnyGraph graph;
-  NamedTensors attributes;
-};
 
 inline bool have_same_values(const at::Tensor& a, const at::Tensor& b) { return a.is_same(b) || a.equal(b); }
 

@@ -25,8 +25,11 @@ inline void register_by_path(torch::nn::Module& root, std::string_view path, con
   const std::string name(after_last(path, "."));
   require<Error>(!name.empty(), "'", path, "' is no path of a tensor");
   if (owner->named_parameters(false).contains(name) || owner->named_buffers(false).contains(name)) return;
-  role == Role::Parameter ? owner->register_parameter(name, tensor, tensor.requires_grad())
-                          : owner->register_buffer(name, tensor);
+  if (role == Role::Parameter) {
+    owner->register_parameter(name, tensor, tensor.requires_grad());
+  } else {
+    owner->register_buffer(name, tensor);
+  }
 }
 
 // Gives `module` the very children, parameters and buffers of `source`, so that each can load what the other saves.

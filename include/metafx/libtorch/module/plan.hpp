@@ -7,12 +7,18 @@
 
 namespace metafx {
 
+namespace detail {
+
+AnyStep record_planned_step(AnyGraph forward, const OpTable& table, const Plan& plan);
+
+}  // namespace detail
+
 /// The problem of fitting one step of a forward graph into `budget_bytes`. `times` may be measured `KernelTimes`.
 template <class Ops>
 PlanProblem plan_problem(const Graph<Ops>& forward, Int budget_bytes, const StepOptions& options = {},
                          KernelTimeModel times = {}) {
   const auto capture = [options](const AnyGraph& graph) {
-    return detail::capture_joint(graph, OpTable::of<Ops>(), options);
+    return detail::record_joint(graph, OpTable::of<Ops>(), options).graph;
   };
   return {forward, options, budget_bytes, capture, std::move(times)};
 }
@@ -35,12 +41,11 @@ Plan make_plan(GraphModule<Ops> module, Int budget_bytes, const StepOptions& opt
 /// The step of a forward graph under `plan`, to be analysed like any other. A plan for another graph is refused.
 template <class Ops>
 Step<Ops> capture_step(Graph<Ops> forward, const Plan& plan) {
-  detail::check_plan(plan, forward);
-  const auto* dropped = std::get_if<DroppedResults>(&plan.recomputation);
-
-  Step<Ops> step = capture_step(Graph<Ops>(detail::planned_forward(std::move(forward), plan)), plan.options);
-  if (dropped != nullptr) step.joint = Graph<Ops>(detail::rematerialize(step.forward, step.joint, *dropped));
-  return step;
+  return detail::record_planned_step(std::move(forward), OpTable::of<Ops>(), plan).template typed<Ops>();
 }
 
 }  // namespace metafx
+
+#ifndef METAFX_COMPILED
+#include <metafx/libtorch/module/plan.ipp>
+#endif

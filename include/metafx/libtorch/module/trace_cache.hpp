@@ -1,6 +1,6 @@
 #pragma once
 
-// Keeps a GraphModule's graph in step with its source, and ready to run for the inputs that it is given.
+// Keeps a GraphModule's graph in step with its source, and keeps a trace for each of the sizes that it has met.
 
 #include <algorithm>
 #include <cstdint>
@@ -90,21 +90,21 @@ class TraceCache {
   }
 
   void compile(const AnyGraph& graph) {
-    programs_.clear();
+    bound_.clear();
     compiled_revision_.reset();
     compiled_ = std::make_shared<const BoundGraph>(graph, tensors_, std::vector<MetaTensor>());
     compiled_revision_ = graph.revision();
   }
 
-  std::shared_ptr<const BoundGraph> program_for(const AnyGraph& graph, MetaTensors inputs) {
-    const auto known = std::ranges::find_if(programs_, [&](const auto& program) { return program->takes(inputs); });
-    if (known != programs_.end()) return *known;
-    if (programs_.size() == most_programs) programs_.pop_front();
+  std::shared_ptr<const BoundGraph> bound_for(const AnyGraph& graph, MetaTensors inputs) {
+    const auto known = std::ranges::find_if(bound_, [&](const auto& bound) { return bound->takes(inputs); });
+    if (known != bound_.end()) return *known;
+    if (bound_.size() == most_bound) bound_.pop_front();
     std::optional<Capture> fresh = recapture(graph, inputs);
-    if (!fresh) return programs_.emplace_back(std::make_shared<const BoundGraph>(compiled_->with_inputs(inputs)));
+    if (!fresh) return bound_.emplace_back(std::make_shared<const BoundGraph>(compiled_->with_inputs(inputs)));
     const AnyGraph resized = is_edited(graph) ? resize(graph, *fresh) : fresh->graph;
     fresh->attributes.insert(tensors_.begin(), tensors_.end());
-    return programs_.emplace_back(
+    return bound_.emplace_back(
         std::make_shared<const BoundGraph>(resized, fresh->attributes, std::vector(inputs.begin(), inputs.end())));
   }
 
@@ -119,7 +119,7 @@ class TraceCache {
   }
 
  private:
-  static constexpr std::size_t most_programs = 32;
+  static constexpr std::size_t most_bound = 32;
 
   [[nodiscard]] bool is_edited(const AnyGraph& graph) const {
     return graph.revision() != traced_->revision() && fingerprint(graph) != fingerprint(*traced_);
@@ -172,7 +172,7 @@ class TraceCache {
   std::vector<bool> modes_;
   std::optional<std::uint64_t> compiled_revision_;
   std::shared_ptr<const BoundGraph> compiled_;
-  std::deque<std::shared_ptr<const BoundGraph>> programs_;
+  std::deque<std::shared_ptr<const BoundGraph>> bound_;
 };
 
 }  // namespace metafx::detail

@@ -10,7 +10,7 @@
 #include <metafx/libtorch/aten/arguments.hpp>
 #include <metafx/libtorch/module/module_state.hpp>
 #include <metafx/libtorch/module/symbol_name.hpp>
-#include <metafx/trace/trace.hpp>
+#include <metafx/trace/meta_arg.hpp>
 #include <string>
 #include <tuple>
 #include <type_traits>
@@ -55,16 +55,6 @@ struct TracedRoot {
     return position < default_names.size() ? FixedString(default_names[position]) : FixedString();
   }
 };
-
-// The names of the arguments of a TorchScript module's `forward`.
-inline std::vector<std::string> argument_names(const torch::jit::Module& module) {
-  require<Error>(module.find_method("forward").has_value(), "the TorchScript module has no method forward");
-  std::vector<std::string> names;
-  for (const c10::Argument& argument : module.get_method("forward").function().getSchema().arguments())
-    names.push_back(argument.name());
-  names.erase(names.begin());
-  return names;
-}
 
 inline std::string function_name(std::uintptr_t address) {
   const std::optional<std::string> symbol = symbol_at(address);

@@ -1,13 +1,13 @@
 #pragma once
 
-// What a stretch of a program does to the world around it, so that it can be run again as if for the first time.
+// What a part of a program does to the world around it, so that it can be run again as if for the first time.
 
 #include <ATen/Context.h>
 #include <ATen/core/Generator.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <metafx/libtorch/aten/bind_call.hpp>
+#include <metafx/libtorch/aten/boxed.hpp>
 #include <metafx/libtorch/aten/hooks.hpp>
 #include <mutex>
 #include <ranges>
@@ -33,7 +33,7 @@ struct SideEffects {
     std::uint32_t version;
   };
 
-  // As they were before the stretch.
+  // As they were before that part ran.
   std::vector<Write> writes{};
   std::vector<Draw> draws{};
   // The tensors from outside that it read and did not write.
@@ -114,10 +114,14 @@ class EffectLog final : CallWatcher {
         c10::StorageImpl* storage = storage_of(tensor);
         given.push_back(storage);
         if (storage == nullptr || made_.contains(storage) || is_wrapped_number(tensor)) return;
-        may_write(schema, i, arguments) ? note_write(tensor) : note_read(tensor);
+        if (may_write(schema, i, arguments)) {
+          note_write(tensor);
+        } else {
+          note_read(tensor);
+        }
       });
     }
-    outer_.watcher != nullptr ? outer_.watcher->watch(schema, stack, run) : run();
+    run_watched(outer_.watcher, schema, stack, run);
     for (const at::Tensor& result : tensors_among(torch::jit::last(stack, schema.returns().size()))) {
       c10::StorageImpl* storage = result.defined() ? storage_of(result) : nullptr;
       if (storage == nullptr || std::ranges::find(given, storage) != given.end()) continue;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The part of autograd's graph that one stretch of a program made.
+// The part of autograd's graph that one part of a program made.
 
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>

@@ -45,8 +45,9 @@ inline void write_figures(JsonWriter& json, const Totals& totals) {
 inline void write_curve(JsonWriter& json, const Curve& curve, Sharding zero) {
   const AnyGraph& joint = *curve.joint;
   json.key("title").value(curve.title);
-  json.key("kernels").value(std::ranges::count_if(joint.nodes(), &AnyNode::is_call));
-  json.key("points").array(memory_curve(joint, Liveness(joint, zero), most_points), [&](const MemoryPoint& point) {
+  const auto [kernels, points] = memory_curve(joint, Liveness(joint, zero), most_points);
+  json.key("kernels").value(kernels);
+  json.key("points").array(points, [&](const MemoryPoint& point) {
     const AnyNode kernel = joint.node(point.node);
     const MemoryBreakdown& alive = point.alive;
     json.object([&] {

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <metafx/libtorch/capture/model_recorder.hpp>
+#include <metafx/libtorch/capture/recording.hpp>
+#include <metafx/libtorch/capture/step_driver.hpp>
+#include <metafx/libtorch/capture/trace_recorder.hpp>
+#include <metafx/libtorch/run/executable.hpp>
+#include <metafx/support/compiled.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+// The results of each node of a forward graph, by id.
+using SeenResults = std::vector<std::vector<MetaTensor>>;
+
+// The data-less tensor for each input and attribute of a graph.
+class GraphSources {
+ public:
+  explicit GraphSources(JointRecorder& recorder) : recorder_(&recorder) {}
+
+  at::Tensor operator()(AnyNode node) {
+    at::Tensor& tensor = tensors_[{node.is<GetAttr>(), node.is<GetAttr>() ? node.target() : std::string(node.name())}];
+    if (tensor.defined()) return tensor;
+    c10::Storage& storage = storages_[node.output().storage];
+    tensor =
+        recorder_->make_source(node.target(), node.output(), node.role().value_or(Role::Input), node.id(), storage);
+    storage = tensor.storage();
+    return tensor;
+  }
+
+ private:
+  JointRecorder* recorder_;
+  std::map<std::pair<bool, std::string>, at::Tensor> tensors_;
+  std::map<StorageId, c10::Storage> storages_;
+};
+
+// Tells the recorder which node runs, and notes the node's results if there is a place for them.
+inline AnyObserver origin_observer(Attribution& attribution, SeenResults* seen) {
+  AnyObserver observer{.on_before = [&attribution](AnyNode node) { attribution.set_origin(node.origin()); }};
+  if (seen == nullptr) return observer;
+  observer.on_after = [&attribution, seen](AnyNode node, std::span<const c10::IValue> results) {
+    if (attribution.phase() != Phase::Forward || node.origin() == NodeId::None) return;
+    std::vector<MetaTensor>& metas = (*seen)[to_index(node.origin())];
+    metas.clear();
+    for (const c10::IValue& result : results)
+      metas.push_back(result.isTensor() ? traced_meta(result.toTensor()) : MetaTensor{});
+  };
+  return observer;
+}
+
+inline RecordedJoint run_graph_step(const AnyGraph& forward, const OpTable& table, const StepOptions& options,
+                                    OutputGradients* output_gradients, SeenResults* seen) {
+  JointRecorder recorder(table, options);
+  StepDriver driver(recorder, options, output_gradients);
+  require_metadata(forward);
+  const Executable executable(forward, [&](AnyNode node, std::span<const c10::IValue> operands) {
+    return recorder.stand_in({node.op(), std::vector<CallOperand>(operands.begin(), operands.end())},
+                             forward.node(node.origin()).outputs());
+  });
+  GraphSources sources(recorder);
+  Tensors inputs;
+  for (const AnyNode node : placeholders(forward)) inputs.push_back(sources(node));
+  const auto attributes = [&](AnyNode node) { return sources(forward.node(node.origin())); };
+  Tensors outputs = executable.run(inputs, at::kCPU, attributes, origin_observer(recorder.attribution(), seen));
+  std::erase_if(outputs, [](const at::Tensor& output) { return !output.defined(); });
+  return {driver.finish(std::move(outputs), forward), recorder.take_constants()};
+}
+
+// Autocast and a GPU's kernels give calls other dtypes and strides than the graph has. Storage ids stay.
+inline void adopt_results(AnyGraph& forward, SeenResults seen) {
+  forward.set_metadata([&](AnyNode node) -> MetaTensors {
+    std::vector<MetaTensor>& results = seen[to_index(node.id())];
+    if (!node.is_call() || !std::ranges::equal(results, node.outputs(), {}, &MetaTensor::sizes, &MetaTensor::sizes)) {
+      results.assign(node.outputs().begin(), node.outputs().end());
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) results[i].storage = node.output(i).storage;
+    return results;
+  });
+}
+
+METAFX_INLINE AnyStep record_model_step(const OpTable& table, const StepOptions& options, Inventory inventory,
+                                        c10::function_ref<Flattened(InputMaker&)> forward) {
+  ModelRecorder recorder(table, options, std::move(inventory));
+  StepDriver driver(recorder, options);
+  Flattened results = forward(recorder);
+  AnyGraph calls = recorder.finish_forward(results);
+  AnyGraph kernels = driver.finish(std::move(results.tensors), calls);
+  return {std::move(calls), std::move(kernels), options};
+}
+
+METAFX_INLINE AnyStep record_graph_step(AnyGraph forward, const OpTable& table, const StepOptions& options) {
+  const bool results_differ = options.autocast || options.device.kind != Device::CPU;
+  SeenResults seen(results_differ ? forward.id_limit() : 0);
+  AnyGraph joint = run_graph_step(forward, table, options, nullptr, results_differ ? &seen : nullptr).graph;
+  if (results_differ) adopt_results(forward, std::move(seen));
+  return {std::move(forward), std::move(joint), options};
+}
+
+METAFX_INLINE RecordedJoint record_joint(const AnyGraph& forward, const OpTable& table, const StepOptions& options,
+                                         OutputGradients* output_gradients) {
+  return run_graph_step(forward, table, options, output_gradients, nullptr);
+}
+
+METAFX_INLINE Capture record_forward(const OpTable& table, const TraceOptions& options, Inventory inventory,
+                                     std::span<const MetaArg> inputs,
+                                     c10::function_ref<Flattened(const Tensors&)> forward) {
+  TraceRecorder recorder(table, options, std::move(inventory));
+  Tensors tensors;
+  for (const MetaArg& input : inputs) tensors.push_back(recorder.make_input(input));
+  Flattened results = forward(tensors);
+  return {recorder.forward().finish(results), recorder.forward().attributes()};
+}
+
+}  // namespace metafx::detail

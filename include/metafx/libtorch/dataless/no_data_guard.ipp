@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+#include <metafx/libtorch/dataless/no_data_guard.hpp>
+#include <metafx/libtorch/dataless/session.hpp>
+#include <metafx/support/compiled.hpp>
+
+namespace metafx::detail {
+
+METAFX_INLINE std::shared_ptr<Session> start_session(const OpTable& table) { return std::make_shared<Session>(table); }
+
+}  // namespace metafx::detail

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <ATen/ops/linalg_vector_norm.h>
+
+#include <cmath>
+#include <functional>
+#include <memory>
+#include <metafx/libtorch/capture/loss.hpp>
+#include <metafx/libtorch/measure/peak_meter.hpp>
+#include <metafx/libtorch/measure/run_step.hpp>
+#include <metafx/libtorch/measure/training_loop.hpp>
+#include <metafx/libtorch/module/graph_module.hpp>
+#include <metafx/measure/measurement.hpp>
+#include <metafx/measure/node_timer.hpp>
+#include <metafx/step/step.hpp>
+#include <metafx/support/compiled.hpp>
+#include <set>
+#include <vector>
+
+namespace metafx {
+
+namespace detail {
+
+inline void measure_steps(TrainingLoop& loop, int steps, Device device, Measurement& measured) {
+  const PeakMeter meter([&](std::string_view name) { measured.kernels.emplace_back(after_last(name, "aten::")); },
+                        device);
+  Int before = 0;
+  loop.before_forward = [&] {
+    measured.kernels.clear();
+    before = meter.bytes();
+  };
+  loop.after_forward = [&] { measured.saved_bytes = meter.bytes() - before; };
+  for (int step = 0; step < steps; ++step) loop.step();
+  loop.before_forward = loop.after_forward = [] {};
+  measured.peak_bytes += meter.peak_bytes();
+}
+
+inline void measure_on_gpu(TrainingLoop& loop, at::Device device, Measurement& measured) {
+  at::getDeviceAllocator(device.type())->emptyCache();
+  TensorGauge(Device::CUDA).reset_peak();
+  measure_steps(loop, 2, Device::CUDA, measured);
+  measured.allocated_bytes = gpu_statistics(device).allocated_bytes[0].peak;
+  measured.reserved_bytes = gpu_statistics(device).reserved_bytes[0].peak;
+  wait_for(device);
+  const HostClock::Mark start = HostClock::mark();
+  loop.step();
+  wait_for(device);
+  measured.seconds = HostClock::seconds_between(start, HostClock::mark());
+}
+
+inline double gradient_norm(const torch::nn::Module& module) {
+  double squares = 0;
+  for (const at::Tensor& parameter : distinct_parameters(module)) {
+    if (!parameter.grad().defined()) continue;
+    const at::ScalarType wide = parameter.is_complex() ? at::kComplexDouble : at::kDouble;
+    squares += std::pow(at::linalg_vector_norm(parameter.grad(), 2, std::nullopt, false, wide).item<double>(), 2);
+  }
+  return std::sqrt(squares);
+}
+
+}  // namespace detail
+
+METAFX_INLINE Measurement run_step(detail::AnyGraphModule& module, const std::vector<at::Tensor>& inputs,
+                                   const StepOptions& options) {
+  detail::check_options(options);
+  const at::Device device = detail::real_device(options.device.kind);
+  require<Error>(!options.foreach && !options.master_weights && options.zero.stage == 0,
+                 "foreach, master weights and ZeRO are modelled, and cannot be run: torch::optim has none of them");
+  const at::AutoGradMode grad_mode(!options.inference);
+  module.zero_grad(true);
+  const auto resident = [&] { return detail::resident_bytes(module.graph(), module.tensors(), inputs, device.type()); };
+  if (module.has_graph()) resident();  // it checks the devices
+  detail::TrainingLoop loop(
+      module, [&] { return module.forward_flat(detail::flatten_tensors(inputs).tensors).tensors; }, options, device);
+  Measurement measured;
+  if (device.is_cuda()) {
+    detail::measure_on_gpu(loop, device, measured);
+  } else {
+    detail::measure_steps(loop, options.optimizer == Optimizer::None ? 1 : 2, Device::CPU, measured);
+  }
+  measured.peak_bytes += resident();
+  const at::Tensor loss = detail::sum_of(loop.results(), &at::TensorBase::is_floating_point);
+  if (loss.defined()) measured.loss = loss.item<double>();
+  if (!options.inference) measured.gradient_norm = detail::gradient_norm(module);
+  return measured;
+}
+
+}  // namespace metafx

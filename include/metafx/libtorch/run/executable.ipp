@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <metafx/ir/lowered_graph.hpp>
+#include <metafx/libtorch/aten/mode.hpp>
+#include <metafx/libtorch/run/checkpoint.hpp>
+#include <metafx/libtorch/run/executable.hpp>
+#include <metafx/libtorch/run/offload.hpp>
+#include <metafx/ops/copy.hpp>
+#include <metafx/support/compiled.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+// The main graph or a region, with the call of each node. A region's node and an op that is `left_out` have none.
+struct Executable::Function {
+  Function(const LoweredGraph& source, PreparedCalls& prepared, std::span<const std::string> left_out)
+      : lowered(&source), calls(source.graph.id_limit()) {
+    for (const LoweredGraph& region : source.regions) regions.emplace_back(region, prepared, left_out);
+    for (const AnyNode node : source.graph.nodes()) {
+      if (!node.is_call() || source.callees.contains(node.id())) continue;
+      if (!left_out.empty() && std::ranges::find(left_out, node.op().name()) != left_out.end()) continue;
+      try {
+        calls[to_index(node.id())] = &prepared[node];
+      } catch (const Error& error) {
+        fail(node.place(), ": ", error.what());
+      }
+    }
+  }
+
+  const LoweredGraph* lowered;
+  std::vector<const PreparedCall*> calls;
+  std::vector<Function> regions;
+};
+
+struct Executable::Prepared {
+  Prepared(const AnyGraph& graph, StandIn for_ops_without_rule)
+      : stand_in(std::move(for_ops_without_rule)),
+        lost_gradients(graph.annotations().lost_gradients),
+        lowered(lower(graph)),
+        main(lowered, calls,
+             stand_in ? std::span(graph.annotations().ops_without_rule) : std::span<const std::string>()) {}
+
+  StandIn stand_in;
+  std::vector<std::string> lost_gradients;
+  LoweredGraph lowered;
+  PreparedCalls calls;
+  Function main;
+};
+
+// A checkpoint keeps a copy of it until backward.
+struct Executable::Run {
+  Tensors operator()(const Function& function, const Tensors& inputs) const {
+    const bool is_under_autocast = current_autocast(device.type()).has_value();
+    const auto call = [&](AnyNode node, std::span<const c10::IValue> operands, Stack& results) {
+      const PreparedCall* const prepared = function.calls[to_index(node.id())];
+      if (prepared == nullptr) {
+        for (at::Tensor& result : call_unprepared(function, node, operands)) results.emplace_back(std::move(result));
+        return;
+      }
+      // A file asserts the dtypes that it was exported with, and autocast changes them.
+      if (is_under_autocast && node.is<ops::AssertTensorMetadata>()) return;
+      in_mode(node.mode(), device, [&] { prepared->run_flat(operands, device, results); });
+    };
+    Interpreter interpreter(AtenDomain([this](AnyNode node) { return attributes(node); }, std::cref(call)),
+                            std::cref(observer));
+    return tensors_among(interpreter.run(function.lowered->graph, Stack(inputs.begin(), inputs.end())));
+  }
+
+  [[nodiscard]] Tensors call_unprepared(const Function& function, AnyNode node,
+                                        std::span<const c10::IValue> operands) const {
+    const auto callee = function.lowered->callees.find(node.id());
+    if (callee == function.lowered->callees.end())
+      return in_mode(node.mode(), device, [&] { return owner->stand_in(node, operands); });
+    const Function& region = function.regions[callee->second];
+    const Tensors inputs = tensors_among(c10::ArrayRef(operands.data(), operands.size()));
+    const auto body = [run = *this, &region, inputs] { return run(region, inputs); };
+    return region.lowered->kind == RegionKind::Checkpoint ? run_checkpointed(body, body, inputs) : run_offloaded(body);
+  }
+
+  std::shared_ptr<const Prepared> owner;
+  at::Device device;
+  AtenDomain::Attributes attributes;
+  AnyObserver observer;
+};
+
+METAFX_INLINE Executable::Executable(const AnyGraph& graph, StandIn stand_in)
+    : prepared_(std::make_shared<const Prepared>(graph, std::move(stand_in))) {}
+
+METAFX_INLINE Tensors Executable::run(const Tensors& inputs, at::Device device, AtenDomain::Attributes attributes,
+                                      AnyObserver observer) const {
+  if (at::GradMode::is_enabled() && !prepared_->lost_gradients.empty()) {
+    fail(prepared_->lost_gradients.front(),
+         ", which a graph cannot hold: run it without gradients, or register that code as an operator");
+  }
+  return Run{prepared_, device, std::move(attributes), std::move(observer)}(prepared_->main, inputs);
+}
+
+}  // namespace metafx::detail

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <metafx/analysis/cost.hpp>
+#include <metafx/plan/chen.hpp>
+#include <metafx/plan/make_plan.hpp>
+#include <metafx/plan/min_cut.hpp>
+#include <metafx/plan/plan.hpp>
+#include <metafx/plan/rematerialize.hpp>
+#include <metafx/plan/rotor.hpp>
+#include <metafx/step/footprint.hpp>
+#include <metafx/step/summarize.hpp>
+#include <metafx/support/compiled.hpp>
+#include <metafx/support/units.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+
+namespace detail {
+
+inline std::vector<RecomputedModule> recomputed_modules(const PlanProblem& problem, const AnyGraph& joint) {
+  const auto costs = node_costs(joint);
+  std::map<std::string_view, RecomputedModule> by_path;
+  for (const AnyNode kernel : joint.nodes()) {
+    if (kernel.phase() != Phase::Recompute) continue;
+    RecomputedModule& row = by_path[kernel.module()];
+    for (const MetaTensor& result : kernel.outputs()) {
+      const auto holds = [&](const Operand& operand) { return joint.metadata(operand).storage == result.storage; };
+      if (std::ranges::none_of(kernel.operands(), holds)) row.bytes += result.storage_bytes;
+    }
+    // These are the copies of a batch norm's statistics.
+    const bool is_incidental = kernel.is<ops::Clone>() && joint.node(kernel.operands()[0].value()->node).role();
+    const std::string op = kernel.op().name();
+    if (kernel.op().work() != Work::None && !is_incidental && std::ranges::find(row.ops, op) == row.ops.end()) {
+      row.ops.push_back(op);
+    }
+    row.flops += costs[kernel].value_or(Cost{}).flops;
+    row.seconds += problem.seconds(joint, kernel);
+  }
+  std::vector<RecomputedModule> modules;
+  for (const AnyNode kernel : joint.nodes()) {
+    auto found = by_path.extract(kernel.module());
+    if (!found || found.mapped().ops.empty()) continue;
+    modules.push_back(std::move(found.mapped()));
+    modules.back().path = kernel.module();
+  }
+  return modules;
+}
+
+inline double step_seconds(const PlanProblem& problem) {
+  StepTime time;
+  for (const AnyNode kernel : problem.joint().nodes()) {
+    add_kernel_time(time, kernel.phase(), problem.seconds(problem.joint(), kernel), problem.options().accumulation);
+  }
+  return time.total;
+}
+
+// To three digits, so that what is printed is still enough.
+inline Int rounded_up_for_print(Int bytes) {
+  Int unit = 1;
+  while (bytes / unit >= 1000) unit *= 10;
+  return bytes > INT64_MAX - unit ? bytes : ceil_div(bytes, unit) * unit;
+}
+
+METAFX_INLINE Plan plan_of(const PlanProblem& problem, std::string_view planner, Candidate chosen) {
+  const Footprint footprint = problem.footprint(chosen.joint);
+  if (!chosen.fits) {
+    const Int smallest = footprint.least_capacity();
+    throw BudgetError(
+        concat("no plan fits ", format_bytes(problem.budget_bytes()), ": the smallest budget that does is ",
+               format_bytes(rounded_up_for_print(smallest)), " (", smallest, " bytes)"),
+        smallest);
+  }
+  const Profile profile = summarize({problem.forward(), chosen.joint, problem.options()});
+  const double unplanned_seconds = step_seconds(problem);
+  return {.name = profile.name,
+          .planner = std::string(planner),
+          .signature = plan_signature(problem.forward()),
+          .inputs = profile.inputs,
+          .options = problem.options(),
+          .budget_bytes = problem.budget_bytes(),
+          .recomputation = std::move(chosen.recomputation),
+          .peak_bytes = chosen.peak_bytes,
+          .unplanned_peak_bytes = problem.unplanned_footprint().peak_bytes(),
+          .cuda = footprint.replay(problem.budget_bytes()),
+          .recompute_flops = profile.recompute_flops,
+          .forward_flops = profile.flops.forward,
+          .seconds = unplanned_seconds + (static_cast<double>(problem.options().accumulation) * chosen.added_seconds),
+          .unplanned_seconds = unplanned_seconds,
+          .upper_bound = profile.upper_bound,
+          .uncounted_ops = profile.uncounted_ops,
+          .assumptions = profile.assumptions,
+          .modules = recomputed_modules(problem, chosen.joint)};
+}
+
+}  // namespace detail
+
+METAFX_INLINE Candidate MinCut::solve(const PlanProblem& problem) {
+  const bool by_kernel = detail::runs_kernel_by_kernel(problem.joint());
+  Candidate best = by_kernel ? detail::KernelSearch(problem).solve() : problem.evaluate(Checkpoints{});
+  if (best.fits && best.added_seconds == 0) return best;
+  const detail::Chain chain(problem);
+  const detail::RotorOffers rotor(chain);
+  try {
+    if (!best.fits || rotor.could_beat(problem, best.added_seconds)) {
+      if (Candidate regions = rotor.best(problem); regions.is_better_than(best)) best = std::move(regions);
+    }
+    return detail::best_segments(problem, chain, best);
+  } catch (const Error&) {
+    // A checkpoint refuses some programs, such as one that overwrites an input that a region has read.
+    if (!by_kernel) throw;
+    return best;
+  }
+}
+
+METAFX_INLINE Candidate Rotor::solve(const PlanProblem& problem) {
+  return detail::RotorOffers(detail::Chain(problem)).best(problem);
+}
+
+METAFX_INLINE Candidate Chen::solve(const PlanProblem& problem) {
+  return detail::best_segments(problem, detail::Chain(problem), problem.evaluate(Checkpoints{}));
+}
+
+}  // namespace metafx

@@ -1,0 +1,197 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <metafx/report/module_outline.hpp>
+#include <metafx/report/options_text.hpp>
+#include <metafx/report/profile_text.hpp>
+#include <metafx/step/profile.hpp>
+#include <metafx/support/compiled.hpp>
+#include <metafx/support/text_table.hpp>
+#include <metafx/support/units.hpp>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+
+namespace detail {
+
+inline constexpr std::size_t default_tree_rows = 20;
+
+METAFX_INLINE std::string first_few(MetaTensors tensors) {
+  std::vector<std::string> texts;
+  for (const MetaTensor& tensor : tensors) texts.push_back(concat(tensor));
+  return first_few(std::move(texts));
+}
+
+inline std::string time_text(const Profile& profile) {
+  const StepTime& time = profile.time;
+  std::vector<std::string> parts;
+  for (const auto& [seconds, part] : {std::pair(time.forward, " forward"), std::pair(time.backward, " backward"),
+                                      std::pair(time.recompute, " recomputing")}) {
+    if (seconds > 0) parts.push_back(format_seconds(seconds) + part);
+  }
+  std::string sum = join(parts, " + ");
+  if (profile.options.accumulation > 1) sum = concat(profile.options.accumulation, " x (", sum, ')');
+  if (time.optimizer > 0) sum += concat(" + ", format_seconds(time.optimizer), " optimizer");
+  return concat(format_seconds(time.total), " modelled", parts.size() > 1 ? " = " + sum : "");
+}
+
+METAFX_INLINE Summary summary_of(const Profile& profile) {
+  const MemoryProfile& memory = profile.memory;
+  const std::string at_least = profile.uncounted_ops.empty() ? "" : "at least ";
+  Summary rows;
+  rows.emplace_back("inputs", first_few(profile.inputs));
+  rows.emplace_back("outputs", first_few(profile.outputs));
+  if (const std::string settings = step_settings(profile.options); !settings.empty())
+    rows.emplace_back("step", settings);
+  rows.emplace_back("parameters", format_count(profile.parameters));
+  if (profile.options.inference) {
+    rows.emplace_back("FLOPs", at_least + format_flops(profile.flops.forward));
+  } else {
+    rows.emplace_back("FLOPs",
+                      concat(at_least, format_flops(profile.flops.total()), " = ", format_flops(profile.flops.forward),
+                             " forward + ", format_flops(profile.flops.backward), " backward"));
+    if (profile.recompute_flops > 0) rows.emplace_back("recomputed", format_flops(profile.recompute_flops) + " more");
+    rows.emplace_back("saved", format_bytes(memory.saved_bytes) + " of activations are kept for backward");
+  }
+  if (profile.options.device != AnyDevice()) rows.emplace_back("time", at_least + time_text(profile));
+  if (memory.cuda) rows.emplace_back("GPU memory", cuda_memory_text(*memory.cuda));
+  if (const auto capacity = profile.options.device.memory_bytes) {
+    rows.emplace_back("fits", concat(memory.fits == true ? "yes" : "no", ": the device has ", format_bytes(*capacity)));
+  }
+  rows.emplace_back("peak memory", concat(format_bytes(memory.peak_bytes), " in ", name_of(memory.peak_phase), ", at ",
+                                          place_of(memory.peak_module, memory.peak_node, memory.peak_op)));
+  return rows;
+}
+
+inline void print_peak(const MemoryProfile& memory, std::ostream& out) {
+  const MemoryBreakdown& alive = memory.at_peak;
+  TextTable table({TextTable::Align::Left, TextTable::Align::Right, TextTable::Align::Right});
+  for (const auto& [label, bytes] :
+       {std::pair("parameters", alive.parameters), std::pair("gradients", alive.gradients),
+        std::pair("optimizer state", alive.optimizer_state), std::pair("saved activations", alive.saved_activations),
+        std::pair("temporaries", alive.temporaries), std::pair("inputs and buffers", alive.inputs + alive.buffers)}) {
+    if (bytes == 0 && label == std::string_view("optimizer state")) continue;
+    table.add_row({concat("  ", label), format_bytes(bytes), percent(bytes, memory.peak_bytes)});
+  }
+  out << table;
+}
+
+// A table whose rows start with labels and end with the same figures.
+class FigureTable {
+ public:
+  FigureTable(const Profile& profile, std::vector<std::string> labels)
+      : profile_(&profile), table_(alignments(labels.size())) {
+    add(std::move(labels), {"params", "forward", "share", "backward", "saved"}, "time");
+    table_.add_rule();
+  }
+
+  void add_row(std::vector<std::string> labels, const Totals& totals) {
+    const auto or_dash = [](Count count, auto format) { return count == 0 ? "-" : format(count); };
+    // A figure that leaves out a kernel of unknown cost is marked, and is never shown as nothing.
+    const auto flops = [&](Count count) {
+      if (totals.uncounted_kernels == 0) return or_dash(count, format_flops);
+      return count == 0 ? "?" : format_flops(count) + " + ?";
+    };
+    const std::string share = totals.flops.forward == 0 ? "" : percent(totals.flops.forward, profile_->flops.forward);
+    add(std::move(labels),
+        {or_dash(totals.parameters, format_count), flops(totals.flops.forward), share, flops(totals.flops.backward),
+         or_dash(totals.saved_bytes, format_bytes)},
+        format_seconds(totals.seconds) + (totals.uncounted_kernels > 0 ? " + ?" : ""));
+  }
+
+  friend std::ostream& operator<<(std::ostream& out, const FigureTable& figures) { return out << figures.table_; }
+
+ private:
+  static constexpr std::size_t training_columns = 2;
+
+  [[nodiscard]] std::vector<TextTable::Align> alignments(std::size_t labels) const {
+    std::vector columns(labels, TextTable::Align::Left);
+    columns.resize(labels + 3 + (profile_->options.inference ? 0 : training_columns) + (shows_time() ? 1 : 0),
+                   TextTable::Align::Right);
+    return columns;
+  }
+
+  // The default device's times only compare kernels with each other.
+  [[nodiscard]] bool shows_time() const { return profile_->options.device != AnyDevice(); }
+
+  void add(std::vector<std::string> labels, std::vector<std::string> figures, std::string time) {
+    if (profile_->options.inference) figures.resize(figures.size() - training_columns);
+    if (shows_time()) figures.push_back(std::move(time));
+    labels.insert(labels.end(), figures.begin(), figures.end());
+    table_.add_row(std::move(labels));
+  }
+
+  const Profile* profile_;
+  TextTable table_;
+};
+
+inline FigureTable module_table(const Profile& profile, std::optional<std::size_t> depth) {
+  ModuleOutline outline(profile.modules);
+  std::vector<OutlineRow> rows = depth ? outline.to_depth(*depth) : outline.within(default_tree_rows);
+  if (!depth && rows.size() > default_tree_rows) {  // the root alone has too many children
+    OutlineRow& rest = rows[default_tree_rows - 1];
+    for (const OutlineRow& row : std::span(rows).subspan(default_tree_rows)) rest.totals += row.totals;
+    rest = {1, concat('(', rows.size() + 1 - default_tree_rows, " more)"), "", 1, rest.totals};
+    rows.resize(default_tree_rows);
+  }
+  FigureTable table(profile, {"module", "type"});
+  for (const OutlineRow& row : rows) {
+    table.add_row(
+        {std::string(2 * row.depth, ' ') + row.label, row.count > 1 ? concat(row.count, " x ", row.type) : row.type},
+        row.totals);
+  }
+  return table;
+}
+
+inline FigureTable op_table(const Profile& profile) {
+  FigureTable table(profile, {"op", "calls"});
+  for (const OpProfile& op : profile.ops) table.add_row({op.op, std::to_string(op.calls)}, op);
+  return table;
+}
+
+inline FigureTable node_table(const Profile& profile) {
+  FigureTable table(profile, {"node", "op", "module", "results"});
+  for (const NodeProfile& node : profile.nodes)
+    table.add_row({node.name, node.op, node.module, first_few(node.outputs)}, node);
+  return table;
+}
+
+METAFX_INLINE void print_notes(const Profile& profile, std::ostream& out) {
+  out << "FLOPs: 2 per multiply-add of matrix products, convolutions and attention, without bias.\n";
+  if (profile.options.device != AnyDevice()) out << "Time: a roofline, so no kernel could be quicker.\n";
+  print_step_notes(profile, out);
+  if (!profile.unread_parameters.empty()) {
+    out << printable("Unused or tied, and not counted: " + first_few(profile.unread_parameters)) << ".\n";
+  }
+}
+
+}  // namespace detail
+
+METAFX_INLINE void print_profile(const Profile& profile, std::ostream& out, const ReportOptions& options) {
+  out << (profile.name.empty() ? "model" : detail::printable(profile.name)) << ": "
+      << detail::step_title(profile.options) << ", " << profile.kernels << " kernels\n\n";
+  out << detail::table_of(detail::summary_of(profile));
+  detail::print_peak(profile.memory, out);
+  out << '\n';
+  switch (options.by) {
+    case GroupBy::Module: out << detail::module_table(profile, options.depth); break;
+    case GroupBy::Op: out << detail::op_table(profile); break;
+    case GroupBy::Node: out << detail::node_table(profile); break;
+  }
+  out << '\n';
+  detail::print_notes(profile, out);
+}
+
+METAFX_INLINE std::ostream& operator<<(std::ostream& out, const Profile& profile) {
+  print_profile(profile, out);
+  return out;
+}
+
+}  // namespace metafx

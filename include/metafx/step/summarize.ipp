@@ -1,0 +1,239 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <metafx/analysis/cost.hpp>
+#include <metafx/analysis/liveness.hpp>
+#include <metafx/analysis/parameters.hpp>
+#include <metafx/device/roofline.hpp>
+#include <metafx/step/footprint.hpp>
+#include <metafx/step/profile.hpp>
+#include <metafx/step/step.hpp>
+#include <metafx/step/summarize.hpp>
+#include <metafx/support/compiled.hpp>
+#include <set>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace metafx {
+
+namespace detail {
+
+class ModuleTree {
+ public:
+  explicit ModuleTree(const std::vector<ModuleInfo>& types) {
+    for (const ModuleInfo& module : types) types_.emplace(module.path, module.type);
+    add_module("");
+  }
+
+  // `path` must last as long as the tree.
+  void charge(std::string_view path, const Totals& totals) { modules_[position_of(path)] += totals; }
+
+  // Each module gets the totals of all that is inside it.
+  std::vector<ModuleProfile> take() {
+    for (std::size_t position = modules_.size(); position-- > 0;) {
+      for (const std::size_t child : modules_[position].children) modules_[position] += modules_[child];
+    }
+    return std::move(modules_);
+  }
+
+ private:
+  std::size_t position_of(std::string_view path) {
+    if (const auto found = positions_.find(path); found != positions_.end()) return found->second;
+    const std::size_t parent = position_of(before_last(path, "."));
+    modules_[parent].children.push_back(modules_.size());
+    return add_module(path);
+  }
+
+  std::size_t add_module(std::string_view path) {
+    ModuleProfile& added = modules_.emplace_back();
+    added.path = path;
+    if (const auto type = types_.find(path); type != types_.end()) added.type = type->second;
+    return positions_[path] = modules_.size() - 1;
+  }
+
+  std::unordered_map<std::string_view, std::string_view> types_;
+  std::unordered_map<std::string_view, std::size_t> positions_;
+  std::vector<ModuleProfile> modules_;
+};
+
+inline std::vector<OpProfile> by_op(const std::vector<NodeProfile>& nodes) {
+  std::map<std::string_view, OpProfile> groups;
+  for (const NodeProfile& node : nodes) {
+    OpProfile& group = groups[node.op];
+    group += node;
+    if (group.calls++ == 0) group.op = node.op;
+  }
+  std::vector<OpProfile> ops;
+  ops.reserve(groups.size());
+  for (auto& group : groups) ops.push_back(std::move(group.second));
+  std::ranges::stable_sort(ops, std::greater(),
+                           [](const OpProfile& op) { return std::pair(op.flops.total(), op.bytes_moved.total()); });
+  return ops;
+}
+
+class Summarizer {
+ public:
+  explicit Summarizer(StepView step) : forward_(step.forward), joint_(step.joint), by_node_(*step.forward) {
+    profile_.options = *step.options;
+  }
+
+  Profile run() && {
+    const Liveness liveness(*joint_, profile_.options.zero);
+    add_caveats();
+    add_costs();
+    add_saves(liveness);
+    add_memory(liveness);
+    add_forward_nodes();
+    return std::move(profile_);
+  }
+
+ private:
+  // The loss and the seed of backward come from no node, and count only in the root.
+  Totals& totals_of(NodeId origin) {
+    return forward_->contains(origin) ? by_node_[forward_->node(origin)] : unattributed_;
+  }
+
+  void add_caveats() {
+    profile_.upper_bound = forward_->annotations().upper_bound;
+    profile_.ops_without_rule = forward_->annotations().ops_without_rule;
+    profile_.assumptions = forward_->annotations().assumptions;
+    for (const std::string& assumption : joint_->annotations().assumptions) add_once(profile_.assumptions, assumption);
+  }
+
+  // Where the model's own sizes are exact, such a size in backward touches nothing but the peak.
+  void note_bound(AnyNode kernel) {
+    if (kernel.phase() != Phase::Backward) profile_.upper_bound = true;
+    if (profile_.upper_bound) return;
+    add_once(profile_.assumptions, concat("In backward the size of ", kernel.op().name(),
+                                          " depends on data, and the peak has room for the largest."));
+  }
+
+  void add_costs() {
+    std::set<std::string> uncounted;
+    std::vector<MetaTensor> operands;
+    for (const AnyNode kernel : joint_->nodes()) {
+      if (!kernel.is_call()) continue;
+      ++profile_.kernels;
+      joint_->gather_metadata(kernel.operands(), operands);
+      if (kernel.op().is_upper_bound(operands)) note_bound(kernel);
+      Totals& totals = totals_of(kernel.origin());
+      if (const auto cost = cost_of(kernel.op(), operands, kernel.outputs())) {
+        add_cost(totals, kernel.phase(), *cost,
+                 roofline_seconds(*cost, kernel.op(), operands, profile_.options.device));
+      } else {
+        ++totals.uncounted_kernels;
+        uncounted.insert(kernel.op().name());
+      }
+    }
+    profile_.uncounted_ops.assign(uncounted.begin(), uncounted.end());
+  }
+
+  void add_cost(Totals& totals, Phase phase, const Cost& cost, double seconds) {
+    add_kernel_time(profile_.time, phase, seconds, profile_.options.accumulation);
+    switch (phase) {
+      case Phase::Forward:
+      case Phase::Loss:
+        totals += {.flops = {.forward = cost.flops},
+                   .elementwise = {.forward = cost.elementwise},
+                   .bytes_moved = {.forward = cost.bytes_moved},
+                   .seconds = seconds};
+        break;
+      case Phase::Backward:
+        totals += {.flops = {.backward = cost.flops},
+                   .elementwise = {.backward = cost.elementwise},
+                   .bytes_moved = {.backward = cost.bytes_moved},
+                   .seconds = seconds};
+        break;
+      case Phase::Recompute:
+        totals += {.recompute_flops = cost.flops,
+                   .elementwise = {.backward = cost.elementwise},
+                   .bytes_moved = {.backward = cost.bytes_moved},
+                   .seconds = seconds};
+        break;
+      case Phase::Optimizer: break;
+    }
+  }
+
+  void add_saves(const Liveness& liveness) {
+    std::vector<bool> charged(joint_->storage_limit());
+    for (const Save& save : joint_->annotations().saves) {
+      if (!joint_->contains(save.value.node)) continue;
+      const auto storage = static_cast<std::size_t>(joint_->metadata(save.value).storage);
+      const Lifetime& life = liveness.lifetimes()[storage];
+      if (life.kind == MemoryKind::Saved && !charged[storage]) totals_of(save.by).saved_bytes += life.bytes;
+      charged[storage] = true;
+    }
+  }
+
+  void add_memory(const Liveness& liveness) {
+    const AnyNode peak = joint_->node(liveness.peak_node());
+    profile_.memory = {.saved_bytes = liveness.total_bytes(MemoryKind::Saved),
+                       .peak_bytes = liveness.peak_bytes(),
+                       .at_peak = liveness.breakdown(peak),
+                       .peak_node = std::string(peak.name()),
+                       .peak_op = peak.target(),
+                       .peak_module = std::string(peak.module()),
+                       .peak_phase = peak.phase()};
+    const std::optional<Int> capacity = profile_.options.device.memory_bytes;
+    const Footprint footprint(*joint_, liveness, profile_.options.device);
+    if (capacity) profile_.memory.fits = footprint.fits(*capacity);
+    profile_.memory.cuda = footprint.replay(profile_.memory.fits == true ? capacity : std::nullopt);
+  }
+
+  void add_forward_nodes() {
+    ModuleTree tree(forward_->annotations().modules);
+    tree.charge("", unattributed_);
+    profile_.nodes.reserve(forward_->size());
+    profile_.unread_parameters = forward_->annotations().unread_parameters;
+    for (const AnyNode node : forward_->all_nodes()) {
+      if (node.role() == Role::Input) profile_.inputs.push_back({node.target(), node.output()});
+      if (node.role() == Role::Parameter) add_parameter(node, tree);
+      if (node.is_call()) add_call(node, tree);
+    }
+    for (const Operand& result : forward_->results()) {
+      if (result.value()) profile_.outputs.push_back(forward_->metadata(result));
+    }
+    profile_.modules = tree.take();
+    profile_.ops = by_op(profile_.nodes);
+    profile_.name = profile_.modules.front().type;
+    static_cast<Totals&>(profile_) = static_cast<const Totals&>(profile_.modules.front());
+  }
+
+  // A parameter counts in the module that owns it, and in the first call that reads it.
+  void add_parameter(AnyNode node, ModuleTree& tree) {
+    const NodeKind kind = node.kind();
+    const std::string_view path =
+        node.is<GetAttr>() ? std::get<GetAttr>(kind).target : std::get<Placeholder>(kind).target;
+    if (node.uses().empty()) return profile_.unread_parameters.push_back({std::string(path), node.output()});
+    const Int elements = parameters_.count(node.output());
+    by_node_[forward_->node(node.uses().front().user)].parameters += elements;
+    tree.charge(before_last(path, "."), {.parameters = elements});
+  }
+
+  void add_call(AnyNode node, ModuleTree& tree) {
+    Totals totals = by_node_[node];
+    profile_.nodes.push_back({totals, std::string(node.name()), node.op().name(), std::string(node.module()),
+                              std::vector(node.outputs().begin(), node.outputs().end())});
+    totals.parameters = 0;
+    tree.charge(node.module(), totals);
+  }
+
+  const AnyGraph* forward_;
+  const AnyGraph* joint_;
+  NodeTable<Totals> by_node_;
+  Totals unattributed_;
+  ParameterCounter parameters_;
+  Profile profile_;
+};
+
+}  // namespace detail
+
+METAFX_INLINE Profile summarize(detail::StepView step) { return detail::Summarizer(step).run(); }
+
+}  // namespace metafx

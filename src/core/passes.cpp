@@ -1,0 +1,3 @@
+// The passes that tracing needs.
+
+#include <metafx/passes/bias.ipp>

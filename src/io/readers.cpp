@@ -1,0 +1,4 @@
+// The readers of files.
+
+#include <metafx/io/pt2/exported_program.ipp>
+#include <metafx/io/saved/load.ipp>

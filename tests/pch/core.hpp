@@ -1,2 +1,0 @@
-#include <catch2/catch_test_macros.hpp>
-#include <metafx/step.hpp>
