@@ -26,8 +26,8 @@ namespace detail {
 
 // An "order" lists dimensions from the innermost in memory to the outermost.
 constexpr Dims row_major_order(Int rank) {
-  Dims order = all_dims(rank);
-  std::ranges::reverse(order);
+  Dims order;
+  for (Int dim = rank - 1; dim >= 0; --dim) order.push_back(dim);
   return order;
 }
 

@@ -146,8 +146,8 @@ class AnyOp {
       first += count;
     }
     detail::WordReader reader(words_);
-    for (const std::string_view attribute : info_->attribute_names) {
-      call.arguments.push_back({std::string(attribute), reader.read_attribute()});
+    for (const detail::AttributeSpec& attribute : info_->attributes) {
+      call.arguments.push_back({std::string(attribute.name), reader.read_attribute()});
     }
     return call;
   }

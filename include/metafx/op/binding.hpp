@@ -27,7 +27,7 @@ struct ArgumentMap {
 
 template <class NameAt>
 ArgumentMap map_arguments(const OpInfo& info, std::string_view overload, std::size_t count, const NameAt& name_at) {
-  ArgumentMap map{&info, overload, std::vector(info.attribute_names.size(), ArgumentMap::absent),
+  ArgumentMap map{&info, overload, std::vector(info.attributes.size(), ArgumentMap::absent),
                   std::vector(info.signature->size(), ArgumentMap::absent)};
   for (std::size_t position = count; position-- > 0;) {
     const std::string_view given = name_at(position);
@@ -37,7 +37,7 @@ ArgumentMap map_arguments(const OpInfo& info, std::string_view overload, std::si
       is_known = true;
     };
     for (std::size_t i = 0; i < map.attributes.size(); ++i) {
-      if (info.attribute_names[i] == given) claim(map.attributes[i]);
+      if (info.attributes[i].name == given) claim(map.attributes[i]);
     }
     for (std::size_t i = 0; i < map.operands.size(); ++i) {
       if (info.signature->begin()[i].answers_to(given)) claim(map.operands[i]);
@@ -74,7 +74,7 @@ std::optional<AnyOp> bind_arguments(const ArgumentMap& map, const Arguments& arg
       writer.write_attribute(arguments.attribute(position));
     }
   }
-  if (!words.empty()) words = map.info->normalize(words);
+  if (!words.empty()) words = normalize(*map.info, words);
 
   operands.reserve(map.operands.size());
   for (const OperandSpec* spec = map.info->signature->begin(); const std::size_t position : map.operands) {

@@ -19,13 +19,34 @@
 
 namespace metafx::detail {
 
+// One attribute of an op. Its code is shared by all attributes of its type.
+struct AttributeSpec {
+  std::string_view name;
+  // The member of a default op.
+  const void* default_value;
+  // Copies the attribute as its type has it, or else its default. A value of another type is an error.
+  void (*normalize)(const AttributeSpec&, WordReader&, WordWriter&);
+};
+
+template <class T>
+void normalize_as(const AttributeSpec& spec, WordReader& reader, WordWriter& writer) {
+  T value = *static_cast<const T*>(spec.default_value);
+  reader.read(spec.name, value);
+  writer.write(value);
+}
+
+template <class T>
+constexpr AttributeSpec attribute_spec(std::string_view name, const T* default_value) {
+  return {name, default_value, &normalize_as<T>};
+}
+
 struct OpInfo {
   // Unlike the descriptor's address, the id is the same in every shared library.
   std::uint64_t id = 0;
   std::string_view name{};
   std::string_view overloads = "default";
   const Signature* signature = nullptr;
-  std::span<const std::string_view> attribute_names{};
+  std::span<const AttributeSpec> attributes{};
   Work work = Work::Unknown;
   GradientFlow gradient_flow{};
 
@@ -33,13 +54,22 @@ struct OpInfo {
   Count (*flops)(WordSpan, MetaTensors) = nullptr;
   bool (*is_upper_bound)(WordSpan, MetaTensors) = nullptr;
   Effects (*effects)(WordSpan, MetaTensors) = nullptr;
-  // Checks the attributes' types and fills in their defaults.
-  Words (*normalize)(WordSpan) = nullptr;
+
   // For an in-place form: turns the functional result into the first operand, or throws.
   MetaTensor (*write_back)(const MetaTensor& self, const MetaTensor& result) = nullptr;
   // For an `out=` form: it is the last operand that is written, and the rules do not see that one.
   bool writes_last_operand = false;
 };
+
+// Checks the attributes' types and fills in their defaults.
+inline Words normalize(const OpInfo& info, WordSpan given) {
+  Words words;
+  words.reserve(3 * info.attributes.size());
+  WordReader reader(given);
+  WordWriter writer(words);
+  for (const AttributeSpec& spec : info.attributes) spec.normalize(spec, reader, writer);
+  return words;
+}
 
 // An in-place form keeps its attributes in its member `functional`, and shares all of that op's code.
 template <class T>
@@ -58,7 +88,9 @@ struct Codec;
 
 template <class T, std::size_t... Position>
 struct Codec<T, std::index_sequence<Position...>> {
-  static constexpr std::array<std::string_view, sizeof...(Position)> names{field_at<T, Position>.name...};
+  static inline const T default_op{};
+  static constexpr std::array<AttributeSpec, sizeof...(Position)> specs{
+      attribute_spec(field_at<T, Position>.name, &(default_op.*field_at<T, Position>.member))...};
 
   static constexpr Words pack([[maybe_unused]] const T& op) {
     Words words;
@@ -68,14 +100,12 @@ struct Codec<T, std::index_sequence<Position...>> {
     return words;
   }
 
-  [[gnu::noinline]] static constexpr T unpack(WordSpan words) {
+  static constexpr T unpack(WordSpan words) {
     T op{};
     [[maybe_unused]] WordReader reader(words);
-    (reader.read(names[Position], op.*field_at<T, Position>.member), ...);
+    (reader.read(field_at<T, Position>.name, op.*field_at<T, Position>.member), ...);
     return op;
   }
-
-  static constexpr Words normalize(WordSpan words) { return pack(unpack(words)); }
 };
 
 template <class T>
@@ -127,13 +157,13 @@ RuleShape<Parameters...> shape_of(Result (*)(Parameters...));
 template <class Result, class Owner, class... Parameters>
 RuleShape<Parameters...> shape_of(Result (Owner::*)(Parameters...) const);
 
+[[gnu::noinline]] constexpr void append_results(std::vector<MetaTensor>& results, const MetaTensor& added) {
+  results.push_back(added);
+}
+
 template <class Results>
 constexpr void append_results(std::vector<MetaTensor>& results, const Results& added) {
-  if constexpr (std::is_same_v<Results, MetaTensor>) {
-    results.push_back(added);
-  } else {
-    for (const MetaTensor& result : added) results.push_back(result);
-  }
+  for (const MetaTensor& result : added) append_results(results, result);
 }
 
 // Calls the static or const member `Rule` of a `State` with packed attributes and flat operands.
@@ -184,9 +214,8 @@ consteval OpInfo describe() {
               .name = T::name,
               .overloads = overloads_of<T>(),
               .signature = &signature_of<T::operands>,
-              .attribute_names = Attributes::names,
-              .infer = &ThunkOf<T, &T::infer>::infer,
-              .normalize = &Attributes::normalize};
+              .attributes = Attributes::specs,
+              .infer = &ThunkOf<T, &T::infer>::infer};
   if constexpr (requires { &T::flops; }) {
     info.work = Work::Contraction;
     info.flops = &ThunkOf<T, &T::flops>::run;

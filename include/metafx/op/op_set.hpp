@@ -2,8 +2,6 @@
 
 #include <array>
 #include <bit>
-#include <boost/hana/basic_tuple.hpp>
-#include <boost/hana/type.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <metafx/op/op_info.hpp>
@@ -16,8 +14,6 @@ template <class... Ops>
 struct OpSet {
   /// The set as a plain `OpSet`, also when it is reached through a derived name.
   using Set = OpSet;
-  /// The set as a Hana sequence of types.
-  using Types = boost::hana::basic_tuple<boost::hana::type<Ops>...>;
 
   template <Op... More>
   using With = OpSet<Ops..., More...>;
@@ -26,10 +22,6 @@ struct OpSet {
 
   template <class T>
   static constexpr bool contains = (std::is_same_v<T, Ops> || ...);
-
-  // Only its type is used. It is a member so that nvcc finds it.
-  template <class... More>
-  OpSet<Ops..., More...> operator+(OpSet<More...>) const;
 };
 
 /// Every op that metafx has rules for. It is defined in `<metafx/ops/default_ops.hpp>`.
@@ -37,8 +29,21 @@ struct DefaultOps;
 
 namespace detail {
 
+// An overloaded operator would be shorter, but looking it up would instantiate every op.
 template <class... Sets>
-using Joined = decltype((OpSet<>() + ... + typename Sets::Set()));
+struct Join;
+
+template <class Set>
+struct Join<Set> {
+  using Type = Set;
+};
+
+template <class... First, class... Second, class... Rest>
+struct Join<OpSet<First...>, OpSet<Second...>, Rest...> : Join<OpSet<First..., Second...>, Rest...> {};
+
+// The union of sets that have no op in common.
+template <class... Sets>
+using Joined = typename Join<Sets...>::Type;
 
 // Finds an op's position in its set from its id, in constant time.
 template <std::size_t Count>

@@ -67,33 +67,28 @@ constexpr decltype(auto) handle(Visitor& visitor, const T& subject) {
 template <class Visitor>
 using VisitResult = decltype(handle(std::declval<Visitor&>(), std::declval<const Opaque&>()));
 
-template <class Visitor>
-constexpr VisitResult<Visitor> fall_back(Visitor& visitor, const AnyOp& /*op*/) {
-  return visitor.fallback();
-}
+// Stands for every op that is left to `otherwise`, so that a visitor costs code only for the ops that it takes.
+struct Unhandled {};
 
 template <class Visitor, class T>
-constexpr VisitResult<Visitor> unpack_and_handle(Visitor& visitor, const AnyOp& op) {
-  return handle(visitor, op.get<T>());
-}
-
-// Every op without a handler shares one function, so a visitor costs code only for the ops that it takes.
-template <class Visitor, class T>
-constexpr auto entry_for() {
-  if constexpr (!Handles<Visitor, T> && requires(Visitor& visitor) { visitor.fallback(); }) {
-    return &fall_back<Visitor>;
+constexpr VisitResult<Visitor> unpack_and_handle(Visitor& visitor, [[maybe_unused]] const AnyOp& op) {
+  if constexpr (std::is_same_v<T, Unhandled>) {
+    return visitor.fallback();
   } else {
-    return &unpack_and_handle<Visitor, T>;
+    return handle(visitor, op.get<T>());
   }
 }
 
+template <class Visitor, class T>
+concept LeavesOut = requires(Visitor& visitor) { visitor.fallback(); } && !Handles<Visitor, T>;
+
 template <class Visitor, class... Ops>
 inline constexpr std::array<VisitResult<Visitor> (*)(Visitor&, const AnyOp&), sizeof...(Ops)> jump_table{
-    entry_for<Visitor, Ops>()...};
+    &unpack_and_handle<Visitor, std::conditional_t<LeavesOut<Visitor, Ops>, Unhandled, Ops>>...};
 
 template <class... Ops, class Visitor>
 constexpr VisitResult<Visitor> dispatch(OpSet<Ops...> /*set*/, const AnyOp& op, Visitor& visitor) {
-  if (op.is<Opaque>()) return entry_for<Visitor, Opaque>()(visitor, op);
+  if (op.is<Opaque>()) return jump_table<Visitor, Opaque>[0](visitor, op);
   const OpInfo& info = info_of(op);
   const std::size_t position = op_index<Ops...>.position_of(info.id);
   require<Error>(position < sizeof...(Ops), "op ", info.name, " is not in the op set that is being visited");

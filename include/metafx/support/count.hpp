@@ -46,9 +46,9 @@ class Count {
   [[nodiscard]] std::string to_string() const {
     std::string digits;
     for (Wide rest = value_; rest != 0 || digits.empty(); rest /= 10) {
-      digits += static_cast<char>('0' + (rest % 10));
+      digits.insert(0, 1, static_cast<char>('0' + (rest % 10)));
     }
-    std::ranges::reverse(digits);
+
     return digits;
   }
 

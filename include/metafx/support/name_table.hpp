@@ -12,6 +12,12 @@ namespace metafx::detail {
 // An interned string. The value-initialised id is the empty one.
 enum class NameId : std::uint32_t {};
 
+// As `std::to_chars`, which is not constexpr before C++23.
+constexpr void append_digits(std::vector<char>& text, std::uint32_t number) {
+  if (number >= 10) append_digits(text, number / 10);
+  text.push_back(static_cast<char>('0' + (number % 10)));
+}
+
 // Interns strings, also in constant evaluation. A view of a name lives as long as its table.
 class NameTable {
  public:
@@ -68,8 +74,7 @@ class NameTable {
   constexpr NameId intern_numbered(std::string_view base, std::uint32_t number) {
     scratch_.assign(base.begin(), base.end());
     scratch_.push_back('_');
-    for (; number != 0; number /= 10) scratch_.push_back(static_cast<char>('0' + (number % 10)));
-    std::ranges::reverse(std::span(scratch_).subspan(base.size() + 1));
+    append_digits(scratch_, number);
     return intern({scratch_.data(), scratch_.size()});
   }
 

@@ -21,7 +21,7 @@ Field(const char*, T Owner::*) -> Field<Owner, T>;
 
 /// The Hana list that reflects a struct: `fields(Field{"dim", &Softmax::dim}, ...)`.
 template <class... Fields>
-constexpr auto fields(Fields... list) {
+constexpr boost::hana::basic_tuple<Fields...> fields(Fields... list) {
   return boost::hana::basic_tuple<Fields...>(list...);
 }
 

@@ -63,9 +63,7 @@ class ProxyTracer {
   template <std::invocable F>
   constexpr auto module(std::string_view name, unsigned index, F body) {
     std::vector<char> item;
-    for (unsigned rest = index; rest != 0 || item.empty(); rest /= 10)
-      item.push_back(static_cast<char>('0' + (rest % 10)));
-    std::ranges::reverse(item);
+    detail::append_digits(item, index);
     return module(name, [&] { return module({item.data(), item.size()}, body); });
   }
 

@@ -38,11 +38,11 @@ class ArgumentBuilder {
   [[nodiscard]] bool conveys_attributes(const c10::FunctionSchema& schema) const {
     const OpInfo& info = info_of(*op_);
     Words unset;
-    for (std::size_t i = 0; i < info.attribute_names.size(); ++i) WordWriter(unset).write_default();
-    const Words defaults = info.normalize(unset);
+    for (std::size_t i = 0; i < info.attributes.size(); ++i) WordWriter(unset).write_default();
+    const Words defaults = normalize(info, unset);
     WordReader reader(defaults);
-    return std::ranges::all_of(info.attribute_names, [&](std::string_view name) {
-      return reader.read_attribute() == *call_.find(name) || schema.argumentIndexWithName(name).has_value();
+    return std::ranges::all_of(info.attributes, [&](const AttributeSpec& spec) {
+      return reader.read_attribute() == *call_.find(spec.name) || schema.argumentIndexWithName(spec.name).has_value();
     });
   }
 

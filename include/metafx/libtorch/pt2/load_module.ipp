@@ -1,7 +1,7 @@
 #pragma once
 
 #include <c10/core/InferenceMode.h>
-#include <torch/csrc/jit/serialization/pickle.h>
+#include <torch/serialize.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -93,7 +93,7 @@ METAFX_INLINE std::optional<std::vector<at::Tensor>> load_sample_inputs(const st
   });
   try {
     std::vector<at::Tensor> inputs =
-        detail::flatten_tensors(torch::jit::pickle_load({pickled.begin(), pickled.end()})).tensors;
+        detail::flatten_tensors(torch::pickle_load({pickled.begin(), pickled.end()})).tensors;
     for (at::Tensor& input : inputs) {
       if (!input.is_cpu() || meta_of(input).extent_bytes() > meta_of(input).storage_bytes) return std::nullopt;
       input = input.detach();
