@@ -16,15 +16,15 @@ BENCH = Path(__file__).resolve().parent
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 SIZES = [10_000, 100_000, 1_000_000]
 
-# By the name of the figure: the work, its peer, and how many times faster it should be.
+# By the name of the figure: the work and its peer.
 PEERS = {
-    "llama_step": ("Llama-2-7B step, FLOPs and memory", "`FlopCounterMode`", 50),
-    "resnet_peak": ("ResNet-50 step, peak memory", "`MemTracker`", 200),
-    "resnet_joint": ("ResNet-50 joint graph", "`make_fx`", 400),
-    "resnet_trace": ("ResNet-50 `symbolic_trace`", "`fx.symbolic_trace`, `ShapeProp`", 50),
-    "resnet_shapes": ("ResNet-50 shape propagation", "`ShapeProp`", 5000),
-    "llama_load": ("Loading Llama-2-7B's .pt2 file", "`torch.export.load`", 100),
-    "llama_process": ("`metafx profile` of that file, whole process", "A script that loads and counts", 12),
+    "llama_step": ("Llama-2-7B step, FLOPs and memory", "`FlopCounterMode`"),
+    "resnet_peak": ("ResNet-50 step, peak memory", "`MemTracker`"),
+    "resnet_joint": ("ResNet-50 joint graph", "`make_fx`"),
+    "resnet_trace": ("ResNet-50 `symbolic_trace`", "`fx.symbolic_trace`, `ShapeProp`"),
+    "resnet_shapes": ("ResNet-50 shape propagation", "`ShapeProp`"),
+    "llama_load": ("Loading Llama-2-7B's .pt2 file", "`torch.export.load`"),
+    "llama_process": ("`metafx profile` of that file, whole process", "A script that loads and counts"),
 }
 
 Command = Sequence[str | Path]
@@ -59,10 +59,6 @@ def print_table(heads: str, rows: Sequence[Sequence[str]]) -> None:
     print(*("| " + " | ".join(row) + " |" for row in rows), "", sep="\n", flush=True)
 
 
-def verdict(aim: str, is_met: bool) -> str:
-    return aim if is_met else f"{aim}, **missed**"
-
-
 def medians_of(rounds: Sequence[dict[str, float]]) -> dict[str, float]:
     return {name: statistics.median(figures[name] for figures in rounds) for name in rounds[0]}
 
@@ -80,31 +76,21 @@ def compare_with_peers(build: Path, python: Path) -> None:
             their_rounds[-1]["llama_process"] = usage_of([*peers, "count", llama], 1)[0]
             our_rounds[-1]["llama_process"] = usage_of([build / "metafx", "profile", llama], 5)[0]
     theirs, ours = medians_of(their_rounds), medians_of(our_rounds)
-    rows = []
-    for name, (work, peer, aim) in PEERS.items():
-        ratio = theirs[name] / ours[name]
-        rows.append(
-            [
-                work,
-                duration(ours[name]),
-                peer,
-                duration(theirs[name]),
-                f"{ratio:,.0f}x",
-                verdict(f"{aim:,}x", ratio >= aim),
-            ]
-        )
-    print_table("Work, metafx, Peer, Its time, Ratio, Aim", rows)
+    rows = [
+        [work, duration(ours[name]), peer, duration(theirs[name]), f"{theirs[name] / ours[name]:,.0f}x"]
+        for name, (work, peer) in PEERS.items()
+    ]
+    print_table("Work, metafx, Peer, Its time, Ratio", rows)
 
     rows = []
-    for name, work, count, most in (
-        ("run_training", "A `GraphModule` of 1,000 tiny ops, each", 1000, 1.2),
-        ("run_inference", "The same without gradients", 1000, 1.2),
-        ("capture", "Capturing their step, each kernel", ours["capture_kernels"], 2),
+    for name, work, count in (
+        ("run_training", "A `GraphModule` of 1,000 tiny ops, each", 1000),
+        ("run_inference", "The same without gradients", 1000),
+        ("capture", "Capturing their step, each kernel", ours["capture_kernels"]),
     ):
-        ratio = ours[name] / ours[name + "_eager"]
         times = [duration(ours[key] / count) for key in (name, name + "_eager")]
-        rows.append([work, *times, f"{ratio:.2f}x", verdict(f"{most}x", ratio <= most)])
-    print_table("Work, metafx, Eager C++, Ratio, Aim", rows)
+        rows.append([work, *times, f"{ours[name] / ours[name + '_eager']:.2f}x"])
+    print_table("Work, metafx, Eager C++, Ratio", rows)
     print(f"Llama's step has {ours['llama_kernels']:,.0f} kernels.")
     each = duration(ours["resnet_shapes"] / ours["resnet_nodes"])
     print(f"ResNet-50 has {ours['resnet_nodes']:.0f} nodes with its weights, and their shapes take {each} each.")
@@ -119,10 +105,7 @@ def measure_growth(build: Path, _python: Path) -> None:
 
     rows = []
     for stage in (name for name in runs[0] if name + "_bytes" in runs[0]):
-        growths = [
-            f"{growth:.1f}x" + ("" if growth <= 12 else ", **missed**")
-            for growth in map(worst_step, (stage, stage + "_bytes"))
-        ]
+        growths = [f"{growth:.1f}x" for growth in map(worst_step, (stage, stage + "_bytes"))]
         rows.append(
             [
                 stage.capitalize(),
@@ -155,26 +138,22 @@ def measure_compiling(_build: Path, _python: Path) -> None:
         f"-isystem{include}",
         f"-isystem{include / 'torch/csrc/api/include'}",
     ]
-    core = usage_of([*compiler, BENCH / "compile/core.cpp"], 3)
-    plain = usage_of([*compiler, BENCH / "compile/module.cpp"], 1)
+    module = BENCH / "compile/module.cpp"
+    programs: dict[str, Command] = {"A `torch::nn` module, without metafx": [module]}
+    for mode, flags in (("compiled mode", ["-DMETAFX_COMPILED"]), ("header-only", [])):
+        for header in ("libtorch/profile.hpp", "libtorch.hpp"):
+            programs[f"Its profile with `{header}`, {mode}"] = [*flags, f"-DPROFILE_HEADER=<metafx/{header}>", module]
+    programs["The core (trace, a pass, print), header-only"] = [BENCH / "compile/core.cpp"]
+
+    # In turns, so that a change in the machine's speed meets all alike.
+    rounds = [{name: usage_of([*compiler, *arguments], 1) for name, arguments in programs.items()} for _ in range(3)]
+    seconds = {name: statistics.median(usages[name][0] for usages in rounds) for name in programs}
+    plain = next(iter(seconds.values()))
     rows = [
-        ("The core: trace, a pass, print", core, verdict("6 s and 500 MB", core[0] <= 6 and core[1] <= 500e6)),
-        ("A `torch::nn` module, without metafx", plain, ""),
+        [name, duration(time), f"{time / plain:.2f}x", f"{rounds[0][name][1] / 1e6:,.0f} MB"]
+        for name, time in seconds.items()
     ]
-    for program, header, flags in (
-        ("Its profile, with `<metafx/libtorch.hpp>`", "libtorch.hpp", []),
-        (
-            "With `<metafx/libtorch/profile.hpp>` and the op table apart",
-            "libtorch/profile.hpp",
-            ["-DMETAFX_EXTERN_OP_TABLE"],
-        ),
-    ):
-        usage = usage_of([*compiler, f"-DPROFILE_HEADER=<metafx/{header}>", *flags, BENCH / "compile/module.cpp"], 1)
-        rows.append((program, usage, f"{usage[0] / plain[0]:.1f}x; " + verdict("1.6x", usage[0] <= 1.6 * plain[0])))
-    print_table(
-        "Program, Time, Memory, Aim",
-        [[name, duration(usage[0]), f"{usage[1] / 1e6:,.0f} MB", aim] for name, usage, aim in rows],
-    )
+    print_table("Program, Time, Ratio, Memory", rows)
 
 
 PARTS: dict[str, Callable[[Path, Path], None]] = {

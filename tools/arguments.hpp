@@ -78,7 +78,7 @@ inline void parse_input(const std::string& text, SubjectOptions& subject) {
   std::string_view rest = text;
   const std::string name(detail::take_until(rest, "="));
   if (const std::size_t colon = rest.find(':'); colon != std::string_view::npos) {
-    const std::optional<DType> dtype = dtype_named(rest.substr(colon + 1));
+    const std::optional<DType> dtype = detail::dtype_named(rest.substr(colon + 1));
     if (!dtype) {
       throw CLI::ValidationError(
           "--input", detail::concat('\'', rest.substr(colon + 1), "' is no dtype, as float32 and int64 are"));

@@ -37,7 +37,7 @@ output         output  output  (fc2)               {}
 }
 
 TEST_CASE("visit reaches the op of any kind of call, and the other kinds") {
-  STATIC_CHECK(std::ranges::forward_range<NodeRange<Node<>>>);
+  STATIC_CHECK(std::ranges::forward_range<detail::NodeRange<Node<>>>);
   const Graph graph = perceptron();
   std::string seen;
   for (const auto& node : graph.all_nodes()) {

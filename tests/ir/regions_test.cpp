@@ -23,7 +23,7 @@ void enclose(AnyGraph& graph, std::string_view first, std::string_view last, Reg
 }
 
 std::string regions_in(const AnyGraph& graph) {
-  const std::vector<std::string> names = region_names(graph);
+  const std::vector<std::string> names = detail::region_names(graph);
   std::vector<std::string> by_call;
   for (const AnyNode node : graph.nodes()) {
     if (node.is_call())

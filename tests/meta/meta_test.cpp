@@ -44,8 +44,8 @@ TEST_CASE("dtypes promote as in PyTorch") {
   STATIC_CHECK(result_type(meta({3}, Int32), meta({}, Float64)) == Float64);
   STATIC_CHECK(result_type(meta({3}, Int32), wrapped_number(0.5)) == Float32);
   STATIC_CHECK(result_type(meta({3}, UInt8), wrapped_number(7)) == UInt8);
-  STATIC_CHECK(dtype_named("bfloat16") == BFloat16);
-  STATIC_CHECK_FALSE(dtype_named("undefined"));
+  STATIC_CHECK(detail::dtype_named("bfloat16") == BFloat16);
+  STATIC_CHECK_FALSE(detail::dtype_named("undefined"));
 }
 
 TEST_CASE("sizes broadcast") {
@@ -63,8 +63,8 @@ TEST_CASE("an elementwise result is laid out like its first operand") {
 }
 
 TEST_CASE("only runs of dense dimensions can be viewed anew") {
-  STATIC_CHECK(view_strides({2, 3, 4}, {24, 4, 1}, {2, 12}) == Dims{24, 1});
-  STATIC_CHECK_FALSE(view_strides({2, 3, 4}, {24, 4, 1}, {6, 4}));
+  STATIC_CHECK(detail::view_strides({2, 3, 4}, {24, 4, 1}, {2, 12}) == Dims{24, 1});
+  STATIC_CHECK_FALSE(detail::view_strides({2, 3, 4}, {24, 4, 1}, {6, 4}));
 }
 
 }  // namespace

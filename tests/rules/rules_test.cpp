@@ -108,7 +108,7 @@ std::string call_text(const AnyOp& op, MetaTensors operands) {
   std::vector<std::string> parts;
   for (const MetaTensor& operand : operands) parts.push_back(described(operand));
   for (const auto& [name, value] : op.spelled(operands.size()).arguments) {
-    if (!std::holds_alternative<OperandRange>(value)) parts.push_back(name + '=' + to_string(value));
+    if (!std::holds_alternative<OperandRange>(value)) parts.push_back(name + '=' + detail::to_string(value));
   }
   return detail::join(parts);
 }

@@ -43,7 +43,7 @@ TEST_CASE("units have three significant digits") {
 }
 
 TEST_CASE("an inline vector edits in place up to its capacity") {
-  InlineVector<Int, 4> values{1, 3};
+  detail::InlineVector<Int, 4> values{1, 3};
   values.insert(1, 2);
   values.push_back(4);
   CHECK(text_of(values) == "[1, 2, 3, 4]");

@@ -55,28 +55,24 @@ constexpr bool only_returned_its_operand(const AnyOp& op, MetaTensors operands, 
          results[0].storage != StorageId::New && results[0].storage == operands[0].storage;
 }
 
-}  // namespace detail
-
-/// The cost of one call, or nothing if it is unknown.
+// The cost of one call, or nothing if it is unknown.
 constexpr std::optional<Cost> cost_of(const AnyOp& op, MetaTensors operands, MetaTensors results) {
   const std::optional<Count> flops = op.flops(operands);
   if (!flops) return std::nullopt;
-  if (op.work() == Work::None || detail::only_returned_its_operand(op, operands, results)) return Cost{};
+  if (op.work() == Work::None || only_returned_its_operand(op, operands, results)) return Cost{};
 
-  Cost cost{.flops = *flops, .bytes_moved = detail::bytes_of(results)};
+  Cost cost{.flops = *flops, .bytes_moved = bytes_of(results)};
   if (op.work() == Work::Gather) {
-    cost.bytes_moved += detail::bytes_of(results) + detail::bytes_of(operands.subspan(1));
+    cost.bytes_moved += bytes_of(results) + bytes_of(operands.subspan(1));
   } else if (op.work() != Work::Fill) {
-    cost.bytes_moved += detail::bytes_of(operands);
+    cost.bytes_moved += bytes_of(operands);
   }
-  if (op.work() == Work::Pointwise) cost.elementwise = detail::most_elements(results);
+  if (op.work() == Work::Pointwise) cost.elementwise = most_elements(results);
   if (op.work() == Work::Reduction) {
-    cost.elementwise = std::max(detail::most_elements(operands), detail::most_elements(results));
+    cost.elementwise = std::max(most_elements(operands), most_elements(results));
   }
   return cost;
 }
-
-namespace detail {
 
 constexpr std::optional<Cost> cost_of_body(const Body& body, MetaTensors operands) {
   const auto has_rule = [](const Body::Call& call) { return call.op.work() != Work::Unknown && !call.mode.autocast; };
@@ -104,9 +100,9 @@ constexpr std::optional<Cost> cost_of_call(AnyNode node, MetaTensors operands) {
 }  // namespace detail
 
 /// The cost of every node, which is nothing where it is unknown. Nodes that call nothing are free.
-constexpr NodeTable<std::optional<Cost>> node_costs(const AnyGraph& graph) {
+constexpr detail::NodeTable<std::optional<Cost>> node_costs(const AnyGraph& graph) {
   detail::require_metadata(graph);
-  NodeTable<std::optional<Cost>> costs(graph);
+  detail::NodeTable<std::optional<Cost>> costs(graph);
   std::vector<MetaTensor> operands;
   for (const AnyNode node : graph.all_nodes()) {
     graph.gather_metadata(node.operands(), operands);

@@ -42,15 +42,19 @@ struct MemoryBreakdown {
   friend constexpr bool operator==(const MemoryBreakdown&, const MemoryBreakdown&) = default;
 };
 
-/// The life of one storage, in positions of the graph's order of nodes.
+namespace detail {
+
+// The life of one storage, in positions of the graph's order of nodes.
 struct Lifetime {
-  /// The first value in the storage. It has no node if the graph does not use this storage id.
+  // The first value in the storage. It has no node if the graph does not use this storage id.
   Value value{};
   Int bytes = 0;
   std::size_t first = 0;
   std::size_t last = 0;
   MemoryKind kind = MemoryKind::Temporary;
 };
+
+}  // namespace detail
 
 /// When each storage of a graph is alive. One lives from the node that makes it to the last that reads any view
 /// of it, or as long as the traced program held it. Inputs, attributes and results live to the end.
@@ -68,7 +72,7 @@ class Liveness {
   }
 
   /// The lifetimes, indexed by storage id. With sharding, those of the tensors that a rank has whole come last.
-  [[nodiscard]] constexpr std::span<const Lifetime> lifetimes() const { return lifetimes_; }
+  [[nodiscard]] constexpr std::span<const detail::Lifetime> lifetimes() const { return lifetimes_; }
 
   /// The bytes alive when `node` has made its results and not yet let go of its operands.
   [[nodiscard]] constexpr Int live_bytes(const AnyNode& node) const { return live_bytes_[positions_[node]]; }
@@ -77,7 +81,7 @@ class Liveness {
   [[nodiscard]] constexpr MemoryBreakdown breakdown(const AnyNode& node) const {
     const std::size_t position = positions_[node];
     MemoryBreakdown bytes;
-    for (const Lifetime& life : lifetimes_) {
+    for (const detail::Lifetime& life : lifetimes_) {
       if (life.first <= position && position <= life.last) bytes[life.kind] += life.bytes;
     }
     return bytes;
@@ -91,12 +95,13 @@ class Liveness {
   /// The bytes of all storages of one kind, alive together or not.
   [[nodiscard]] constexpr Int total_bytes(MemoryKind kind) const {
     Int bytes = 0;
-    for (const Lifetime& life : lifetimes_) bytes = detail::checked_add(bytes, life.kind == kind ? life.bytes : 0);
+    for (const detail::Lifetime& life : lifetimes_)
+      bytes = detail::checked_add(bytes, life.kind == kind ? life.bytes : 0);
     return bytes;
   }
 
  private:
-  constexpr Lifetime& lifetime_of(const AnyGraph& graph, Value value) {
+  constexpr detail::Lifetime& lifetime_of(const AnyGraph& graph, Value value) {
     return lifetimes_[static_cast<std::size_t>(graph.node(value.node).output(value.index).storage)];
   }
 
@@ -115,13 +120,13 @@ class Liveness {
     for (const Operand& operand : node.operands()) {
       const auto value = operand.value();
       if (!value) continue;
-      Lifetime& life = lifetime_of(graph, *value);
+      detail::Lifetime& life = lifetime_of(graph, *value);
       life.last = std::max(life.last, position);
       const bool is_gradient = node.is<Output>() && graph.node(value->node).phase() == Phase::Backward;
       if (is_gradient && life.kind == MemoryKind::Temporary) life.kind = MemoryKind::Gradient;
     }
     for (std::uint32_t index = 0; index < node.outputs().size(); ++index) {
-      Lifetime& life = lifetime_of(graph, node.value(index));
+      detail::Lifetime& life = lifetime_of(graph, node.value(index));
       if (!node.output(index).defined() || life.value.node != NodeId::None) continue;
       life = {node.value(index), node.output(index).storage_bytes, position, position};
       if (const auto role = node.role()) life = {life.value, life.bytes, 0, graph.size() - 1, kind_of(*role)};
@@ -129,26 +134,26 @@ class Liveness {
   }
 
   constexpr void note_annotations(const AnyGraph& graph) {
-    for (const Hold& hold : graph.annotations().holds) {
+    for (const detail::Hold& hold : graph.annotations().holds) {
       const NodeId until = graph.surviving(hold.until);
       if (!graph.contains(hold.value.node) || until == NodeId::None) continue;
-      Lifetime& life = lifetime_of(graph, hold.value);
+      detail::Lifetime& life = lifetime_of(graph, hold.value);
       life.last = std::max(life.last, positions_[graph.node(until)]);
     }
-    for (const Save& save : graph.annotations().saves) {
+    for (const detail::Save& save : graph.annotations().saves) {
       if (!graph.contains(save.value.node)) continue;
-      Lifetime& life = lifetime_of(graph, save.value);
+      detail::Lifetime& life = lifetime_of(graph, save.value);
       if (life.kind == MemoryKind::Temporary) life.kind = MemoryKind::Saved;
     }
   }
 
   // A kernel needs its parameter, and makes its gradient, whole: there is room for the largest of each.
   constexpr void shard(const AnyGraph& graph, Sharding zero) {
-    Lifetime parameter{.last = graph.size() - 1, .kind = MemoryKind::Parameter};
-    Lifetime gradient{.last = graph.size() - 1, .kind = MemoryKind::Gradient};
-    for (Lifetime& life : lifetimes_) {
+    detail::Lifetime parameter{.last = graph.size() - 1, .kind = MemoryKind::Parameter};
+    detail::Lifetime gradient{.last = graph.size() - 1, .kind = MemoryKind::Gradient};
+    for (detail::Lifetime& life : lifetimes_) {
       if (life.bytes == 0) continue;
-      Lifetime* whole = life.kind == MemoryKind::Gradient && zero.stage >= 2 ? &gradient : nullptr;
+      detail::Lifetime* whole = life.kind == MemoryKind::Gradient && zero.stage >= 2 ? &gradient : nullptr;
       if (life.kind == MemoryKind::Parameter && zero.stage >= 3) whole = &parameter;
       const bool is_optimizers =
           life.kind == MemoryKind::OptimizerState || graph.node(life.value.node).phase() == Phase::Optimizer;
@@ -160,7 +165,7 @@ class Liveness {
 
   constexpr void add_up(const AnyGraph& graph) {
     std::vector<Int> changes(graph.size() + 1);
-    for (const Lifetime& life : lifetimes_) {
+    for (const detail::Lifetime& life : lifetimes_) {
       if (life.bytes == 0) continue;
       changes[life.first] = detail::checked_add(changes[life.first], life.bytes);
       changes[life.last + 1] = detail::checked_sub(changes[life.last + 1], life.bytes);
@@ -178,8 +183,8 @@ class Liveness {
     }
   }
 
-  NodeTable<std::size_t> positions_;
-  std::vector<Lifetime> lifetimes_;
+  detail::NodeTable<std::size_t> positions_;
+  std::vector<detail::Lifetime> lifetimes_;
   std::vector<Int> live_bytes_;
   Int peak_bytes_ = 0;
   NodeId peak_node_ = NodeId::None;

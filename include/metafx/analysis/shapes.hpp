@@ -15,7 +15,7 @@
 namespace metafx {
 
 /// The interpreter's domain of meta tensors: each call runs its op's shape rule.
-template <FallbackRule Fallback = NoFallback>
+template <detail::FallbackRule Fallback = detail::NoFallback>
 class MetaDomain {
  public:
   using Tensor = MetaTensor;
@@ -133,7 +133,7 @@ class Shapes {
 
 /// What each node of `graph` would give for `inputs`, one per placeholder, to be indexed by node. An error names its
 /// node. A graph that was traced for certain sizes refuses others.
-template <FallbackRule Fallback = NoFallback>
+template <detail::FallbackRule Fallback = detail::NoFallback>
 constexpr detail::Shapes infer_shapes(const AnyGraph& graph, const std::vector<MetaTensor>& inputs,
                                       Fallback fallback = {}) {
   detail::check_input_shapes(graph, graph.annotations().input_shapes, inputs);
@@ -141,13 +141,13 @@ constexpr detail::Shapes infer_shapes(const AnyGraph& graph, const std::vector<M
 }
 
 /// Gives every node its metadata for `inputs`. If that fails, the graph is unchanged.
-template <FallbackRule Fallback = NoFallback>
+template <detail::FallbackRule Fallback = detail::NoFallback>
 constexpr void propagate_shapes(AnyGraph& graph, const std::vector<MetaTensor>& inputs, Fallback fallback = {}) {
   infer_shapes(graph, inputs, std::move(fallback)).store_in(graph);
 }
 
 /// Renews every node's metadata after edits, for the inputs that the placeholders have.
-template <FallbackRule Fallback = NoFallback>
+template <detail::FallbackRule Fallback = detail::NoFallback>
 constexpr void propagate_shapes(AnyGraph& graph, Fallback fallback = {}) {
   propagate_shapes(graph, detail::input_metadata(graph), std::move(fallback));
 }

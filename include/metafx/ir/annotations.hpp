@@ -8,24 +8,6 @@
 
 namespace metafx {
 
-/// The traced program let go of the storage of `value` only after the node `until`.
-struct Hold {
-  Value value;
-  NodeId until = NodeId::None;
-};
-
-/// Autograd keeps the storage of `value` for the backward of `by`, a node of the forward graph.
-struct Save {
-  Value value;
-  NodeId by = NodeId::None;
-};
-
-/// The kernel `node` runs with the random numbers that the kernel `of` drew.
-struct Redraw {
-  NodeId node = NodeId::None;
-  NodeId of = NodeId::None;
-};
-
 /// A tensor under its path or name.
 struct NamedTensor {
   std::string name;
@@ -46,47 +28,65 @@ struct ModuleInfo {
   bool is_sequential = false;
 };
 
-/// The step leaves `value` as the gradient of the placeholder `of`.
+namespace detail {
+
+// The traced program let go of the storage of `value` only after the node `until`.
+struct Hold {
+  Value value;
+  NodeId until = NodeId::None;
+};
+
+// Autograd keeps the storage of `value` for the backward of `by`, a node of the forward graph.
+struct Save {
+  Value value;
+  NodeId by = NodeId::None;
+};
+
+// The kernel `node` runs with the random numbers that the kernel `of` drew.
+struct Redraw {
+  NodeId node = NodeId::None;
+  NodeId of = NodeId::None;
+};
+
+// The step leaves `value` as the gradient of the placeholder `of`.
 struct Gradient {
   Value value;
   NodeId of = NodeId::None;
 };
 
-/// Where a tensor lies in a nested result: the key or position at each depth.
+// Where a tensor lies in a nested result: the key or position at each depth.
 using ResultPath = std::vector<std::string>;
 
-/// What is known of a traced program beyond the flow of its values.
+// What is known of a traced program beyond the flow of its values.
 struct Annotations {
   std::vector<Hold> holds{};
   std::vector<Save> saves{};
-  /// In a joint graph: the gradients, and what forward returned.
+  // In a joint graph: the gradients, and what forward returned.
   std::vector<Gradient> gradients{};
   std::vector<Value> model_outputs{};
-  /// In a joint graph that a plan has rewritten.
+  // In a joint graph that a plan has rewritten.
   std::vector<Redraw> redraws{};
 
-  /// The sizes for which the graph holds, by placeholder; none if it holds for any. A negative size may be anything,
-  /// and equal ones are tied.
+  // The sizes for which the graph holds, by placeholder; none if it holds for any. A negative size may be anything,
+  // and equal ones are tied.
   std::vector<Dims> input_shapes{};
-  /// A rewrite has read sizes, so its edits cannot be carried over to others.
+  // A rewrite has read sizes, so its edits cannot be carried over to others.
   bool has_sized_edits = false;
-  /// Why the graph's gradients would not be the model's, if they would not. It then runs only without them.
+  // Why the graph's gradients would not be the model's, if they would not. It then runs only without them.
   std::vector<std::string> lost_gradients{};
-  /// Opaque ops whose calls have the results that a file records. A step takes these on trust.
+  // Opaque ops whose calls have the results that a file records. A step takes these on trust.
   std::vector<std::string> ops_without_rule{};
-  /// A size or a branch depends on data, and the graph has the costliest.
+  // A size or a branch depends on data, and the graph has the costliest.
   bool upper_bound = false;
-  /// What was taken for granted because there is no data, each as a sentence.
+  // What was taken for granted because there is no data, each as a sentence.
   std::vector<std::string> assumptions{};
-  /// By result; none if the results are a flat list.
+  // By result; none if the results are a flat list.
   std::vector<ResultPath> result_paths{};
-  /// Parameters of the model that the program never reads.
+  // Parameters of the model that the program never reads.
   std::vector<NamedTensor> unread_parameters{};
-  /// Each before its children.
+  // Each before its children.
   std::vector<ModuleInfo> modules{};
 };
-
-namespace detail {
 
 inline void add_once(std::vector<std::string>& texts, std::string text) {
   if (std::ranges::find(texts, text) == texts.end()) texts.push_back(std::move(text));

@@ -16,10 +16,10 @@
 
 namespace metafx {
 
-/// The most nodes that a graph can have, erased ones included.
-inline constexpr std::size_t max_nodes = std::size_t{1} << 23U;
-
 namespace detail {
+
+// The most nodes that a graph can have, erased ones included.
+inline constexpr std::size_t max_nodes = std::size_t{1} << 23U;
 
 // The results of a new node, or `std::nullopt` if they are unknown. For nvcc an optional vector is no literal type.
 struct NewOutputs {
@@ -41,9 +41,9 @@ class AnyGraph {
   class InsertionScope;
 
   /// The nodes in the order in which they run. As in torch.fx, a layer's own parameters and buffers are not among them.
-  [[nodiscard]] constexpr NodeRange<AnyNode> nodes() const { return {data_, first(), false}; }
+  [[nodiscard]] constexpr detail::NodeRange<AnyNode> nodes() const { return {data_, first(), false}; }
   /// The nodes with those of the layers' state, and so every node that an operand can name.
-  [[nodiscard]] constexpr NodeRange<AnyNode> all_nodes() const { return {data_, first(), true}; }
+  [[nodiscard]] constexpr detail::NodeRange<AnyNode> all_nodes() const { return {data_, first(), true}; }
   [[nodiscard]] constexpr AnyNode node(NodeId id) const { return {data_, checked(id)}; }
   /// The number of `all_nodes()`.
   [[nodiscard]] constexpr std::size_t size() const { return order_.size(); }
@@ -85,8 +85,8 @@ class AnyGraph {
   /// Whether every node has metadata, and no edit since could have outdated it.
   [[nodiscard]] constexpr bool has_metadata() const { return has_metadata_; }
 
-  [[nodiscard]] constexpr const Annotations& annotations() const { return annotations_; }
-  constexpr Annotations& annotations() { return annotations_; }
+  [[nodiscard]] constexpr const detail::Annotations& annotations() const { return annotations_; }
+  constexpr detail::Annotations& annotations() { return annotations_; }
 
   /// Adds an argument after the last one. Without `tensor`, shapes stay unknown until they are propagated.
   constexpr Value placeholder(std::string_view name, const MetaTensor& tensor = {}, Role role = Role::Input) {
@@ -309,11 +309,12 @@ class AnyGraph {
                            const NodeOptions& options) const {
     const bool is_output = std::holds_alternative<Output>(kind);
     const bool is_source = std::holds_alternative<Placeholder>(kind) || std::holds_alternative<GetAttr>(kind);
-    require<GraphError>(id_limit() < max_nodes, "the graph has more nodes than the limit of ", max_nodes);
+    require<GraphError>(id_limit() < detail::max_nodes, "the graph has more nodes than the limit of ",
+                        detail::max_nodes);
     require<GraphError>(!is_output || !has_output(), "the graph has an output node already");
     require<GraphError>((is_output || is_source) != (op.is_typed() || op.is<Opaque>()),
                         "only calls have an op, and all do");
-    require<GraphError>(!is_source || operands.empty(), "a ", opcode_of(kind), " node has no operands");
+    require<GraphError>(!is_source || operands.empty(), "a ", detail::opcode_of(kind), " node has no operands");
     const bool has_extras =
         options.body != nullptr && op.is_typed() && operands.size() > detail::info_of(op).signature->size();
     if (!op.accepts(operands.size()) && !has_extras) {
@@ -385,7 +386,7 @@ class AnyGraph {
   }
 
   detail::GraphData data_;
-  Annotations annotations_;
+  detail::Annotations annotations_;
   std::vector<Region> regions_;
   detail::NodeOrder order_;
   NameId latest_module_{};

@@ -5,22 +5,20 @@
 #include <metafx/op/any_op.hpp>
 #include <vector>
 
-namespace metafx {
+namespace metafx::detail {
 
-/// Gives the results of a call that no rule covers: an opaque op, or any op under autocast.
+// Gives the results of a call that no rule covers: an opaque op, or any op under autocast.
 template <class F>
 concept FallbackRule = std::invocable<const F&, const AnyOp&, Mode, MetaTensors, std::vector<MetaTensor>&>;
 
-/// The fallback of the core, which refuses. `DatalessRule` asks LibTorch instead.
+// The fallback of the core, which refuses. `DatalessRule` asks LibTorch instead.
 struct NoFallback {
   void operator()(const AnyOp& op, Mode /*mode*/, MetaTensors /*operands*/,
                   std::vector<MetaTensor>& /*results*/) const {
-    detail::fail(op.is_typed() ? "it runs under autocast" : "its op is not in the op set",
-                 ", so only LibTorch knows its results: pass a DatalessRule");
+    fail(op.is_typed() ? "it runs under autocast" : "its op is not in the op set",
+         ", so only LibTorch knows its results: pass a DatalessRule");
   }
 };
-
-namespace detail {
 
 constexpr bool needs_fallback(const AnyOp& op, Mode mode) { return !op.is_typed() || mode.autocast.has_value(); }
 
@@ -34,5 +32,4 @@ constexpr void infer_call(const AnyOp& op, Mode mode, MetaTensors operands, std:
   }
 }
 
-}  // namespace detail
-}  // namespace metafx
+}  // namespace metafx::detail

@@ -38,7 +38,7 @@ constexpr std::uint64_t hash_call(const AnyOp& op, Mode mode, std::span<const Op
 /// A hash of what the graph does: its calls, their wiring and their regions. Names, ids and shapes do not count, and it
 /// is the same in every build.
 inline std::uint64_t fingerprint(const AnyGraph& graph) {
-  const std::vector<std::string> regions = region_names(graph);
+  const std::vector<std::string> regions = detail::region_names(graph);
   std::vector<std::uint64_t> numbers(graph.id_limit());
   std::uint64_t hash = detail::hash_seed;
   std::uint64_t count = 0;

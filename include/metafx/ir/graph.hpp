@@ -14,9 +14,13 @@
 
 namespace metafx {
 
-/// An op that a graph over `Ops` can hold.
+namespace detail {
+
+// An op that a graph over `Ops` can hold.
 template <class T, class Ops>
 concept OpIn = std::is_same_v<T, Opaque> || Ops::template contains<T>;
+
+}  // namespace detail
 
 /// A graph whose calls are ops of `Ops`, or `Opaque`.
 template <class Ops = DefaultOps>
@@ -28,24 +32,24 @@ class Graph : public AnyGraph {
   constexpr explicit Graph(AnyGraph graph) : AnyGraph(std::move(graph)) {}
 
   /// As `AnyGraph::nodes`, `all_nodes` and `node`, with handles that `visit` takes.
-  [[nodiscard]] constexpr NodeRange<Node<Ops>> nodes() const { return {data(), first(), false}; }
-  [[nodiscard]] constexpr NodeRange<Node<Ops>> all_nodes() const { return {data(), first(), true}; }
+  [[nodiscard]] constexpr detail::NodeRange<Node<Ops>> nodes() const { return {data(), first(), false}; }
+  [[nodiscard]] constexpr detail::NodeRange<Node<Ops>> all_nodes() const { return {data(), first(), true}; }
   [[nodiscard]] constexpr Node<Ops> node(NodeId id) const { return {data(), AnyGraph::node(id).id()}; }
 
   /// Adds `op(operands...)`, and returns its first result.
-  template <OpIn<Ops> T>
+  template <detail::OpIn<Ops> T>
   constexpr Value call_function(const T& op, std::vector<Operand> operands, const NodeOptions& options = {}) {
     return call(CallFunction{}, op, std::move(operands), options);
   }
 
   /// Adds `operands[0].op(...)`, and returns its first result.
-  template <OpIn<Ops> T>
+  template <detail::OpIn<Ops> T>
   constexpr Value call_method(const T& op, std::vector<Operand> operands, const NodeOptions& options = {}) {
     return call(CallMethod{}, op, std::move(operands), options);
   }
 
   /// Adds a call of the layer at `path`, which computes `op(operands...)`, and returns its first result.
-  template <OpIn<Ops> T>
+  template <detail::OpIn<Ops> T>
   constexpr Value call_module(std::string_view path, const T& op, std::vector<Operand> operands,
                               NodeOptions options = {}) {
     options.module = path;

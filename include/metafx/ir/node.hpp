@@ -246,7 +246,9 @@ constexpr decltype(auto) visit(const Node<Ops>& node, Handlers... handlers) {
   }();
 }
 
-/// The nodes of a graph in order. Nodes may be inserted or erased while it is walked, the current one too.
+namespace detail {
+
+// The nodes of a graph in order. Nodes may be inserted or erased while it is walked, the current one too.
 template <class Handle>
 class NodeRange {
  public:
@@ -256,7 +258,7 @@ class NodeRange {
     using difference_type = std::ptrdiff_t;
 
     constexpr Iterator() = default;
-    constexpr Iterator(const detail::GraphData& graph, NodeId id, bool with_layer_state)
+    constexpr Iterator(const GraphData& graph, NodeId id, bool with_layer_state)
         : graph_(&graph), id_(id), with_layer_state_(with_layer_state) {
       settle();
     }
@@ -277,24 +279,21 @@ class NodeRange {
     friend constexpr bool operator==(const Iterator& a, const Iterator& b) { return a.id_ == b.id_; }
 
    private:
-    [[nodiscard]] constexpr const detail::NodeData& data(NodeId id) const {
-      return graph_->nodes[detail::to_index(id)];
-    }
+    [[nodiscard]] constexpr const NodeData& data(NodeId id) const { return graph_->nodes[to_index(id)]; }
 
     // An erased node keeps its link, which leads back into the list.
     constexpr void settle() {
-      while (id_ != NodeId::None &&
-             (data(id_).erased || (!with_layer_state_ && detail::is_layer_state(*graph_, data(id_))))) {
+      while (id_ != NodeId::None && (data(id_).erased || (!with_layer_state_ && is_layer_state(*graph_, data(id_))))) {
         id_ = data(id_).next;
       }
     }
 
-    const detail::GraphData* graph_ = nullptr;
+    const GraphData* graph_ = nullptr;
     NodeId id_ = NodeId::None;
     bool with_layer_state_ = false;
   };
 
-  constexpr NodeRange(const detail::GraphData& graph, NodeId first, bool with_layer_state)
+  constexpr NodeRange(const GraphData& graph, NodeId first, bool with_layer_state)
       : first_(graph, first, with_layer_state) {}
 
   [[nodiscard]] constexpr Iterator begin() const { return first_; }
@@ -303,5 +302,7 @@ class NodeRange {
  private:
   Iterator first_;
 };
+
+}  // namespace detail
 
 }  // namespace metafx

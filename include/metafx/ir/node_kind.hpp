@@ -55,11 +55,15 @@ struct Output {};
 /// The six kinds of node of torch.fx.
 using NodeKind = std::variant<Placeholder, GetAttr, CallFunction, CallMethod, CallModule, Output>;
 
-/// The kind as torch.fx spells it, such as `"call_function"`.
+namespace detail {
+
+// The kind as torch.fx spells it, such as `"call_function"`.
 constexpr std::string_view opcode_of(const NodeKind& kind) {
   constexpr std::array names{"placeholder", "get_attr", "call_function", "call_method", "call_module", "output"};
   return names[kind.index()];
 }
+
+}  // namespace detail
 
 /// The part of a training step that a node belongs to.
 enum class Phase : std::uint8_t {

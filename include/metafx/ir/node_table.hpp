@@ -4,9 +4,9 @@
 #include <metafx/ir/any_graph.hpp>
 #include <vector>
 
-namespace metafx {
+namespace metafx::detail {
 
-/// A `T` for each node of a graph as it is now. Once the graph is edited, a look-up is an error.
+// A `T` for each node of a graph as it is now. Once the graph is edited, a look-up is an error.
 template <class T>
 class NodeTable {
  public:
@@ -18,14 +18,14 @@ class NodeTable {
  private:
   [[nodiscard]] constexpr std::size_t position_of(const AnyNode& node) const {
     if (node.revision() != revision_) {
-      detail::fail<GraphError>("the result for node ", node.name(),
-                               " is of another graph, or older than an edit: run the analysis again");
+      fail<GraphError>("the result for node ", node.name(),
+                       " is of another graph, or older than an edit: run the analysis again");
     }
-    return detail::to_index(node.id());
+    return to_index(node.id());
   }
 
   std::vector<T> items_;
   std::uint64_t revision_;
 };
 
-}  // namespace metafx
+}  // namespace metafx::detail

@@ -64,7 +64,7 @@ inline ArgumentTexts argument_texts(const AnyGraph& graph, AnyNode node) {
 
 /// Prints a row per node: opcode, name, target, args, kwargs and results, and its region or phase if any has one.
 inline void print_tabular(const AnyGraph& graph, std::ostream& out = std::cout) {
-  const std::vector<std::string> regions = region_names(graph);
+  const std::vector<std::string> regions = detail::region_names(graph);
   const bool has_regions =
       std::ranges::any_of(graph.nodes(), [](AnyNode node) { return node.region() != RegionId::None; });
   const bool has_phases =
@@ -77,7 +77,7 @@ inline void print_tabular(const AnyGraph& graph, std::ostream& out = std::cout) 
   table.add_rule();
   for (const AnyNode node : graph.nodes()) {
     const auto [operands, attributes] = detail::argument_texts(graph, node);
-    row = {std::string(opcode_of(node.kind())),
+    row = {std::string(detail::opcode_of(node.kind())),
            std::string(node.name()),
            node.target(),
            '(' + detail::join(operands) + ')',

@@ -7,7 +7,9 @@
 
 namespace metafx {
 
-/// The regions that hold `node`, the outermost first.
+namespace detail {
+
+// The regions that hold `node`, the outermost first.
 constexpr std::vector<RegionId> regions_of(const AnyGraph& graph, AnyNode node) {
   std::vector<RegionId> regions;
   for (RegionId id = node.region(); id != RegionId::None; id = graph.region(id).parent) {
@@ -16,8 +18,8 @@ constexpr std::vector<RegionId> regions_of(const AnyGraph& graph, AnyNode node) 
   return regions;
 }
 
-/// The name of each region, by id: its kind, and its place among its siblings at each depth, such as
-/// `"checkpoint_0_1"`. A region without calls has an empty name.
+// The name of each region, by id: its kind, and its place among its siblings at each depth, such as
+// `"checkpoint_0_1"`. A region without calls has an empty name.
 inline std::vector<std::string> region_names(const AnyGraph& graph) {
   const std::size_t count = graph.regions().size();
   std::vector<std::string> places(count);
@@ -28,14 +30,16 @@ inline std::vector<std::string> region_names(const AnyGraph& graph) {
     for (const RegionId id : regions_of(graph, node)) {
       const auto index = static_cast<std::size_t>(id);
       if (places[index].empty()) {
-        places[index] = detail::concat(parent == count ? "" : places[parent], '_', children[parent]++);
-        names[index] = detail::concat(name_of(graph.region(id).kind), places[index]);
+        places[index] = concat(parent == count ? "" : places[parent], '_', children[parent]++);
+        names[index] = concat(name_of(graph.region(id).kind), places[index]);
       }
       parent = index;
     }
   }
   return names;
 }
+
+}  // namespace detail
 
 /// Makes a region of the calls from `first` to `last`, around the regions that lie between them.
 constexpr RegionId enclose(AnyGraph& graph, NodeId first, NodeId last, RegionKind kind = RegionKind::Checkpoint) {

@@ -64,7 +64,7 @@ class ConcreteInfo {
     std::vector<AnyNode> nodes;
     for (const AnyNode node : joint.all_nodes()) nodes.push_back(node);
     std::vector<Int> own_freed_after(joint.id_limit());
-    for (const Liveness liveness(joint); const Lifetime& life : liveness.lifetimes()) {
+    for (const Liveness liveness(joint); const detail::Lifetime& life : liveness.lifetimes()) {
       if (life.bytes > 0 && are_one_part(nodes[life.first], nodes[life.last])) {
         own_freed_after[detail::to_index(nodes[life.last].id())] += life.bytes;
       }
@@ -95,7 +95,7 @@ class ConcreteInfo {
     return a.is_call() && b.is_call() && a.origin() == b.origin() && a.phase() == b.phase();
   }
 
-  NodeTable<ConcreteNodeInfo> infos_;
+  detail::NodeTable<ConcreteNodeInfo> infos_;
   KernelTimes kernel_times_;
 };
 

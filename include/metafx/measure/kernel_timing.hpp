@@ -42,7 +42,7 @@ struct KernelTiming {
   std::string skipped{};
 
   /// Nothing, if that is unknown.
-  [[nodiscard]] std::optional<Cost> cost() const { return cost_of(kernel.op, kernel.operands, kernel.results); }
+  [[nodiscard]] std::optional<Cost> cost() const { return detail::cost_of(kernel.op, kernel.operands, kernel.results); }
 
   /// The next three are nothing unless both the time and the cost are known.
   [[nodiscard]] std::optional<double> flops_per_second() const { return rate(&Cost::flops); }

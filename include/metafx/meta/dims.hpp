@@ -10,7 +10,7 @@ namespace metafx {
 inline constexpr Int max_rank = 12;
 
 /// Sizes, strides or a list of dimensions.
-using Dims = InlineVector<Int, max_rank>;
+using Dims = detail::InlineVector<Int, max_rank>;
 
 /// The product of `sizes`. Overflow throws.
 constexpr Int numel(const Dims& sizes) {
@@ -37,12 +37,16 @@ constexpr Dims wrap_dims(const Dims& dims, Int rank) {
   return wrapped;
 }
 
-/// 0, 1, ..., `rank` - 1.
+namespace detail {
+
+// 0, 1, ..., `rank` - 1.
 constexpr Dims all_dims(Int rank) {
   Dims dims;
   for (Int dim = 0; dim < rank; ++dim) dims.push_back(dim);
   return dims;
 }
+
+}  // namespace detail
 
 /// The sizes that `a` and `b` broadcast to.
 constexpr Dims broadcast_sizes(const Dims& a, const Dims& b) {
@@ -57,7 +61,9 @@ constexpr Dims broadcast_sizes(const Dims& a, const Dims& b) {
   return result;
 }
 
-/// Whether a tensor of sizes `from` can be expanded to `to`.
+namespace detail {
+
+// Whether a tensor of sizes `from` can be expanded to `to`.
 constexpr bool is_expandable(const Dims& from, const Dims& to) {
   const Int lead = to.size() - from.size();
   if (lead < 0) return false;
@@ -66,5 +72,7 @@ constexpr bool is_expandable(const Dims& from, const Dims& to) {
   }
   return true;
 }
+
+}  // namespace detail
 
 }  // namespace metafx

@@ -81,14 +81,6 @@ constexpr NumberKind kind_of(DType dtype) { return facts_of(dtype).kind; }
 /// PyTorch's name for `dtype`, such as `"float32"`.
 constexpr std::string_view name_of(DType dtype) { return detail::facts_of(dtype).name; }
 
-/// The dtype that PyTorch calls `name`, if there is one.
-constexpr std::optional<DType> dtype_named(std::string_view name) {
-  for (std::size_t i = 1; i < detail::dtype_facts.size(); ++i) {
-    if (detail::dtype_facts[i].name == name) return static_cast<DType>(i);
-  }
-  return std::nullopt;
-}
-
 inline std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name_of(dtype); }
 
 /// Bytes per element.
@@ -103,7 +95,20 @@ constexpr bool is_complex(DType dtype) { return detail::kind_of(dtype) == detail
 /// Whether `dtype` is floating-point or complex, and so can have a gradient.
 constexpr bool is_inexact(DType dtype) { return detail::kind_of(dtype) >= detail::NumberKind::Floating; }
 
-/// The dtype of the real part.
+/// Whether an op may write a result of dtype `from` into a tensor of dtype `to`, as `torch.can_cast`.
+constexpr bool can_cast(DType from, DType to) { return detail::kind_of(from) <= detail::kind_of(to); }
+
+namespace detail {
+
+// The dtype that PyTorch calls `name`, if there is one.
+constexpr std::optional<DType> dtype_named(std::string_view name) {
+  for (std::size_t i = 1; i < dtype_facts.size(); ++i) {
+    if (dtype_facts[i].name == name) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+// The dtype of the real part.
 constexpr DType real_dtype(DType dtype) {
   switch (dtype) {
     case DType::Complex32: return DType::Float16;
@@ -113,7 +118,7 @@ constexpr DType real_dtype(DType dtype) {
   }
 }
 
-/// The complex dtype whose parts can hold the floating-point `dtype`.
+// The complex dtype whose parts can hold the floating-point `dtype`.
 constexpr DType complex_dtype(DType dtype) {
   switch (real_dtype(dtype)) {
     case DType::Float16: return DType::Complex32;
@@ -122,15 +127,10 @@ constexpr DType complex_dtype(DType dtype) {
   }
 }
 
-/// The dtype in which kernels accumulate `dtype`.
+// The dtype in which kernels accumulate `dtype`.
 constexpr DType accumulation_dtype(DType dtype) {
   return dtype == DType::Float16 || dtype == DType::BFloat16 ? DType::Float32 : dtype;
 }
-
-/// Whether an op may write a result of dtype `from` into a tensor of dtype `to`, as `torch.can_cast`.
-constexpr bool can_cast(DType from, DType to) { return detail::kind_of(from) <= detail::kind_of(to); }
-
-namespace detail {
 
 // For two different real dtypes, `low` before `high` in the enumeration.
 constexpr DType promote_reals(DType low, DType high) {
@@ -151,9 +151,9 @@ constexpr DType promote_types(DType a, DType b) {
     return low;
   }
   if (!is_complex(high)) return detail::promote_reals(low, high);
-  const DType first = real_dtype(low);
-  const DType second = real_dtype(high);
-  return complex_dtype(detail::promote_reals(std::min(first, second), std::max(first, second)));
+  const DType first = detail::real_dtype(low);
+  const DType second = detail::real_dtype(high);
+  return detail::complex_dtype(detail::promote_reals(std::min(first, second), std::max(first, second)));
 }
 
 }  // namespace metafx

@@ -111,18 +111,22 @@ constexpr MetaTensor elementwise(DType dtype, const Operands&... operands) {
   return detail::elementwise_of(dtype, std::array{&operands...});
 }
 
-/// As `elementwise`, for a kernel that first casts its operands to `common`, which makes them dense.
+namespace detail {
+
+// As `elementwise`, for a kernel that first casts its operands to `common`, which makes them dense.
 template <std::same_as<MetaTensor>... Operands>
 constexpr MetaTensor elementwise_in(DType common, DType dtype, const Operands&... operands) {
   if (((operands.dim() == 0 || operands.dtype == common) && ...)) return elementwise(dtype, operands...);
   return elementwise(dtype, (operands.defined() ? cast(operands, common) : operands)...);
 }
 
+}  // namespace detail
+
 /// The result of an elementwise kernel that computes in the promoted dtype of its operands.
 template <std::same_as<MetaTensor>... Operands>
 constexpr MetaTensor promoted(const Operands&... operands) {
   const DType dtype = result_type(operands...);
-  return elementwise_in(dtype, dtype, operands...);
+  return detail::elementwise_in(dtype, dtype, operands...);
 }
 
 }  // namespace metafx

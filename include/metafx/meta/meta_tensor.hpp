@@ -95,7 +95,7 @@ struct MetaTensor {
   [[nodiscard, gnu::noinline]] constexpr MetaTensor new_empty(const Dims& new_sizes, DType new_dtype,
                                                               MemoryFormat format = MemoryFormat::Contiguous) const {
     if (format != MemoryFormat::Contiguous)
-      return new_empty_strided(new_sizes, dense_strides(new_sizes, format), new_dtype);
+      return new_empty_strided(new_sizes, detail::dense_strides(new_sizes, format), new_dtype);
     return new_contiguous(new_sizes, new_dtype);
   }
   /// A new tensor on this device, with a storage just large enough.

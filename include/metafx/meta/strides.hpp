@@ -89,26 +89,24 @@ constexpr Dims result_order(Int rank, Compare compare) {
   return order;
 }
 
-}  // namespace detail
-
-/// The strides of a new tensor of `sizes` in `format`.
+// The strides of a new tensor of `sizes` in `format`.
 constexpr Dims dense_strides(const Dims& sizes, MemoryFormat format = MemoryFormat::Contiguous) {
   if (format == MemoryFormat::Contiguous) {
     Dims strides = sizes;
     Int step = 1;
     for (Int dim = sizes.size() - 1; dim >= 0; --dim) {
       strides[dim] = step;
-      step = detail::checked_mul(step, std::max<Int>(sizes[dim], 1));
+      step = checked_mul(step, std::max<Int>(sizes[dim], 1));
     }
     return strides;
   }
   require(format != MemoryFormat::Preserve, "a new tensor has no memory format to preserve");
-  const Dims order = detail::order_of(format);
+  const Dims order = order_of(format);
   require(sizes.size() == order.size(), format, " needs ", order.size(), " dimensions, not ", sizes);
-  return detail::strides_in_order(sizes, order);
+  return strides_in_order(sizes, order);
 }
 
-/// The strides that give the same elements the sizes `target` without a copy, if there are any.
+// The strides that give the same elements the sizes `target` without a copy, if there are any.
 constexpr std::optional<Dims> view_strides(const Dims& sizes, const Dims& strides, const Dims& target) {
   if (sizes.empty()) return Dims::filled(target.size(), 1);
   if (sizes.contains(0)) return sizes == target ? strides : dense_strides(target);
@@ -130,5 +128,7 @@ constexpr std::optional<Dims> view_strides(const Dims& sizes, const Dims& stride
   }
   return unassigned == 0 ? std::optional(result) : std::nullopt;
 }
+
+}  // namespace detail
 
 }  // namespace metafx

@@ -31,16 +31,20 @@ struct Argument {
   friend bool operator==(const Argument&, const Argument&) = default;
 };
 
-/// `value` as it would be written in a call.
+namespace detail {
+
+// `value` as it would be written in a call.
 inline std::string to_string(const Attribute& value) {
-  return std::visit(detail::Overloaded{
+  return std::visit(Overloaded{
                         [](std::monostate) { return std::string("none"); },
-                        [](const std::vector<Scalar>& list) { return '[' + detail::join(list) + ']'; },
+                        [](const std::vector<Scalar>& list) { return '[' + join(list) + ']'; },
                         [](const std::string& text) { return '"' + text + '"'; },
                         [](OperandRange range) { return std::string(range.is_list ? "tensors" : "tensor"); },
-                        [](const auto& printable) { return detail::concat(printable); },
+                        [](const auto& printable) { return concat(printable); },
                     },
                     value);
 }
+
+}  // namespace detail
 
 }  // namespace metafx

@@ -79,8 +79,4 @@ inline constexpr OpIndex<sizeof...(Ops)> op_index{{op_id<Ops>...}};
 
 }  // namespace detail
 
-/// The union of op sets that have no op in common.
-template <class... Sets>
-using JoinedOps = detail::Joined<Sets...>;
-
 }  // namespace metafx

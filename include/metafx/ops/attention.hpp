@@ -45,7 +45,8 @@ struct FlashAttentionForCpu : Contraction {
       require(tensor->size(3) == query.size(3), "query, key and value must have one head size");
     }
     require(dropout_p == 0, "has no dropout");
-    return {empty_like(query), detail::length_major(query, query.sizes.first(3), accumulation_dtype(query.dtype))};
+    return {empty_like(query),
+            detail::length_major(query, query.sizes.first(3), detail::accumulation_dtype(query.dtype))};
   }
 
   static constexpr Count flops(const MetaTensor& query, const MetaTensor& key, const MetaTensor& value,

@@ -69,7 +69,7 @@ struct NativeBatchNorm : Normalization {
     require(training || (running_mean.defined() && running_var.defined()), "needs running statistics in evaluation");
     require(!training || input.numel() > 0, "cannot take the statistics of the empty tensor ", input);
     if (input.device == Device::CUDA) {
-      const MetaTensor statistic = input.new_empty({input.size(1)}, accumulation_dtype(input.dtype));
+      const MetaTensor statistic = input.new_empty({input.size(1)}, detail::accumulation_dtype(input.dtype));
       return {empty_like(input), statistic, statistic};
     }
     const MetaTensor statistic =

@@ -41,14 +41,14 @@ struct NumericBinary : Binary {
 struct FloatBinary : Binary {
   static constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& other) {
     const DType dtype = floating(result_type(self, other));
-    return elementwise_in(dtype, dtype, self, other);
+    return detail::elementwise_in(dtype, dtype, self, other);
   }
 };
 
 /// A binary op with a bool result.
 struct Comparison : Binary {
   static constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& other) {
-    return elementwise_in(result_type(self, other), DType::Bool, self, other);
+    return detail::elementwise_in(result_type(self, other), DType::Bool, self, other);
   }
 };
 

@@ -12,7 +12,7 @@
 namespace metafx {
 
 /// Which of a backward kernel's gradients are wanted.
-using OutputMask = InlineVector<bool, 3>;
+using OutputMask = detail::InlineVector<bool, 3>;
 
 namespace detail {
 

@@ -129,7 +129,7 @@ struct EfficientAttentionBackward : Contraction {
   static constexpr auto operands = "grad_out_ query key value attn_bias? out logsumexp philox_seed philox_offset";
 
   double dropout_p = 0;
-  InlineVector<bool, 4> grad_input_mask = {true, true, true, false};
+  detail::InlineVector<bool, 4> grad_input_mask = {true, true, true, false};
   bool is_causal = false;
   std::optional<double> scale{};
   static constexpr auto attributes = fields(Field{"dropout_p", &EfficientAttentionBackward::dropout_p},
@@ -254,7 +254,7 @@ struct FusedRmsNorm : Normalization {
   [[nodiscard]] constexpr std::array<MetaTensor, 2> infer(const MetaTensor& input, const MetaTensor& weight) const {
     detail::require_floating(input);
     const Dims rows = detail::row_statistics_sizes(input, normalized_shape, weight, {});
-    return {input.new_empty(input.sizes), input.new_empty(rows, accumulation_dtype(input.dtype))};
+    return {input.new_empty(input.sizes), input.new_empty(rows, detail::accumulation_dtype(input.dtype))};
   }
 };
 

@@ -48,15 +48,15 @@ struct DefaultOpsWith;
 }  // namespace detail
 
 /// Every op that metafx has rules for.
-struct DefaultOps
-    : JoinedOps<detail::ActivationOps, detail::AttentionOps, detail::BatchNormOps, detail::BinaryOps,
-                detail::ConvolutionOps, detail::CopyOps, detail::CudaOps, detail::EmbeddingBagOps, detail::FactoryOps,
-                detail::FftOps, detail::FusedLayerOps, detail::GatherOps, detail::IndexingOps, detail::LinalgOps,
-                detail::LossOps, detail::MatmulOps, detail::NormalizationOps, detail::OutOps, detail::PaddingOps,
-                detail::PatchOps, detail::PoolingOps, detail::ProductOps, detail::RandomOps, detail::RearrangeOps,
-                detail::ReductionOps, detail::ReshapeOps, detail::ScatterOps, detail::SelectionOps, detail::SliceOps,
-                detail::SoftmaxOps, detail::SpecialOps, detail::StatisticsOps, detail::UnaryOps, detail::UnpoolingOps,
-                detail::UpsampleOps, detail::ViewOps> {
+struct DefaultOps : detail::Joined<detail::ActivationOps, detail::AttentionOps, detail::BatchNormOps, detail::BinaryOps,
+                                   detail::ConvolutionOps, detail::CopyOps, detail::CudaOps, detail::EmbeddingBagOps,
+                                   detail::FactoryOps, detail::FftOps, detail::FusedLayerOps, detail::GatherOps,
+                                   detail::IndexingOps, detail::LinalgOps, detail::LossOps, detail::MatmulOps,
+                                   detail::NormalizationOps, detail::OutOps, detail::PaddingOps, detail::PatchOps,
+                                   detail::PoolingOps, detail::ProductOps, detail::RandomOps, detail::RearrangeOps,
+                                   detail::ReductionOps, detail::ReshapeOps, detail::ScatterOps, detail::SelectionOps,
+                                   detail::SliceOps, detail::SoftmaxOps, detail::SpecialOps, detail::StatisticsOps,
+                                   detail::UnaryOps, detail::UnpoolingOps, detail::UpsampleOps, detail::ViewOps> {
   /// These and ops of your own.
   template <Op... More>
   using With = detail::DefaultOpsWith<More...>;

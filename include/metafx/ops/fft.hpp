@@ -74,7 +74,7 @@ struct FftR2c : Fft {
     Dims sizes = self.sizes;
     if (onesided.value_or(true)) sizes[dims.back()] = (sizes[dims.back()] / 2) + 1;
     return detail::transformed(self, detail::outermost_first(self, dims, dims.size() - 1), sizes,
-                               complex_dtype(self.dtype));
+                               detail::complex_dtype(self.dtype));
   }
 };
 
@@ -87,7 +87,7 @@ struct FftC2r : Fft {
     const MetaTensor input = dims.size() > 1 ? complex_to_complex(self, dims.first(dims.size() - 1)) : self;
     Dims sizes = self.sizes;
     sizes[dims.back()] = last_dim_size.value_or(0);
-    return detail::transformed(input, dims.last(1), sizes, real_dtype(self.dtype));
+    return detail::transformed(input, dims.last(1), sizes, detail::real_dtype(self.dtype));
   }
 };
 

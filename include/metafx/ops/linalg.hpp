@@ -105,7 +105,7 @@ struct Eig {
 
   static constexpr std::array<MetaTensor, 2> infer(const MetaTensor& self) {
     detail::require_square(self);
-    const DType dtype = complex_dtype(self.dtype);
+    const DType dtype = detail::complex_dtype(self.dtype);
     return {self.new_empty(self.sizes.first(self.dim() - 1), dtype),
             detail::column_major(self, detail::batch_of(self), self.sizes.last(2), dtype)};
   }

@@ -42,7 +42,7 @@ struct NativeLayerNorm : Normalization {
     const Dims sizes = detail::row_statistics_sizes(input, normalized_shape, weight, bias);
     const DType dtype = detail::statistics_dtype(input, {&weight, &bias});
     const MetaTensor statistic =
-        input.new_empty(sizes, input.device == Device::CUDA ? accumulation_dtype(dtype) : dtype);
+        input.new_empty(sizes, input.device == Device::CUDA ? detail::accumulation_dtype(dtype) : dtype);
     return {input.new_empty(input.sizes), statistic, statistic};
   }
 };
@@ -162,7 +162,7 @@ struct WeightNormInterface : Normalization {
 
   static constexpr std::array<MetaTensor, 2> infer(const MetaTensor& v, const MetaTensor& g) {
     detail::require_floating(v);
-    return {v.new_empty(v.sizes), g.new_empty_strided(g.sizes, g.strides, accumulation_dtype(g.dtype))};
+    return {v.new_empty(v.sizes), g.new_empty_strided(g.sizes, g.strides, detail::accumulation_dtype(g.dtype))};
   }
 };
 

@@ -101,7 +101,7 @@ struct GroupedMm : Contraction {
     const Int alignment = 16 / std::max<Int>(itemsize(dtype), 1);
     Dims padded = sizes;
     padded.back() = detail::checked_mul(detail::ceil_div(padded.back(), alignment), alignment);
-    return self.new_empty_strided(sizes, dense_strides(padded), dtype);
+    return self.new_empty_strided(sizes, detail::dense_strides(padded), dtype);
   }
 
   static constexpr Count flops(const MetaTensor& self, const MetaTensor& mat2, const MetaTensor& /*offs*/,

@@ -115,7 +115,7 @@ struct Spread : Reduction {
 
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
     detail::require_inexact(self.dtype);
-    return detail::reduced(self, dim, keepdim, real_dtype(self.dtype));
+    return detail::reduced(self, dim, keepdim, detail::real_dtype(self.dtype));
   }
 };
 
@@ -138,7 +138,7 @@ struct SpreadAndMean : Reduction {
              Field{"unbiased", &SpreadAndMean::unbiased}, Field{"keepdim", &SpreadAndMean::keepdim});
 
   [[nodiscard]] constexpr std::array<MetaTensor, 2> infer(const MetaTensor& self) const {
-    return {detail::reduced(self, dim, keepdim, real_dtype(self.dtype)), Mean{{}, dim, keepdim}.infer(self)};
+    return {detail::reduced(self, dim, keepdim, detail::real_dtype(self.dtype)), Mean{{}, dim, keepdim}.infer(self)};
   }
 };
 
@@ -161,7 +161,7 @@ struct LinalgVectorNorm : Reduction {
     detail::require_inexact(self.dtype);
     const DType computed = dtype.value_or(self.dtype);
     require(promote_types(self.dtype, computed) == computed, "cannot compute the norm of ", self, " in ", computed);
-    return detail::reduced(self, dim, keepdim, real_dtype(computed));
+    return detail::reduced(self, dim, keepdim, detail::real_dtype(computed));
   }
 };
 

@@ -149,7 +149,7 @@ struct ViewAsReal : Aliasing {
 
   static constexpr MetaTensor infer(const MetaTensor& self) {
     require(is_complex(self.dtype), "needs a complex tensor, not ", self);
-    return ViewDType{{}, real_dtype(self.dtype)}.infer(Unsqueeze{{}, -1}.infer(self));
+    return ViewDType{{}, detail::real_dtype(self.dtype)}.infer(Unsqueeze{{}, -1}.infer(self));
   }
 };
 
@@ -158,8 +158,8 @@ struct ViewAsComplex : Aliasing {
   static constexpr auto name = "view_as_complex";
 
   static constexpr MetaTensor infer(const MetaTensor& self) {
-    const DType dtype = complex_dtype(self.dtype);
-    require(real_dtype(dtype) == self.dtype && self.size(-1) == 2, "needs pairs of floats, not ", self);
+    const DType dtype = detail::complex_dtype(self.dtype);
+    require(detail::real_dtype(dtype) == self.dtype && self.size(-1) == 2, "needs pairs of floats, not ", self);
     MetaTensor pairs = self;
     for (Int dim = 0; dim < self.dim(); ++dim) pairs.strides[dim] -= self.sizes[dim] == 1 ? self.strides[dim] % 2 : 0;
     return Squeeze{{}, Dims{-1}}.infer(ViewDType{{}, dtype}.infer(pairs));
@@ -179,7 +179,7 @@ struct Resize : Aliasing {
 
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
     if (size == self.sizes && !memory_format) return self;
-    return detail::resized(self, size, dense_strides(size, memory_format.value_or(MemoryFormat::Contiguous)));
+    return detail::resized(self, size, detail::dense_strides(size, memory_format.value_or(MemoryFormat::Contiguous)));
   }
 };
 

@@ -45,7 +45,7 @@ struct Clamp : Pointwise {
     const DType dtype = result_type(self, min, max);
     detail::require_real(dtype);
     if (min.number || max.number || (min.defined() && max.defined())) detail::require_not_bool(dtype);
-    return min.number || max.number ? elementwise_in(dtype, dtype, self) : promoted(self, min, max);
+    return min.number || max.number ? detail::elementwise_in(dtype, dtype, self) : promoted(self, min, max);
   }
 };
 

@@ -175,7 +175,8 @@ struct Angle : Unary {
   static constexpr auto name = "angle";
 
   static constexpr MetaTensor infer(const MetaTensor& self) {
-    return is_complex(self.dtype) ? self.new_empty(self.sizes, real_dtype(self.dtype)) : FloatUnary::infer(self);
+    return is_complex(self.dtype) ? self.new_empty(self.sizes, detail::real_dtype(self.dtype))
+                                  : FloatUnary::infer(self);
   }
 };
 

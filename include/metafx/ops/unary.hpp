@@ -29,7 +29,7 @@ struct NumericUnary : Unary {
 struct FloatUnary : Unary {
   static constexpr MetaTensor infer(const MetaTensor& self) {
     const DType dtype = floating(self.dtype);
-    return elementwise_in(dtype, dtype, self);
+    return detail::elementwise_in(dtype, dtype, self);
   }
 };
 
@@ -204,7 +204,7 @@ struct Abs : Unary {
 
   static constexpr MetaTensor infer(const MetaTensor& self) {
     detail::require_not_bool(self.dtype);
-    return elementwise(real_dtype(self.dtype), self);
+    return elementwise(detail::real_dtype(self.dtype), self);
   }
 };
 

@@ -44,7 +44,7 @@ struct Upsample {
   static constexpr Work work = Work::Pointwise;
 
   std::optional<Dims> output_size{};
-  std::optional<InlineVector<double, 3>> scale_factors{};
+  std::optional<detail::InlineVector<double, 3>> scale_factors{};
   std::optional<bool> align_corners{};
   std::optional<double> scales{};
   std::optional<double> scales_d{};

@@ -116,7 +116,7 @@ struct Squeeze : Aliasing {
   static constexpr auto attributes = fields(Field{"dim", &Squeeze::dim});
 
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
-    const Dims chosen = dim ? wrap_dims(*dim, self.dim()) : all_dims(self.dim());
+    const Dims chosen = dim ? wrap_dims(*dim, self.dim()) : detail::all_dims(self.dim());
     MetaTensor view = self;
     for (Int at = self.dim() - 1; at >= 0; --at) {
       if (self.sizes[at] != 1 || !chosen.contains(at)) continue;

@@ -23,8 +23,12 @@ class Footprint;
 /// Gives the seconds that a kernel takes with these operands and results, or nothing if it cannot tell.
 using KernelTimeModel = std::function<std::optional<double>(const AnyOp&, MetaTensors operands, MetaTensors results)>;
 
-/// Gives the joint graph of a forward graph, for the options of the step that is being planned.
+namespace detail {
+
+// Gives the joint graph of a forward graph, for the options of the step that is being planned.
 using JointCapture = std::function<AnyGraph(const AnyGraph& forward)>;
+
+}  // namespace detail
 
 /// A recomputation with the step that it leads to.
 struct Candidate {
@@ -46,7 +50,7 @@ struct Candidate {
 class PlanProblem {
  public:
   /// The regions of `forward` are dropped. Kernels that `times` does not know take their roofline time.
-  PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes, JointCapture capture,
+  PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes, detail::JointCapture capture,
               KernelTimeModel times = {});
 
   [[nodiscard]] const AnyGraph& forward() const { return forward_; }
@@ -76,7 +80,7 @@ class PlanProblem {
   AnyGraph forward_;
   StepOptions options_;
   Int budget_bytes_;
-  JointCapture capture_;
+  detail::JointCapture capture_;
   KernelTimeModel times_;
   std::shared_ptr<const Unplanned> unplanned_;
 };

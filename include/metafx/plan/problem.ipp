@@ -24,8 +24,8 @@ struct PlanProblem::Unplanned {
   detail::Activations activations;
 };
 
-METAFX_INLINE PlanProblem::PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes, JointCapture capture,
-                                       KernelTimeModel times)
+METAFX_INLINE PlanProblem::PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes,
+                                       detail::JointCapture capture, KernelTimeModel times)
     : forward_(detail::with_checkpoints(std::move(forward), {})),
       options_(std::move(options)),
       budget_bytes_(budget_bytes),

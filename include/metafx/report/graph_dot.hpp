@@ -40,7 +40,7 @@ inline void write_dot_node(AnyNode node, std::ostream& out) {
 
 /// Writes `graph` for Graphviz, with a box around each region.
 inline void write_dot(const AnyGraph& graph, std::ostream& out) {
-  const std::vector<std::string> names = region_names(graph);
+  const std::vector<std::string> names = detail::region_names(graph);
   out << "digraph {\n  node [shape=box, fontname=sans];\n";
   std::vector<RegionId> open;
   const auto enter = [&](const std::vector<RegionId>& regions) {
@@ -52,7 +52,7 @@ inline void write_dot(const AnyGraph& graph, std::ostream& out) {
     }
   };
   for (const AnyNode node : graph.nodes()) {
-    if (!node.is<GetAttr>()) enter(regions_of(graph, node));
+    if (!node.is<GetAttr>()) enter(detail::regions_of(graph, node));
     detail::write_dot_node(node, out);
   }
   enter({});

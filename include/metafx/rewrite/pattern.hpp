@@ -77,13 +77,13 @@ class Match {
   std::vector<Captured> captures_;
 };
 
-/// `match` says whether an operand fits and `rest()` then holds. That lets it try another way when `rest` fails.
+namespace detail {
+
+// `match` says whether an operand fits and `rest()` then holds. That lets it try another way when `rest` fails.
 template <class P>
 concept Pattern = requires(const P& pattern, Operand operand, Match match, bool (*rest)()) {
   { pattern.match(operand, match, rest) } -> std::same_as<bool>;
 };
-
-namespace detail {
 
 struct Always {
   constexpr bool operator()(const auto&... /*anything*/) const { return true; }
@@ -202,7 +202,7 @@ constexpr auto pattern(Operands... operands) {
 }
 
 /// The match of `wanted` that ends in `node`, if there is one.
-template <Pattern P>
+template <detail::Pattern P>
 std::optional<Match> match(const P& wanted, const AnyGraph& graph, AnyNode node) {
   Match found(graph);
   const bool is_found = node.is_call() && wanted.match(node.value(), found, [] { return true; });

@@ -16,13 +16,15 @@ namespace metafx {
 template <class P, class G = Graph<>>
 concept Pass = std::predicate<const P&, G&>;
 
-/// Passes that run in turn. It is a pass itself.
+namespace detail {
+
+// Passes that run in turn. It is a pass itself.
 template <class... Passes>
 class Pipeline {
  public:
   constexpr explicit Pipeline(Passes... passes) : passes_(std::move(passes)...) {}
 
-  /// The same pipeline, which also verifies the graph after each pass.
+  // The same pipeline, which also verifies the graph after each pass.
   [[nodiscard]] constexpr Pipeline verified() const {
     Pipeline checked = *this;
     checked.verifies_ = true;
@@ -47,7 +49,7 @@ class Pipeline {
     try {
       verify(graph);
     } catch (const GraphError& error) {
-      detail::fail<GraphError>("after pass ", step, " of ", sizeof...(Passes), ": ", error.what());
+      fail<GraphError>("after pass ", step, " of ", sizeof...(Passes), ": ", error.what());
     }
   }
 
@@ -55,10 +57,12 @@ class Pipeline {
   bool verifies_ = false;
 };
 
+}  // namespace detail
+
 /// `pipeline(split_bias, eliminate_dead_code)(graph)`.
 template <class... Passes>
-constexpr Pipeline<Passes...> pipeline(Passes... passes) {
-  return Pipeline<Passes...>(std::move(passes)...);
+constexpr detail::Pipeline<Passes...> pipeline(Passes... passes) {
+  return detail::Pipeline<Passes...>(std::move(passes)...);
 }
 
 /// A pass that repeats `pass` until the graph stays the same. It throws a `GraphError` when the graph comes back to an

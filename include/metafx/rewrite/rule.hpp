@@ -90,7 +90,7 @@ class GraphPattern {
 
 /// A pass that replaces each match of `wanted` by what `replacement(match)` returns, where a `Rewriter` allows it. An
 /// absent `Proxy` leaves the match alone.
-template <Pattern P, std::invocable<const Match&> Replacement>
+template <detail::Pattern P, std::invocable<const Match&> Replacement>
 auto rule(P wanted, Replacement replacement) {
   return [wanted = std::move(wanted), replacement = std::move(replacement)](AnyGraph& graph) {
     return detail::apply_rule(graph, wanted, replacement) > 0;

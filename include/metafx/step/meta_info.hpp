@@ -55,10 +55,14 @@ struct NodeInfo {
 };
 
 /// The `NodeInfo` of every node of a graph.
-using MetaInfo = NodeTable<NodeInfo>;
+using MetaInfo = detail::NodeTable<NodeInfo>;
 
-/// What each node of the step's forward graph gives and costs.
-MetaInfo meta_info(detail::StepView step);
+namespace detail {
+
+// What each node of the step's forward graph gives and costs.
+MetaInfo meta_info(StepView step);
+
+}  // namespace detail
 
 }  // namespace metafx
 

@@ -12,9 +12,7 @@
 #include <optional>
 #include <vector>
 
-namespace metafx {
-
-namespace detail {
+namespace metafx::detail {
 
 class MetaInfoBuilder {
  public:
@@ -134,10 +132,6 @@ class MetaInfoBuilder {
   NodeId output_ = NodeId::None;
 };
 
-}  // namespace detail
+METAFX_INLINE MetaInfo meta_info(StepView step) { return MetaInfoBuilder(*step.forward, *step.joint).build(); }
 
-METAFX_INLINE MetaInfo meta_info(detail::StepView step) {
-  return detail::MetaInfoBuilder(*step.forward, *step.joint).build();
-}
-
-}  // namespace metafx
+}  // namespace metafx::detail

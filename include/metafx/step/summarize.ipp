@@ -69,11 +69,12 @@ inline std::vector<OpProfile> by_op(const std::vector<NodeProfile>& nodes) {
     group += node;
     if (group.calls++ == 0) group.op = node.op;
   }
+  // Those of equal cost stay in the order of their names.
+  std::multimap<std::pair<Count, Count>, OpProfile*, std::greater<>> by_cost;
+  for (auto& [name, group] : groups) by_cost.emplace(std::pair(group.flops.total(), group.bytes_moved.total()), &group);
   std::vector<OpProfile> ops;
   ops.reserve(groups.size());
-  for (auto& group : groups) ops.push_back(std::move(group.second));
-  std::ranges::stable_sort(ops, std::greater(),
-                           [](const OpProfile& op) { return std::pair(op.flops.total(), op.bytes_moved.total()); });
+  for (const auto& [cost, group] : by_cost) ops.push_back(std::move(*group));
   return ops;
 }
 

@@ -8,9 +8,9 @@
 #include <ostream>
 #include <span>
 
-namespace metafx {
+namespace metafx::detail {
 
-/// A vector that holds up to `Capacity` values in place. Indices are signed, as PyTorch's dimensions are.
+// A vector that holds up to `Capacity` values in place. Indices are signed, as PyTorch's dimensions are.
 template <class T, Int Capacity>
 class InlineVector {
  public:
@@ -20,7 +20,7 @@ class InlineVector {
   constexpr InlineVector(std::initializer_list<T> values) { append({values.begin(), values.size()}); }
   constexpr explicit InlineVector(std::span<const T> values) { append(values); }
 
-  /// `count` copies of `value`.
+  // `count` copies of `value`.
   static constexpr InlineVector filled(Int count, T value) {
     InlineVector result;
     result.grow(count);
@@ -37,16 +37,16 @@ class InlineVector {
   constexpr T* begin() { return items_.data(); }
   constexpr T* end() { return items_.data() + size_; }
 
-  constexpr const T& operator[](Int index) const { return items_[detail::to_index(index)]; }
-  constexpr T& operator[](Int index) { return items_[detail::to_index(index)]; }
+  constexpr const T& operator[](Int index) const { return items_[to_index(index)]; }
+  constexpr T& operator[](Int index) { return items_[to_index(index)]; }
   [[nodiscard]] constexpr const T& back() const { return (*this)[size_ - 1]; }
   constexpr T& back() { return (*this)[size_ - 1]; }
 
-  /// The first `count` values.
+  // The first `count` values.
   [[nodiscard]] constexpr InlineVector first(Int count) const {
     return InlineVector(std::span(begin(), begin() + count));
   }
-  /// The last `count` values.
+  // The last `count` values.
   [[nodiscard]] constexpr InlineVector last(Int count) const { return InlineVector(std::span(end() - count, end())); }
 
   [[nodiscard]] constexpr bool contains(const T& value) const { return std::find(begin(), end(), value) != end(); }
@@ -71,7 +71,7 @@ class InlineVector {
     for (Int i = index; i < size_; ++i) (*this)[i] = (*this)[i + 1];
   }
 
-  /// The values of `head`, then those of `tail`.
+  // The values of `head`, then those of `tail`.
   friend constexpr InlineVector operator+(InlineVector head, const InlineVector& tail) {
     head.append(tail);
     return head;
@@ -93,7 +93,7 @@ class InlineVector {
 
  private:
   [[noreturn, gnu::cold, gnu::noinline]] static void fail_to_hold(Int count) {
-    detail::fail<ShapeError>(count, " dimensions are more than the limit of ", Capacity);
+    fail<ShapeError>(count, " dimensions are more than the limit of ", Capacity);
   }
 
   constexpr void grow(Int count) {
@@ -105,4 +105,4 @@ class InlineVector {
   Int size_ = 0;
 };
 
-}  // namespace metafx
+}  // namespace metafx::detail

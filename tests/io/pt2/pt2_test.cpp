@@ -131,7 +131,7 @@ TEST_CASE("what is beyond the limits is refused") {
                     says("overflows 64 bits"));
   CHECK_THROWS_WITH(read(repeated("[", 5000) + repeated("]", 5000)), says("nests deeper than the limit"));
   CHECK_THROWS_WITH(changed("layers.0.weight", repeated("a.", 600)), says("longer than the limit of 1024"));
-  CHECK_THROWS_WITH(changed(R"("nodes": [)", R"("nodes": [)" + repeated("0,", max_nodes)),
+  CHECK_THROWS_WITH(changed(R"("nodes": [)", R"("nodes": [)" + repeated("0,", detail::max_nodes)),
                     says("more nodes than the limit"));
 }
 

@@ -85,8 +85,8 @@ TEST_CASE("the files of version 1 load, and are analysed without LibTorch") {
   CHECK(profile.parameters == (9 * 32) + (2 * 32) + (33 * 32));
   CHECK(profile.flops.forward == 2 * 6 * 32 * (8 + 32 + 32));
   CHECK(profile.recompute_flops == 2 * 6 * 32 * ((2 * 8) + (3 * 32)));
-  CHECK(meta_info(step)[testing::named(step.forward, "first")].bwd_flop == 2 * 6 * 8 * 32);
-  CHECK(region_names(step.forward).size() == 4);
+  CHECK(detail::meta_info(step)[testing::named(step.forward, "first")].bwd_flop == 2 * 6 * 8 * 32);
+  CHECK(detail::region_names(step.forward).size() == 4);
   CHECK(testing::named(step.forward, "norm").body()->calls.size() == 2);
 
   const Graph graph = load_graph(METAFX_SOURCE_DIR "/tests/fixtures/graph_v1.json");

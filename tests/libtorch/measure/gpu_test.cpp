@@ -16,7 +16,7 @@ namespace metafx {
 namespace {
 
 void need_gpu() {
-  if (const auto cause = why_no_gpu()) SKIP(*cause);
+  if (const auto cause = detail::why_no_gpu()) SKIP(*cause);
 }
 
 struct OnGpu {
@@ -35,7 +35,7 @@ struct OnGpu {
 };
 
 TEST_CASE("without a GPU, a step on CUDA is refused with the cause") {
-  if (!why_no_gpu()) SKIP("there is a GPU");
+  if (!detail::why_no_gpu()) SKIP("there is a GPU");
   GraphModule module = symbolic_trace(torch::nn::Linear(2, 2), meta({1, 2}));
   CHECK_THROWS_WITH(run_step(module, {at::ones({1, 2})}, {.device = Cuda{}}), says("nothing can run on CUDA, as "));
   CHECK_THROWS_WITH(benchmark(module.graph(), {.device = Cuda{}}, CudaEventClock<TorchStream>()),

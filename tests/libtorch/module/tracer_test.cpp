@@ -27,7 +27,7 @@ std::string listing(const AnyGraph& graph) {
   std::vector<std::string> rows;
   for (const AnyNode node : graph.nodes()) {
     if (!node.is<Output>())
-      rows.push_back(detail::concat(opcode_of(node.kind()), ' ', node.name(), ' ', node.output().sizes));
+      rows.push_back(detail::concat(detail::opcode_of(node.kind()), ' ', node.name(), ' ', node.output().sizes));
   }
   return detail::join(rows, "; ");
 }

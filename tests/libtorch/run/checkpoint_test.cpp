@@ -123,7 +123,7 @@ TEST_CASE("trace_act_ckpt makes regions, which recompute when the graph runs") {
   const at::Tensor x = torch::randn({6, 8});
   CHECK(symbolic_trace(model, x).graph().regions().empty());
   GraphModule gm = symbolic_trace(model, {.trace_act_ckpt = true}, x);
-  CHECK(detail::join(region_names(gm.graph())) == "checkpoint_0, checkpoint_0_0, checkpoint_0_1, checkpoint_1");
+  CHECK(detail::join(detail::region_names(gm.graph())) == "checkpoint_0, checkpoint_0_0, checkpoint_0_1, checkpoint_1");
   CHECK(same(outcome(model, [&] { return gm(x); }), outcome(model, [&] { return model.forward(x); })));
 
   // The first layer is inside two checkpoints, the second inside two and then inside one.

@@ -18,13 +18,17 @@
 
 namespace metafx {
 
-/// The records of a .pt2 file, by their paths below its top folder, such as `"models/model.json"`.
-/// If it also lists them, as `records()`, the program may have any name.
+namespace detail {
+
+// The records of a .pt2 file, by their paths below its top folder, such as `"models/model.json"`.
+// If it also lists them, as `records()`, the program may have any name.
 template <class A>
 concept Archive = requires(A& archive, const std::string& record) {
   { archive.size_of(record) } -> std::same_as<std::optional<Int>>;
   { archive.read(record) } -> std::convertible_to<std::string>;
 };
+
+}  // namespace detail
 
 namespace detail::pt2 {
 
@@ -44,7 +48,7 @@ std::shared_ptr<const ParsedProgram> parse_program(const AnyArchive& archive, co
 /// It reads no weights, and runs nothing from the file.
 class ExportedProgram {
  public:
-  template <Archive A>
+  template <detail::Archive A>
   explicit ExportedProgram(A&& archive)
       : parsed_(
             detail::pt2::parse_program({[&](const std::string& record) { return archive.size_of(record); },
@@ -53,7 +57,7 @@ class ExportedProgram {
 
   /// The forward graph for `sizes`. Results come from their ops' rules or from `fallback`. Only where that throws
   /// `MissingRuleError` are they those that the file records, and the graph's annotations then list the op.
-  template <class Ops = DefaultOps, FallbackRule Fallback = NoFallback>
+  template <class Ops = DefaultOps, detail::FallbackRule Fallback = detail::NoFallback>
   [[nodiscard]] Graph<Ops> graph(const InputSizes& sizes = {}, const Fallback& fallback = {}) const {
     return Graph<Ops>(read(sizes, {&OpTable::of<Ops>(), fallback}));
   }

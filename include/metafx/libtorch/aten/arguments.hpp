@@ -16,13 +16,17 @@
 
 namespace metafx {
 
-/// A tensor that a trace bakes into the graph, and takes for no input.
+namespace detail {
+
+// A tensor that a trace bakes into the graph, and takes for no input.
 struct ConcreteArg {
   at::Tensor tensor;
 };
 
+}  // namespace detail
+
 /// `symbolic_trace(model, meta_arg("x", {8, 16}), concrete_arg(mask))`.
-inline ConcreteArg concrete_arg(at::Tensor tensor) { return {std::move(tensor)}; }
+inline detail::ConcreteArg concrete_arg(at::Tensor tensor) { return {std::move(tensor)}; }
 
 /// A named input with the metadata of a real tensor.
 inline MetaArg meta_arg(std::string_view name, const at::Tensor& example) { return {name, meta_of(example)}; }

@@ -4,6 +4,7 @@
 
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
+#include <c10/util/FunctionRef.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -35,16 +36,13 @@ inline std::string_view short_name(const c10::FunctionSchema& schema) {
 
 template <class Action>
 void for_each_tensor(const c10::IValue& value, Action&& action) {
-  const auto visit_leaf = [&](const c10::IValue& leaf) {
-    if (leaf.isTensor() && leaf.toTensor().defined()) action(leaf.toTensor());
-  };
-  if (!value.isList()) return visit_leaf(value);
-  for (const c10::IValue& item : value.toListRef()) visit_leaf(item);
+  for (const c10::IValue& item : value.isList() ? value.toListRef() : c10::ArrayRef(&value, 1)) {
+    if (item.isTensor() && item.toTensor().defined()) action(item.toTensor());
+  }
 }
 
 // A list is copied first, since the caller may still be using it.
-template <class Replacement>
-void replace_tensors(c10::IValue& value, Replacement&& replacement) {
+inline void replace_tensors(c10::IValue& value, c10::function_ref<at::Tensor(const at::Tensor&)> replacement) {
   const auto replaced = [&](const c10::IValue& leaf) {
     return leaf.isTensor() && leaf.toTensor().defined() ? c10::IValue(replacement(leaf.toTensor())) : leaf;
   };

@@ -13,15 +13,15 @@
 
 namespace metafx {
 
-/// Why LibTorch cannot run on a GPU here, if it cannot.
+namespace detail {
+
+// Why LibTorch cannot run on a GPU here, if it cannot.
 inline std::optional<std::string> why_no_gpu() {
   if (!at::detail::getCUDAHooks().isBuilt())
     return "this LibTorch has no CUDA: build against one that has, and link torch_cuda";
   if (!at::hasCUDA()) return "no GPU was found: there is none, or it has no driver that is new enough";
   return std::nullopt;
 }
-
-namespace detail {
 
 // The CPU, or the current GPU.
 inline at::Device real_device(Device kind) {

@@ -20,9 +20,7 @@
 #include <utility>
 #include <vector>
 
-namespace metafx {
-
-namespace detail {
+namespace metafx::detail {
 
 inline Capture capture_forward(const TracedRoot& root, MetaTensors inputs, const OpTable& table,
                                const AnyTracePolicy& policy, const TraceOptions& options) {
@@ -76,6 +74,4 @@ METAFX_INLINE std::optional<Capture> first_capture(const TracedRoot& root, const
   return first;
 }
 
-}  // namespace detail
-
-}  // namespace metafx
+}  // namespace metafx::detail

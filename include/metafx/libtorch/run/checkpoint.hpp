@@ -39,9 +39,9 @@ auto checkpoint(F function, Args... args) {
   std::optional<Result> result;
   std::vector<at::Tensor*> places;
   const auto first = [&] {
-    ResultPath path;
+    detail::ResultPath path;
     detail::for_each_leaf(result.emplace(run()), path,
-                          [&](at::Tensor& tensor, const ResultPath&) { places.push_back(&tensor); });
+                          [&](at::Tensor& tensor, const detail::ResultPath&) { places.push_back(&tensor); });
     detail::Tensors taken;
     for (at::Tensor* place : places) taken.push_back(std::move(*place));
     return taken;

@@ -23,9 +23,7 @@
 #include <utility>
 #include <vector>
 
-namespace metafx {
-
-namespace detail {
+namespace metafx::detail {
 
 // The thread's autocast settings, to be set again later.
 struct Autocasts {
@@ -183,6 +181,4 @@ METAFX_INLINE Tensors run_checkpointed(const std::function<Tensors()>& first, st
   return results;
 }
 
-}  // namespace detail
-
-}  // namespace metafx
+}  // namespace metafx::detail
