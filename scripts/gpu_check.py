@@ -37,7 +37,10 @@ def build(kit: Path, folder: Path) -> None:
     if not (folder / "build.ninja").exists():
         options = [f"-Dkit={kit}", f"-Dlibtorch_root={Path(torch.origin).parent}", "-Dcuda=enabled", "-Dtests=enabled"]
         subprocess.run(["meson", "setup", folder, ROOT, *options], check=True)
-    subprocess.run(["ninja", "-C", folder, f"-j{os.cpu_count()}", "metafx", "cuda-tests", "libtorch-tests", "rules-tests"], check=True)
+    subprocess.run(
+        ["ninja", "-C", folder, f"-j{os.cpu_count()}", "metafx", "cuda-tests", "libtorch-tests", "rules-tests"],
+        check=True,
+    )
 
 
 def run_step(folder: Path, arguments: list[str]) -> dict[str, Any]:

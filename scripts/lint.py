@@ -42,13 +42,13 @@ def implicit_includes() -> list[str]:
 
 
 def compile_flags(build: Path) -> list[str]:
-    """The definitions and include paths of all targets together."""
+    """The definitions and include paths of all targets together, header-only so that every definition must be inline."""
     flags: dict[str, None] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         for flag in shlex.split(entry["command"]):
             if flag.startswith("-I"):
                 flags[f"-I{(build / flag[2:]).resolve()}"] = None
-            elif flag.startswith(("-D", "-isystem", "-std=")):
+            elif flag.startswith(("-D", "-isystem", "-std=")) and flag != "-DMETAFX_COMPILED":
                 flags[flag] = None
     return [*flags, *implicit_includes(), *CLANG_FLAGS]
 
@@ -62,7 +62,7 @@ def included(source: str) -> str:
 def passes_clang_tidy(build: Path) -> bool:
     """Checks the sources as two units, since clang-tidy spends most of its time on the headers that they share."""
     sources = files(".cpp")
-    with_libtorch = [source for source in sources if re.search(r"#include .*torch", (ROOT / source).read_text())]
+    with_libtorch = [source for source in sources if re.search(r"#include .*(torch|ATen)", (ROOT / source).read_text())]
     groups = [with_libtorch, [source for source in sources if source not in with_libtorch]]
     flags = compile_flags(build)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
