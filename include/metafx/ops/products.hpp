@@ -150,7 +150,8 @@ struct Trilinear : Contraction {
     for (const Int dim : wrap_dims(sumdim, first.size())) {
       if (dim == unrolled) continue;
       const bool is_early = wrap_dims(expand3, first.size()).contains(dim);
-      (is_early ? first_sums : second_sums) = true;
+      first_sums = first_sums || is_early;
+      second_sums = second_sums || !is_early;
       if (is_early) second[dim] = 1;
     }
     if (i1.numel() == 0 || i2.numel() == 0 || i3.numel() == 0) return 0;

@@ -87,7 +87,9 @@ std::vector<Stage<Ops>> split(const AnyGraph& graph, const Assignment& stages, s
   std::vector<GraphCopier> copiers;
   for (std::size_t stage = 0; stage < count; ++stage) {
     GraphCopier& copier = copiers.emplace_back(graph, parts[stage].graph);
-    for (const Value input : stage > 0 ? std::span(cuts[stage - 1]) : std::span<const Value>()) copier.add_input(input);
+    if (stage > 0) {
+      for (const Value input : cuts[stage - 1]) copier.add_input(input);
+    }
   }
   for (const AnyNode node : graph.nodes()) {
     if (node.is<Placeholder>()) copiers.front().copy(node);

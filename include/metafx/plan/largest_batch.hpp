@@ -15,7 +15,11 @@ Int largest_batch(Fits&& fits, Int least = 1, Int most = Int{1} << 30U) {
   while (too_large - fitting > 1) {
     const Int doubled = std::clamp(2 * fitting, fitting + 1, most);
     const Int batch = too_large > most ? doubled : fitting + ((too_large - fitting) / 2);
-    (fits(batch) ? fitting : too_large) = batch;
+    if (fits(batch)) {
+      fitting = batch;
+    } else {
+      too_large = batch;
+    }
   }
   return fitting;
 }

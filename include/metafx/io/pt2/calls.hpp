@@ -183,8 +183,10 @@ class CallImporter {
 
     std::vector<Binding> results;
     for (std::uint32_t i = 0; i < added.outputs().size(); ++i) results.emplace_back(added.value(i));
-    for (const Operand& statistic : added.operands() | std::views::drop(returns_statistics ? 3 : INT32_MAX)) {
-      results.push_back(statistic.value() ? Binding(*statistic.value()) : Binding());
+    if (returns_statistics) {
+      for (const Operand& statistic : added.operands() | std::views::drop(3)) {
+        results.push_back(statistic.value() ? Binding(*statistic.value()) : Binding());
+      }
     }
     if (returns_lengths(added.op())) {
       results.insert(results.begin() + position_of_lengths,
