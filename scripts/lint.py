@@ -42,7 +42,7 @@ def implicit_includes() -> list[str]:
 
 
 def compile_flags(build: Path) -> list[str]:
-    """The definitions and include paths of all targets together, header-only so that every definition must be inline."""
+    """Those of all targets together, but header-only, so that every definition must be inline."""
     flags: dict[str, None] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         for flag in shlex.split(entry["command"]):

@@ -1,7 +1,10 @@
 #pragma once
 
-#include <cstddef>
+#ifdef METAFX_COMPILED
 #include <metafx/passes/bias.hpp>
+#endif
+
+#include <cstddef>
 #include <metafx/rewrite/rewriter.hpp>
 #include <metafx/support/compiled.hpp>
 #include <metafx/trace/functions.hpp>

@@ -1,11 +1,14 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/plan/make_plan.hpp>
+#endif
+
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <metafx/analysis/cost.hpp>
 #include <metafx/plan/chen.hpp>
-#include <metafx/plan/make_plan.hpp>
 #include <metafx/plan/min_cut.hpp>
 #include <metafx/plan/plan.hpp>
 #include <metafx/plan/rematerialize.hpp>

@@ -1,9 +1,12 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/plan/problem.hpp>
+#endif
+
 #include <memory>
 #include <metafx/device/roofline.hpp>
 #include <metafx/plan/checkpoints.hpp>
-#include <metafx/plan/problem.hpp>
 #include <metafx/plan/rematerialize.hpp>
 #include <metafx/step/footprint.hpp>
 #include <metafx/support/compiled.hpp>

@@ -1,8 +1,11 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/report/html.hpp>
+#endif
+
 #include <algorithm>
 #include <filesystem>
-#include <metafx/report/html.hpp>
 #include <metafx/report/html/page_assets.hpp>
 #include <metafx/report/html/page_data.hpp>
 #include <metafx/report/plan_text.hpp>

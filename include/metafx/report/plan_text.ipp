@@ -1,11 +1,14 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/report/plan_text.hpp>
+#endif
+
 #include <algorithm>
 #include <cstddef>
 #include <map>
 #include <metafx/plan/plan.hpp>
 #include <metafx/report/options_text.hpp>
-#include <metafx/report/plan_text.hpp>
 #include <metafx/support/compiled.hpp>
 #include <metafx/support/text_table.hpp>
 #include <ostream>

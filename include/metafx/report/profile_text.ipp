@@ -1,12 +1,15 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/report/profile_text.hpp>
+#endif
+
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <metafx/report/module_outline.hpp>
 #include <metafx/report/options_text.hpp>
-#include <metafx/report/profile_text.hpp>
 #include <metafx/step/profile.hpp>
 #include <metafx/support/compiled.hpp>
 #include <metafx/support/text_table.hpp>

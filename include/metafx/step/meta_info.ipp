@@ -1,11 +1,14 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/step/meta_info.hpp>
+#endif
+
 #include <algorithm>
 #include <cstddef>
 #include <metafx/analysis/cost.hpp>
 #include <metafx/analysis/liveness.hpp>
 #include <metafx/ir/node_table.hpp>
-#include <metafx/step/meta_info.hpp>
 #include <metafx/step/profile.hpp>
 #include <metafx/step/step.hpp>
 #include <metafx/support/compiled.hpp>

@@ -1,5 +1,9 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/step/summarize.hpp>
+#endif
+
 #include <algorithm>
 #include <cstddef>
 #include <functional>
@@ -11,7 +15,6 @@
 #include <metafx/step/footprint.hpp>
 #include <metafx/step/profile.hpp>
 #include <metafx/step/step.hpp>
-#include <metafx/step/summarize.hpp>
 #include <metafx/support/compiled.hpp>
 #include <set>
 #include <string>

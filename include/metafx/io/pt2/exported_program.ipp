@@ -1,7 +1,10 @@
 #pragma once
 
-#include <memory>
+#ifdef METAFX_COMPILED
 #include <metafx/io/pt2/exported_program.hpp>
+#endif
+
+#include <memory>
 #include <metafx/io/pt2/program_reader.hpp>
 #include <metafx/support/compiled.hpp>
 #include <set>

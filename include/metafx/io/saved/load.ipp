@@ -1,7 +1,10 @@
 #pragma once
 
-#include <filesystem>
+#ifdef METAFX_COMPILED
 #include <metafx/io/saved/load.hpp>
+#endif
+
+#include <filesystem>
 #include <metafx/io/saved/read_graph.hpp>
 #include <metafx/io/saved/read_options.hpp>
 #include <metafx/io/saved/read_plan.hpp>

@@ -1,10 +1,13 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/aten/aten_call.hpp>
+#endif
+
 #include <ATen/ScalarOps.h>
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
-#include <metafx/libtorch/aten/aten_call.hpp>
 #include <metafx/support/compiled.hpp>
 #include <optional>
 #include <string>

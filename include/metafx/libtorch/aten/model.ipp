@@ -1,10 +1,13 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/aten/model.hpp>
+#endif
+
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 
 #include <exception>
-#include <metafx/libtorch/aten/model.hpp>
 #include <metafx/support/compiled.hpp>
 #include <string>
 #include <string_view>

@@ -1,10 +1,13 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/capture/recording.hpp>
+#endif
+
 #include <algorithm>
 #include <cstddef>
 #include <map>
 #include <metafx/libtorch/capture/model_recorder.hpp>
-#include <metafx/libtorch/capture/recording.hpp>
 #include <metafx/libtorch/capture/step_driver.hpp>
 #include <metafx/libtorch/capture/trace_recorder.hpp>
 #include <metafx/libtorch/run/executable.hpp>

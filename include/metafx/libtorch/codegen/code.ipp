@@ -1,12 +1,15 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/codegen/code.hpp>
+#endif
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <metafx/ir/input_shapes.hpp>
 #include <metafx/ir/lowered_graph.hpp>
-#include <metafx/libtorch/codegen/code.hpp>
 #include <metafx/libtorch/codegen/code_call.hpp>
 #include <metafx/support/compiled.hpp>
 #include <optional>

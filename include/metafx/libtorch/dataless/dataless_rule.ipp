@@ -1,12 +1,15 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/dataless/dataless_rule.hpp>
+#endif
+
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/edge.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <cstddef>
 #include <metafx/libtorch/aten/aten_domain.hpp>
-#include <metafx/libtorch/dataless/dataless_rule.hpp>
 #include <metafx/libtorch/dataless/session.hpp>
 #include <metafx/support/compiled.hpp>
 #include <vector>

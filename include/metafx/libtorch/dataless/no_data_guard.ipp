@@ -1,7 +1,10 @@
 #pragma once
 
-#include <memory>
+#ifdef METAFX_COMPILED
 #include <metafx/libtorch/dataless/no_data_guard.hpp>
+#endif
+
+#include <memory>
 #include <metafx/libtorch/dataless/session.hpp>
 #include <metafx/support/compiled.hpp>
 

@@ -1,12 +1,15 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/measure/kernel_step.hpp>
+#endif
+
 #include <ATen/ops/empty_strided.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <metafx/analysis/liveness.hpp>
-#include <metafx/libtorch/measure/kernel_step.hpp>
 #include <metafx/libtorch/measure/tensor_gauge.hpp>
 #include <metafx/libtorch/module/joint_run.hpp>
 #include <metafx/rewrite/aliases.hpp>

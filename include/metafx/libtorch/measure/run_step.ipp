@@ -1,5 +1,9 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/measure/run_step.hpp>
+#endif
+
 #include <ATen/ops/linalg_vector_norm.h>
 
 #include <cmath>
@@ -7,7 +11,6 @@
 #include <memory>
 #include <metafx/libtorch/capture/loss.hpp>
 #include <metafx/libtorch/measure/peak_meter.hpp>
-#include <metafx/libtorch/measure/run_step.hpp>
 #include <metafx/libtorch/measure/training_loop.hpp>
 #include <metafx/libtorch/module/graph_module.hpp>
 #include <metafx/measure/measurement.hpp>

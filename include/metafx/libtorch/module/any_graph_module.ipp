@@ -1,12 +1,15 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/module/any_graph_module.hpp>
+#endif
+
 #include <algorithm>
 #include <memory>
 #include <metafx/analysis/shapes.hpp>
 #include <metafx/ir/verify.hpp>
 #include <metafx/libtorch/codegen/code.hpp>
 #include <metafx/libtorch/dataless/dataless_rule.hpp>
-#include <metafx/libtorch/module/any_graph_module.hpp>
 #include <metafx/libtorch/module/module_state.hpp>
 #include <metafx/libtorch/module/planned_graph.hpp>
 #include <metafx/support/compiled.hpp>

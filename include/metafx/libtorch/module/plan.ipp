@@ -1,6 +1,9 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
 #include <metafx/libtorch/module/plan.hpp>
+#endif
+
 #include <metafx/plan/rematerialize.hpp>
 #include <metafx/support/compiled.hpp>
 #include <utility>

@@ -1,8 +1,11 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/module/prepared_joint.hpp>
+#endif
+
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/capture/recording.hpp>
-#include <metafx/libtorch/module/prepared_joint.hpp>
 #include <metafx/plan/rematerialize.hpp>
 #include <metafx/support/compiled.hpp>
 #include <utility>

@@ -1,5 +1,9 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/module/tracer.hpp>
+#endif
+
 #include <algorithm>
 #include <cstddef>
 #include <functional>
@@ -10,7 +14,6 @@
 #include <metafx/libtorch/dataless/dataless_rule.hpp>
 #include <metafx/libtorch/module/graph_module.hpp>
 #include <metafx/libtorch/module/traced_root.hpp>
-#include <metafx/libtorch/module/tracer.hpp>
 #include <metafx/passes/bias.hpp>
 #include <metafx/support/compiled.hpp>
 #include <metafx/trace/dynamic_sizes.hpp>

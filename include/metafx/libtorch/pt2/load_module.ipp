@@ -1,5 +1,9 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/pt2/load_module.hpp>
+#endif
+
 #include <c10/core/InferenceMode.h>
 #include <torch/serialize.h>
 
@@ -12,7 +16,6 @@
 #include <metafx/libtorch/dataless/dataless_rule.hpp>
 #include <metafx/libtorch/module/graph_module.hpp>
 #include <metafx/libtorch/pt2/archive.hpp>
-#include <metafx/libtorch/pt2/load_module.hpp>
 #include <metafx/support/compiled.hpp>
 #include <optional>
 #include <string>

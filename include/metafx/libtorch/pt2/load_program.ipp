@@ -1,11 +1,14 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/pt2/load_program.hpp>
+#endif
+
 #include <filesystem>
 #include <metafx/io/pt2/exported_program.hpp>
 #include <metafx/libtorch/capture/capture.hpp>
 #include <metafx/libtorch/dataless/dataless_rule.hpp>
 #include <metafx/libtorch/pt2/archive.hpp>
-#include <metafx/libtorch/pt2/load_program.hpp>
 #include <metafx/step/summarize.hpp>
 #include <metafx/support/compiled.hpp>
 

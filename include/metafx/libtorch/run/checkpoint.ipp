@@ -3,6 +3,10 @@
 // LibTorch has no hook for saved tensors that a library may set. So the function runs with gradients as usual, and its
 // part of autograd's graph is then replaced by one node, which has the same edges to the rest.
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/run/checkpoint.hpp>
+#endif
+
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/engine.h>
 
@@ -13,7 +17,6 @@
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/aten/model.hpp>
 #include <metafx/libtorch/aten/nested.hpp>
-#include <metafx/libtorch/run/checkpoint.hpp>
 #include <metafx/libtorch/run/effect_log.hpp>
 #include <metafx/libtorch/run/tape.hpp>
 #include <metafx/support/compiled.hpp>

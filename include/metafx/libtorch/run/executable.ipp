@@ -1,10 +1,13 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/run/executable.hpp>
+#endif
+
 #include <algorithm>
 #include <metafx/ir/lowered_graph.hpp>
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/run/checkpoint.hpp>
-#include <metafx/libtorch/run/executable.hpp>
 #include <metafx/libtorch/run/offload.hpp>
 #include <metafx/ops/copy.hpp>
 #include <metafx/support/compiled.hpp>

@@ -1,5 +1,9 @@
 #pragma once
 
+#ifdef METAFX_COMPILED
+#include <metafx/libtorch/run/offload.hpp>
+#endif
+
 #include <ATen/ops/empty.h>
 #include <torch/csrc/autograd/function_hook.h>
 
@@ -7,7 +11,6 @@
 #include <functional>
 #include <memory>
 #include <metafx/libtorch/run/effect_log.hpp>
-#include <metafx/libtorch/run/offload.hpp>
 #include <metafx/libtorch/run/tape.hpp>
 #include <metafx/support/compiled.hpp>
 #include <mutex>
