@@ -1,4 +1,4 @@
-"""Each header stands alone, and other compilers accept the core."""
+"""Each header stands alone in the compiled mode, and three compilers accept the core header-only."""
 
 import os
 import tempfile
@@ -30,7 +30,7 @@ class Headers(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def check_alone(self, layer, names=None):
-        compiler = compiler_of(LIKE.get(layer, "examples/graph.cpp"))
+        compiler = compiler_of(LIKE.get(layer, "compat/graphs.cpp"))
         if compiler is None:
             self.skipTest(f"this build has no {layer}")
 

@@ -45,7 +45,7 @@ class Outside(unittest.TestCase):
         cls.repository, cls.prefix = cls.folder / "repository", cls.folder / ".local"
         cls.libtorch = build_option("libtorch_root")
         cls.has_cuda = compiler_of("compat/cuda.cpp") is not None
-        cls.environment = {**os.environ, "CCACHE_BASEDIR": str(cls.folder), "LIBTORCH": cls.libtorch}
+        cls.environment = {**os.environ, "LIBTORCH": cls.libtorch}
         commit_sources(cls.repository)
         for name in ("outside", "compat"):
             shutil.copytree(ROOT / "tests" / name, cls.folder / name)
@@ -67,7 +67,7 @@ class Outside(unittest.TestCase):
         options = [f"--prefix={cls.prefix}", "-Dcommand=enabled", "-Dtests=disabled"]
         options += [f"-D{name}={str(build_option(name)).lower()}" for name in ("werror", "optimization")]
         cls.run_here("meson", "setup", sources / "build", sources, *options)
-        cls.run_here("ninja", "-C", sources / "build", JOBS, CCACHE_BASEDIR=str(sources))
+        cls.run_here("ninja", "-C", sources / "build", JOBS)
         cls.run_here("meson", "install", "-C", sources / "build")
         for name in ("dist", "unpacked"):
             shutil.rmtree(cls.folder / name)

@@ -104,7 +104,7 @@ class DatalessStorage final : public c10::StorageImpl {
     is_sealed_ = true;
     release_data_and_set_meta_custom_data_ptr_error_msg_(
         "a tensor without data was read or written: in a trace or under a NoDataGuard, only constants of up to 64 KiB "
-        "have any");
+        "have any. If a model stored it during a trace, as in a cache, reset that member");
   }
 
   void account_for_values() { accounted_ = values_; }
