@@ -1,5 +1,7 @@
 #pragma once
 
+// LibTorch has a CHECK macro too, and the later one wins, so this header comes after LibTorch's.
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <metafx/support/error.hpp>

@@ -29,7 +29,8 @@ class Tally(NamedTuple):
 
 def run_catch2(suite: str, build: Path) -> Tally:
     with tempfile.NamedTemporaryFile(suffix=".xml") as report:
-        command = [str(build / "tests" / f"{suite}_test"), "-r", "console", "-r", f"xml::out={report.name}"]
+        command = [str(build / "tests" / f"{suite}_test"), "--warn", "NoAssertions"]
+        command += ["-r", "console", "-r", f"xml::out={report.name}"]
         try:
             done = subprocess.run(
                 command, timeout=TIME_LIMIT_S, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False

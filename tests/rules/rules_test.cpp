@@ -1,7 +1,6 @@
 // Every typed op's shape rule against LibTorch's real CPU kernel, on seeded random arguments.
 
 #include <algorithm>
-#include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
 #include <metafx/libtorch/aten/aten_call.hpp>
 #include <metafx/libtorch/dataless/kernel.hpp>
@@ -10,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "checks.hpp"
 #include "samples/layers.hpp"
 #include "samples/movement.hpp"
 #include "samples/numerics.hpp"
@@ -207,7 +207,7 @@ TEST_CASE("every typed op's rule agrees with its real kernel") {
     if (runs_only_on_cuda(name) || is_removed(name)) continue;
     const std::optional<samples::Recipe> recipe = recipe_for(name, overload);
     if (!recipe) {
-      FAIL_CHECK("the op has no samples: add it to a recipe in tests/libtorch/samples");
+      FAIL_CHECK("the op has no samples: add it to a recipe in tests/rules/samples");
       continue;
     }
     const c10::OperatorHandle handle = detail::find_operator(std::string(name), overload);
