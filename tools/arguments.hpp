@@ -4,7 +4,6 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <functional>
 #include <metafx/support/text.hpp>
@@ -14,20 +13,10 @@
 #include <vector>
 
 #include "nearest_name.hpp"
+#include "spellings.hpp"
 #include "subject.hpp"
 
 namespace metafx::cli {
-
-// Decimal only: CLI11's own conversion would read 010 as eight.
-inline Int parse_count(const std::string& option, std::string_view text, Int least) {
-  Int count = 0;
-  const char* const last = std::to_address(text.end());
-  const auto [end, error] = std::from_chars(std::to_address(text.begin()), last, count);
-  if (error != std::errc() || end != last || count < least) {
-    throw CLI::ValidationError(option, detail::concat('\'', text, "' is not a whole number of at least ", least));
-  }
-  return count;
-}
 
 // An error in `read` is a wrong call.
 inline CLI::Option* add_text(CLI::App& app, const std::string& name, const std::string& form,
@@ -61,7 +50,8 @@ std::vector<std::string_view> names_of(const Choices<T>& choices) {
 
 template <class T>
 T choose(std::string_view text, const Choices<T>& choices) {
-  const auto found = std::ranges::find(choices, text, &Choices<T>::value_type::first);
+  const auto found =
+      std::ranges::find(choices, usual_spelling(text), [](const auto& choice) { return usual_spelling(choice.first); });
   require<Error>(found != choices.end(), '\'', text, "' is none of ", detail::join(names_of(choices)),
                  suggestion(text, names_of(choices)));
   return found->second;
@@ -74,36 +64,15 @@ CLI::Option* add_choice(CLI::App& app, const std::string& name, Target& target, 
                   [&target, choices](const std::string& text) { target = choose(text, choices); });
 }
 
-inline void parse_input(const std::string& text, SubjectOptions& subject) {
-  std::string_view rest = text;
-  const std::string name(detail::take_until(rest, "="));
-  if (const std::size_t colon = rest.find(':'); colon != std::string_view::npos) {
-    const std::optional<DType> dtype = detail::dtype_named(rest.substr(colon + 1));
-    if (!dtype) {
-      throw CLI::ValidationError(
-          "--input", detail::concat('\'', rest.substr(colon + 1), "' is no dtype, as float32 and int64 are"));
-    }
-    subject.dtypes[name] = *dtype;
-    rest = rest.substr(0, colon);
-  }
-  if (name.empty() || rest.empty() || rest.ends_with(',')) {
-    throw CLI::ValidationError("--input", "'" + text + "' is not of the form NAME=4,2048");
-  }
-  const auto [entry, is_new] = subject.sizes.inputs.try_emplace(name);
-  if (!is_new) throw CLI::ValidationError("--input", name + " is given twice");
-  while (!rest.empty()) {
-    if (entry->second.size() == max_rank)
-      throw CLI::ValidationError("--input", detail::concat("more than ", max_rank, " sizes"));
-    entry->second.push_back(parse_count("--input", detail::take_until(rest, ","), 0));
-  }
-}
-
 inline void add_step_options(CLI::App& app, StepOptions& step) {
   using enum Optimizer;
   app.option_defaults()->group("The step");
   app.add_flag("--inference", step.inference, "Forward only, without gradients");
   add_text(app, "--device", "cpu|cuda|a100|h100|h200|FILE", "The device that is modelled (default: cpu)",
-           [&](const std::string& text) { step.device = open_device(text); });
+           [&](const std::string& text) {
+             const std::optional<AnyDevice> known = device_named(usual_spelling(text));
+             step.device = known ? *known : open_device(text);
+           });
   add_choice<DType>(app, "--autocast", step.autocast, {{"bf16", DType::BFloat16}, {"fp16", DType::Float16}},
                     "Run forward and the loss under autocast");
   add_choice<Loss>(app, "--loss", step.loss, {{"sum", Loss::Sum}, {"cross-entropy", Loss::CrossEntropy}},
@@ -113,7 +82,7 @@ inline void add_step_options(CLI::App& app, StepOptions& step) {
   add_choice<Optimizer>(app, "--optimizer", step.optimizer,
                         {{"sgd", Sgd}, {"momentum", Momentum}, {"adam", Adam}, {"adamw", AdamW}},
                         "End the step with an update");
-  app.add_flag("--foreach", step.foreach, "Update all tensors at once, as Python does on a GPU");
+  app.add_flag("--foreach,!--no-foreach", step.foreach, "Update all tensors at once (default: on a GPU, as in Python)");
   app.add_flag("--master-weights", step.master_weights, "Keep float32 copies of 16-bit parameters");
   CLI::Option* zero =
       add_choice<int>(app, "--zero", step.zero.stage, {{"1", 1}, {"2", 2}, {"3", 3}}, "Shard the state as ZeRO does");
@@ -121,15 +90,16 @@ inline void add_step_options(CLI::App& app, StepOptions& step) {
   app.option_defaults()->group("Options");
 }
 
-inline void add_subject_options(CLI::App& app, SubjectOptions& subject) {
+// `models` is a string, or a vector of them for a subcommand that takes several.
+void add_subject_options(CLI::App& app, SubjectOptions& subject, auto& models) {
   app.add_option(
-         "FILE", subject.model,
+         "FILE", models,
          "A .pt2 file, a TorchScript file, a saved graph, or a built-in model: " + detail::join(builtin_model_names()))
       ->required()
       ->type_name("");
   add_count(app, "--batch", subject.sizes.batch, 1, "The first dimension of every input in which that is dynamic");
   app.add_option("--input", "The sizes of one input; may be repeated")
-      ->type_name("NAME=4,2048[:int64]")
+      ->type_name("NAME=4,2048[:int64][:grad]")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->each([&](const std::string& text) { parse_input(text, subject); });
   add_step_options(app, subject.step);

@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <functional>
+#include <metafx/support/output_kind.hpp>
 #include <metafx/support/parse_bytes.hpp>
 #include <optional>
 #include <string>
@@ -14,6 +15,14 @@
 namespace metafx::cli {
 
 inline constexpr auto output_group = "Files to write";
+
+// Null for an option that writes no file.
+inline const detail::OutputKind* output_kind_of(const CLI::Option& option) {
+  if (option.check_lname("html")) return &detail::html_output;
+  if (option.check_lname("csv")) return &detail::csv_output;
+  if (option.check_lname("output")) return &detail::plan_output;
+  return option.check_lname("trace") ? &detail::timeline_output : nullptr;
+}
 
 inline CLI::Option* add_output(CLI::App& app, const std::string& name, std::optional<std::string>& file,
                                const std::string& purpose) {
@@ -51,7 +60,7 @@ inline void add_options(CLI::App& app, ProfileCommand& command) {
   app.footer(
       "Examples:\n  metafx profile resnet50 --batch 32 --html report.html\n  metafx profile llama.pt2 --device h100 "
       "--optimizer adamw\n"
-      "  metafx profile scripted.pt --input ids=4,128:int64 --json");
+      "  metafx profile *.pt2 --csv\n  metafx profile scripted.pt --input ids=4,128:int64 --json");
 }
 
 inline void add_options(CLI::App& app, PlanCommand& command) {

@@ -1,6 +1,7 @@
 #include "commands.hpp"
 
 #include <filesystem>
+#include <iostream>
 #include <metafx/analysis/shapes.hpp>
 #include <metafx/io/saved/load.hpp>
 #include <metafx/io/saved/write_graph.hpp>
@@ -12,16 +13,16 @@
 #include <metafx/report/profile_csv.hpp>
 #include <metafx/report/profile_json.hpp>
 #include <metafx/step/summarize.hpp>
-#include <metafx/support/file.hpp>
+#include <metafx/support/output_kind.hpp>
 #include <optional>
 #include <string>
 
 #include "nearest_name.hpp"
+#include "terminal.hpp"
 
 namespace metafx::cli {
 
 AnyDevice open_device(const std::string& name) {
-  if (const auto known = device_named(name)) return *known;
   std::error_code error;
   const std::vector<std::string_view> names{Cpu::name, Cuda::name, A100::name, H100::name, H200::name};
   require<Error>(std::filesystem::exists(name, error), '\'', name, "' is none of ", detail::join(names),
@@ -34,13 +35,38 @@ void ProfileCommand::operator()(const Subject& subject, std::ostream& out) const
   Profile profile = summarize(step);
   profile.name = subject.name();
   if (exports.html_file) {
-    detail::write_atomically(*exports.html_file,
-                             [&](std::ostream& page) { detail::html::write_step_page(profile, step, page); });
+    detail::save_output(*exports.html_file, detail::html_output,
+                        [&](std::ostream& page) { detail::html::write_step_page(profile, step, page); });
   }
   if (exports.csv_file) save_csv(profile, *exports.csv_file, report.by);
   if (exports.prints_csv) return write_csv(profile, out, report.by);
   if (json) return write_json(profile, out);
   print_profile(profile, out, report);
+}
+
+bool ProfileCommand::compare(SubjectOptions options, std::ostream& out) const {
+  std::vector<Profile> profiles;
+  for (const std::string& model : models) {
+    options.model = model;
+    try {
+      profiles.push_back(summarize(open_subject(options, std::cerr)->step()));
+      profiles.back().name = model;
+    } catch (const Error& error) {
+      const std::string_view cause = error.what();
+      print_error(cause.starts_with(model) ? std::string(cause) : detail::concat(model, ": ", cause));
+    }
+  }
+  if (profiles.empty()) return false;
+  const auto write_table = [&](std::ostream& table) { write_csv(profiles, table); };
+  if (exports.csv_file) detail::save_output(*exports.csv_file, detail::csv_output, write_table);
+  if (exports.prints_csv) {
+    write_table(out);
+  } else if (json) {
+    write_json(profiles, out);
+  } else {
+    print_profiles(profiles, out);
+  }
+  return profiles.size() == models.size();
 }
 
 void GraphCommand::operator()(const Subject& subject, std::ostream& out) const {

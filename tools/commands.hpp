@@ -21,11 +21,15 @@ struct Exports {
 };
 
 struct ProfileCommand {
+  // If there are several, each gets a row.
+  std::vector<std::string> models;
   ReportOptions report;
   Exports exports;
   bool json = false;
 
   void operator()(const Subject& subject, std::ostream& out) const;
+  // A model that cannot be analysed is named on standard error. Returns whether each has its row.
+  bool compare(SubjectOptions options, std::ostream& out) const;
 };
 
 struct GraphCommand {

@@ -23,7 +23,21 @@ namespace {
 constexpr int cannot_analyse = 1;
 constexpr int wrong_call = 2;
 
-// No file that the call writes may be one that it reads, or writes already.
+void take_pythons_optimizer(const CLI::App& app, StepOptions& step) {
+  if (app.count("--foreach") == 0) step.foreach = step.device.kind == Device::CUDA && step.optimizer != Optimizer::None;
+}
+
+// `--csv *.pt2` puts the first model where the table's name would be.
+void take_model_from_csv(CLI::App& app, ProfileCommand& command) {
+  std::optional<std::string>& file = command.exports.csv_file;
+  if (!file || !names_a_model(*file)) return;
+  command.models.insert(command.models.begin(), *std::exchange(file, std::nullopt));
+  command.exports.prints_csv = true;
+  app.get_option("--csv")->clear();
+}
+
+// No file that the call writes may be one that it reads or writes already. What would keep one from being written is
+// found now, and not after the work.
 void check_outputs(const CLI::App& app) {
   std::error_code unresolved;
   const auto resolved = [&](const std::string& file) {
@@ -31,16 +45,21 @@ void check_outputs(const CLI::App& app) {
   };
   std::vector<std::filesystem::path> taken;
   for (const char* name : {"FILE", "--device", "--plan"}) {
-    const CLI::Option* input = app.get_option_no_throw(name);
-    if (input != nullptr && !input->empty() && std::filesystem::exists(input->results()[0], unresolved))
-      taken.push_back(resolved(input->results()[0]));
+    const CLI::Option* option = app.get_option_no_throw(name);
+    if (option == nullptr) continue;
+    for (const std::string& input : option->results()) {
+      if (std::filesystem::exists(input, unresolved)) taken.push_back(resolved(input));
+    }
   }
   for (const CLI::Option* option : app.get_options()) {
-    if (option->get_group() != output_group || option->empty() || option->results()[0].empty()) continue;
-    const std::filesystem::path file = resolved(option->results()[0]);
-    require<Error>(file.empty() || std::ranges::find(taken, file) == taken.end(), option->get_name(), " would replace ",
-                   option->results()[0], ", which this call also uses");
-    taken.push_back(file);
+    const detail::OutputKind* kind = output_kind_of(*option);
+    if (kind == nullptr || option->empty()) continue;
+    const std::string& given = option->results()[0];
+    if (given.empty() || given == "-" || detail::OutputTarget(given).is_stream()) continue;
+    require<Error>(std::ranges::find(taken, resolved(given)) == taken.end(), option->get_name(), " would replace ",
+                   given, ", which this call also uses");
+    detail::check_output(given, *kind);
+    taken.push_back(resolved(given));
   }
 }
 
@@ -53,6 +72,12 @@ void check_call(const CLI::App& app, const SubjectOptions& subject, [[maybe_unus
       require<Error>(!command.json || !command.exports.prints_csv,
                      "--json and --csv would both print: give --csv a file");
     }
+    if constexpr (std::same_as<Command, ProfileCommand>) {
+      for (const char* name : {"--html", "--by", "--depth"}) {
+        require<Error>(command.models.size() == 1 || app.count(name) == 0, name, " is for one model, and ",
+                       command.models.size(), " were given");
+      }
+    }
     if constexpr (std::same_as<Command, PlanCommand>) {
       require<Error>(command.budget || subject.step.device.memory_bytes, "--budget is required, as the memory of ",
                      subject.step.device.name, " is not stated");
@@ -62,8 +87,21 @@ void check_call(const CLI::App& app, const SubjectOptions& subject, [[maybe_unus
   }
 }
 
-SubjectOptions completed(const SubjectOptions& subject, const auto& /*command*/) { return subject; }
-SubjectOptions completed(const SubjectOptions& subject, RunCommand& command) { return command.read_plan(subject); }
+// Returns whether it has all that was asked for.
+bool write_report(const auto& command, const SubjectOptions& subject, std::ostream& out) {
+  command(*open_subject(subject, std::cerr), out);
+  return true;
+}
+
+bool write_report(RunCommand& command, const SubjectOptions& subject, std::ostream& out) {
+  return write_report(std::as_const(command), command.read_plan(subject), out);
+}
+
+bool write_report(ProfileCommand& command, SubjectOptions subject, std::ostream& out) {
+  if (command.models.size() > 1) return command.compare(subject, out);
+  subject.model = command.models.front();
+  return write_report(std::as_const(command), subject, out);
+}
 
 template <class Command>
 bool prints_text(const Command& command) {
@@ -73,10 +111,12 @@ bool prints_text(const Command& command) {
 }
 
 // The output is made whole first, so that an error leaves none of it.
-void execute(auto& command, const SubjectOptions& subject) {
+template <class Command>
+int execute(Command& command, const SubjectOptions& subject) {
   std::ostringstream out;
-  command(*open_subject(completed(subject, command), std::cerr), out);
+  const bool is_complete = write_report(command, subject, out);
   print_output(prints_text(command) && has_colour(STDOUT_FILENO) ? with_bold_heads(out.view()) : std::move(out).str());
+  return is_complete ? 0 : cannot_analyse;
 }
 
 // CLI11 would complain of what an unknown word leaves missing, and name no word that is near it.
@@ -109,14 +149,22 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
 
   SubjectOptions subject;
-  std::function<void()> chosen;
-  const auto add = [&](const char* name, const char* purpose, auto& command) {
+  std::function<int()> chosen;
+  const auto add = [&]<class Command>(const char* name, const char* purpose, Command& command) {
+    constexpr bool is_profile = std::same_as<Command, ProfileCommand>;
     CLI::App& subcommand = *app.add_subcommand(name, purpose);
-    add_subject_options(subcommand, subject);
+    if constexpr (is_profile) {
+      add_subject_options(subcommand, subject, command.models);
+    } else {
+      add_subject_options(subcommand, subject, subject.model);
+    }
     add_options(subcommand, command);
     subcommand.callback([&] {
+      if constexpr (is_profile) take_model_from_csv(subcommand, command);
+      // A real step uses torch::optim, which updates one tensor at a time.
+      if constexpr (!std::same_as<Command, RunCommand>) take_pythons_optimizer(subcommand, subject.step);
       check_call(subcommand, subject, command);
-      chosen = [&] { execute(command, subject); };
+      chosen = [&] { return execute(command, subject); };
     });
   };
   ProfileCommand profile;
@@ -124,7 +172,7 @@ int run(int argc, char** argv) {
   GraphCommand graph;
   RunCommand real_run;
   BenchCommand bench;
-  add("profile", "Profile one step of a model", profile);
+  add("profile", "Profile one step of a model, or compare several", profile);
   add("plan", "Plan what to recompute, so that a step fits a budget", plan);
   add("graph", "Print a model's graph", graph);
   add("run", "Run one real step, and measure it", real_run);
@@ -148,8 +196,7 @@ int run(int argc, char** argv) {
     }
     return wrong_call;
   }
-  chosen();
-  return 0;
+  return chosen();
 }
 
 }  // namespace

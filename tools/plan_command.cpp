@@ -6,7 +6,7 @@
 #include <metafx/report/plan_text.hpp>
 #include <metafx/report/profile_csv.hpp>
 #include <metafx/step/summarize.hpp>
-#include <metafx/support/file.hpp>
+#include <metafx/support/output_kind.hpp>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -146,7 +146,7 @@ void PlanCommand::operator()(const Subject& subject, std::ostream& out) const {
     profile.name = plan.name;
     if (exports.html_file) {
       const Step unplanned = unplanned_step(graph, plan);
-      detail::write_atomically(*exports.html_file, [&](std::ostream& page) {
+      detail::save_output(*exports.html_file, detail::html_output, [&](std::ostream& page) {
         detail::html::write_plan_page(profile, plan, unplanned, planned, page);
       });
     }

@@ -128,6 +128,8 @@ void print_run(const Subject& subject, const RealRun& run, const Prediction& pre
 SubjectOptions RunCommand::read_plan(SubjectOptions options) {
   if (!plan_file) return options;
   plan = load_plan(*plan_file);
+  // torch::optim updates one tensor at a time, which takes no more memory.
+  plan->options.foreach = options.step.foreach;
   require<Error>(options.step == StepOptions{} || options.step == plan->options, "the plan is for another step (",
                  detail::step_title(plan->options), detail::step_settings(plan->options).empty() ? "" : ", with ",
                  detail::step_settings(plan->options), "): give all of its options, or none");

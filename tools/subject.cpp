@@ -15,6 +15,7 @@
 #include <metafx/libtorch/pt2/archive.hpp>
 #include <metafx/libtorch/pt2/load_module.hpp>
 #include <metafx/libtorch/pt2/load_program.hpp>
+#include <metafx/support/output_kind.hpp>
 #include <string_view>
 #include <system_error>
 #include <vector>
@@ -38,6 +39,11 @@ Graph<> with_checked_dtypes(Graph<> graph, const SubjectOptions& options) {
   return graph;
 }
 
+bool needs_gradient(const SubjectOptions& options, std::string_view input) {
+  const auto given = options.sizes.requires_grad.find(input);
+  return given != options.sizes.requires_grad.end() && given->second;
+}
+
 void require_forward(const AnyGraph& graph) {
   const auto is_forward = [](AnyNode node) { return node.phase() == Phase::Forward; };
   require<Error>(std::ranges::all_of(graph.nodes(), is_forward),
@@ -59,6 +65,8 @@ RealRun run_module(GraphModule<>& module, const StepOptions& step, const RunSett
     module.to(device);
     for (at::Tensor& input : inputs) input = input.to(device);
   }
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    inputs[i] = inputs[i].detach().set_requires_grad(wanted[i].requires_grad);
   if (settings.plan) module.apply_plan(*settings.plan);
   torch::manual_seed(settings.seed);
   RealRun run{.measured = run_step(module, inputs, step), .has_own_inputs = has_own_inputs};
@@ -80,6 +88,7 @@ class BuiltinSubject final : public Subject {
       sizes = given;
     }
     input_ = meta_arg(usual.name, sizes, options.dtypes.empty() ? usual.tensor.dtype : options.dtypes.begin()->second);
+    input_.tensor = input_.tensor.with_grad(needs_gradient(options, usual.name));
   }
 
   [[nodiscard]] Graph<> graph() const override { return Tracer().trace(weightless(), input_); }
@@ -164,6 +173,7 @@ class ScriptSubject final : public Subject {
       const auto dtype = options.dtypes.find(formal.name());
       inputs_.push_back(
           meta_arg(formal.name(), sizes->second, dtype != options.dtypes.end() ? dtype->second : DType::Float32));
+      inputs_.back().tensor = inputs_.back().tensor.with_grad(needs_gradient(options, formal.name()));
     }
   }
 
@@ -178,6 +188,7 @@ class ScriptSubject final : public Subject {
 
  private:
   static torch::jit::Module load(const std::string& file) {
+    detail::with_archive(file, [](detail::ZipArchive& archive) { archive.check_all(); });
     try {
       return torch::jit::load(file, at::kCPU);
     } catch (const std::exception& error) {
@@ -199,12 +210,15 @@ class ScriptSubject final : public Subject {
 
 class SavedSubject final : public Subject {
  public:
-  explicit SavedSubject(const SubjectOptions& options) : Subject(options), graph_(load_graph(options.model)) {
+  // `step` is that of a saved step, if the call asks for no other.
+  SavedSubject(const SubjectOptions& options, Graph<> graph, std::optional<Step<>> step = {})
+      : Subject(options), graph_(std::move(graph)), step_(std::move(step)) {
     require<Error>(!options.sizes.batch && options.sizes.inputs.empty(),
                    "the sizes of a saved graph cannot be changed");
   }
 
   [[nodiscard]] Graph<> graph() const override { return graph_; }
+  [[nodiscard]] Step<> step() const override { return step_ ? *step_ : Subject::step(); }
 
   [[nodiscard]] RealRun run(const RunSettings& settings) const override {
     detail::RandomTensors random(settings.seed);
@@ -214,13 +228,26 @@ class SavedSubject final : public Subject {
         tensors[node.target()] =
             random.make(node.output(), *node.role()).set_requires_grad(node.output().requires_grad);
     }
+    for (const auto& [path, idle, role] : graph_.annotations().idle_state) tensors[path] = random.make(idle, role);
     GraphModule module(name(), graph_, std::move(tensors));
     return run_module(module, options().step, settings);
   }
 
  private:
   Graph<> graph_;
+  std::optional<Step<>> step_;
 };
+
+// A saved step brings its options, unless the call has some.
+std::unique_ptr<Subject> open_saved(SubjectOptions options) {
+  if (!detail::has_mark(detail::read_head(options.model, detail::head_bytes), detail::step_output))
+    return std::make_unique<SavedSubject>(options, load_graph(options.model));
+  Step step = load_step(options.model);
+  if (options.step != StepOptions{} && options.step != step.options)
+    return std::make_unique<SavedSubject>(options, std::move(step.forward));
+  options.step = step.options;
+  return std::make_unique<SavedSubject>(options, step.forward, step);
+}
 
 detail::FileKind kind_of(const std::filesystem::path& file) {
   try {
@@ -249,10 +276,17 @@ std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostrea
   require<Error>(std::filesystem::exists(options.model, error) || error, options.model,
                  ": there is no such file, and the built-in models are ", detail::join(builtin_model_names()),
                  suggestion(options.model, builtin_model_names()));
-  if (kind_of(options.model) == detail::FileKind::Json) return std::make_unique<SavedSubject>(options);
+  if (kind_of(options.model) == detail::FileKind::Json) return open_saved(options);
   const auto is_script = [](detail::ZipArchive& archive) { return archive.size_of("constants.pkl").has_value(); };
   if (detail::with_archive(options.model, is_script)) return std::make_unique<ScriptSubject>(options);
   return std::make_unique<ExportedSubject>(options, warnings);
+}
+
+bool names_a_model(const std::string& text) {
+  const std::filesystem::path file(text);
+  if (find_builtin(text) != nullptr || file.extension() == ".pt2" || file.extension() == ".pt") return true;
+  if (!detail::OutputTarget(file).replaces_file()) return false;
+  return detail::could_be_a_model(detail::read_head(file, detail::head_bytes));
 }
 
 Step<> step_of(Graph<> forward, const StepOptions& options) {

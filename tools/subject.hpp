@@ -65,7 +65,10 @@ class Subject {
 
 std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostream& warnings);
 
-// A model that ships, or one from a file.
+// Whether `text` is a built-in model, or a file that has the name or the first bytes of one.
+bool names_a_model(const std::string& text);
+
+// The model of a device in a file.
 AnyDevice open_device(const std::string& name);
 
 Step<> step_of(Graph<> forward, const StepOptions& options);

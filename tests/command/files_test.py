@@ -7,7 +7,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from calling import CNN, FIXTURES, Command, metafx
+from calling import CNN, FIXTURES, SCRIPTED, Command, metafx
 
 VERSIONS = sorted((FIXTURES / "versions").iterdir())
 
@@ -58,6 +58,28 @@ class Files(Command):
                 archive.writestr(*record)
         self.assertGreater(file.stat().st_size, 5 << 30)
         self.assertEqual(self.figures(str(file)), self.figures(CNN))
+
+    def flipped(self, file, is_record):
+        """A copy with one wrong bit in the middle of the largest such record."""
+        with zipfile.ZipFile(file) as archive:
+            record = max((one for one in archive.infolist() if is_record(one.filename)), key=lambda one: one.file_size)
+        content = bytearray(Path(file).read_bytes())
+        start = record.header_offset + 30 + sum(struct.unpack_from("<HH", content, record.header_offset + 26))
+        content[start + record.compress_size // 2] ^= 1
+        return self.write("flipped.pt2", content), record.filename.split("/", 1)[1]
+
+    def test_one_wrong_bit_in_a_record_that_is_read_is_found(self):
+        trained = FIXTURES / "train_cnn.pt2"
+        for subcommand, file, part, *options in (
+            ("profile", CNN, "/models/model.json"),
+            ("profile", trained, "_weights_config.json"),
+            ("run", trained, "/weights/weight_"),
+            ("run", trained, "/sample_inputs/"),
+            ("profile", SCRIPTED, "/data/", "--input", "x=1"),
+        ):
+            with self.subTest(part):
+                damaged, record = self.flipped(file, lambda name, part=part: part in name)
+                self.assertIn(f"{record} does not match its checksum", self.refusal(1, subcommand, damaged, *options))
 
     def test_a_wrong_file_gets_one_line_that_says_what_it_is(self):
         records = records_of(CNN)

@@ -5,8 +5,6 @@ import csv
 import json
 import os
 import pty
-import resource
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -50,7 +48,7 @@ class Manners(Command):
             (2, "profile gpt2 --bacth 2", "--batch"),
             (2, "profile --optim=adam gpt2", "--optimizer"),
             (2, "profile gpt2 --optimizer admaw", "adamw"),
-            (2, "profile gpt2 --device H100", "h100"),
+            (2, "profile gpt2 --device h1000", "h100"),
             (2, "profile gpt2 --by nodes", "node"),
             (1, "profile resnet-50", "resnet50"),
             (1, "profile llama2", "llama2-7b"),
@@ -87,27 +85,6 @@ class Manners(Command):
             status, message = self.run_into(full, "profile", CNN)
         self.assertEqual(status, 1)
         self.assertIn("No space left", message)
-
-    def test_a_failed_write_leaves_the_old_file(self):
-        old = self.folder / "old"
-        old.write_text("old")
-        for call in (["profile", "--html"], ["profile", "--csv"], ["plan", "--budget", "1GB", "-o"]):
-            status, message = self.run_into(
-                subprocess.DEVNULL,
-                *call,
-                old,
-                CNN,
-                preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
-            )
-            self.assertEqual((status, old.read_text(), list(self.folder.iterdir())), (1, "old", [old]))
-            self.assertIn("cannot be written", message)
-
-    def test_no_output_replaces_the_model_or_another_output(self):
-        model, page = str(shutil.copy(CNN, self.folder)), str(self.folder / "page")
-        self.assertIn("would replace", self.refusal(2, "profile", model, "--html", f"{self.folder}/./cnn.pt2"))
-        self.assertIn("would replace", self.refusal(2, "profile", model, "--html", page, "--csv", page))
-        self.assertIn("--html", self.refusal(2, "profile", model, "--html", "--json"))
-        self.assertIn("give --csv a file", self.refusal(2, "profile", model, "--json", "--csv"))
 
     def test_csv_has_the_figures_of_the_json(self):
         figures = self.report(CNN, "--json", "--csv", str(self.folder / "table.csv"))

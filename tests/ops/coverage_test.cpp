@@ -4,6 +4,7 @@
 #include <map>
 #include <metafx/ops/default_ops.hpp>
 #include <metafx/support/file.hpp>
+#include <metafx/support/output_file.hpp>
 #include <set>
 #include <string>
 
@@ -38,7 +39,7 @@ TEST_CASE("the docs list the ops of the op set") {
   const std::string page = detail::read_file(file, 1U << 20U);
   const std::string current = page.substr(0, page.find("| Cost | Ops |")) + coverage_table();
   if (std::getenv("METAFX_UPDATE_DOCS") != nullptr)
-    detail::write_atomically(file, [&](std::ostream& out) { out << current; });
+    detail::OutputTarget(file).write([&](std::ostream& out) { out << current; });
   INFO("run the tests with METAFX_UPDATE_DOCS=1");
   CHECK((detail::read_file(file, 1U << 20U) == current));
 }

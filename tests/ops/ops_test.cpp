@@ -1,3 +1,4 @@
+#include <metafx/analysis/cost.hpp>
 #include <metafx/ops/default_ops.hpp>
 #include <vector>
 
@@ -61,6 +62,15 @@ TEST_CASE("a rule says what is wrong") {
                     "input has 128 channels, weight [256, 64, 3, 3] expects 64");
   CHECK_THROWS_WITH(ops::View{.size = {6}}.infer(ops::T::infer(meta({2, 3}))), says("use reshape"));
   CHECK_THROWS_WITH(ops::Unbind{}.infer(meta({Int{1} << 40})), says("more than the limit"));
+}
+
+TEST_CASE("a token of a mixture reads only the experts that it is sent to") {
+  const auto bytes_moved = [](Int rows) {
+    const std::vector operands{meta({rows, 16}), meta({128, 16, 32}), meta({128}, DType::Int32), MetaTensor{}};
+    return detail::cost_of(ops::GroupedMm{}, operands, infer(ops::GroupedMm{}, operands))->bytes_moved;
+  };
+  CHECK(bytes_moved(8) == 4 * ((8 * 16) + (8 * 16 * 32) + 128 + (8 * 32)));
+  CHECK(bytes_moved(512) == 4 * ((512 * 16) + (128 * 16 * 32) + 128 + (512 * 32)));
 }
 
 }  // namespace

@@ -144,5 +144,14 @@ TEST_CASE("a partition passes values through the stages between, and may not bre
                     says("change the order"));
 }
 
+TEST_CASE("a check of data is no dead code") {
+  Graph graph;
+  const Value info = graph.placeholder("info", meta({}, DType::Int32));
+  graph.call_function(ops::LinalgCheckErrors{}, {info});
+  graph.output({info});
+  CHECK_FALSE(eliminate_dead_code(graph));
+  CHECK(graph.size() == 3);
+}
+
 }  // namespace
 }  // namespace metafx

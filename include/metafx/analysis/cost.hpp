@@ -66,6 +66,7 @@ constexpr std::optional<Cost> cost_of(const AnyOp& op, MetaTensors operands, Met
     cost.bytes_moved += bytes_of(results) + bytes_of(operands.subspan(1));
   } else if (op.work() != Work::Fill) {
     cost.bytes_moved += bytes_of(operands);
+    cost.bytes_moved -= op.unread_bytes(operands);
   }
   if (op.work() == Work::Pointwise) cost.elementwise = most_elements(results);
   if (op.work() == Work::Reduction) {

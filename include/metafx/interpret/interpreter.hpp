@@ -47,6 +47,8 @@ constexpr void call_naming_node(D& domain, AnyNode node, std::span<const typenam
     domain.call(node, operands, results);
   } catch (const ShapeError& error) {
     fail<ShapeError>(node.place(), ": ", error.what());
+  } catch (const CheckpointError& error) {
+    fail<CheckpointError>(node.place(), ": ", error.what());
   } catch (const Error& error) {
     fail(node.place(), ": ", error.what());
   }

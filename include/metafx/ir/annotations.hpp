@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <metafx/ir/node_kind.hpp>
 #include <metafx/ir/value.hpp>
 #include <metafx/meta/meta_tensor.hpp>
 #include <string>
@@ -57,6 +58,13 @@ struct Gradient {
 // Where a tensor lies in a nested result: the key or position at each depth.
 using ResultPath = std::vector<std::string>;
 
+// A parameter or buffer that the program never reads, and that takes memory all the same.
+struct IdleTensor {
+  std::string name;
+  MetaTensor tensor;
+  Role role = Role::Parameter;
+};
+
 // What is known of a traced program beyond the flow of its values.
 struct Annotations {
   std::vector<Hold> holds{};
@@ -84,6 +92,8 @@ struct Annotations {
   std::vector<ResultPath> result_paths{};
   // Parameters of the model that the program never reads.
   std::vector<NamedTensor> unread_parameters{};
+  // One for each storage that only unread parameters and buffers are in.
+  std::vector<IdleTensor> idle_state{};
   // Each before its children.
   std::vector<ModuleInfo> modules{};
 };

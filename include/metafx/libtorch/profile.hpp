@@ -45,18 +45,4 @@ Profile profile(Graph<Ops> forward, const StepOptions& options = {}) {
   return summarize(capture_step(std::move(forward), options));
 }
 
-/// Profiles one step of a `GraphModule`, with its regions, for `args` or else the inputs that its graph has.
-template <class Ops, class... Args>
-Profile profile(GraphModule<Ops> module, const StepOptions& options, const Args&... args) {
-  module.propagate_shapes(args...);
-  return profile(std::move(module.graph()), options);
-}
-
-/// Profiles a training step of a `GraphModule`.
-template <class Ops, class... Args>
-  requires detail::NoneIs<StepOptions, Args...>
-Profile profile(const GraphModule<Ops>& module, const Args&... args) {
-  return profile(module, StepOptions{}, args...);
-}
-
 }  // namespace metafx

@@ -78,6 +78,14 @@ struct MetaTensor {
     return detail::rises_in_order(sizes, strides, detail::order_of(format)) ? format : MemoryFormat::Contiguous;
   }
 
+  /// The same tensor, as one that needs a gradient: `meta({8, 512}).with_grad()`.
+  [[nodiscard]] constexpr MetaTensor with_grad(bool needed = true) const {
+    require<Error>(!needed || is_inexact(dtype), "a tensor of dtype ", dtype, " cannot have a gradient");
+    MetaTensor tensor = *this;
+    tensor.requires_grad = needed;
+    return tensor;
+  }
+
   /// A view of the same storage.
   [[nodiscard]] constexpr MetaTensor as_strided(const Dims& new_sizes, const Dims& new_strides) const {
     MetaTensor view = *this;

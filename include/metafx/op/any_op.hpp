@@ -127,6 +127,13 @@ class AnyOp {
     return info_->flops(words_, read_among(operands));
   }
 
+  /// The bytes of the operands that the call never touches.
+  [[nodiscard]] constexpr Count unread_bytes(MetaTensors operands) const {
+    if (!is_typed() || info_->unread_bytes == nullptr) return 0;
+    check(operands);
+    return info_->unread_bytes(words_, read_among(operands));
+  }
+
   /// Whether the true sizes of the results depend on data, so that `infer` gives the largest possible.
   [[nodiscard]] constexpr bool is_upper_bound(MetaTensors operands) const {
     if (!is_typed() || info_->is_upper_bound == nullptr) return false;

@@ -52,7 +52,8 @@ struct GradientFlow {
 ///   returns a `MetaTensor`, a range of them, or nothing.
 ///
 /// It may have `overloads` (such as `"Tensor Scalar"`), `attributes` (its `fields`), `work`, `gradient_flow`,
-/// `Effects effects()`, and, with the parameters of `infer`, `Count flops(...)` and `bool is_upper_bound(...)`.
+/// `Effects effects()`, and, with the parameters of `infer`, `Count flops(...)`, `bool is_upper_bound(...)` and
+/// `Count unread_bytes(...)`, the part of its operands that it never touches.
 template <class T>
 concept Op = requires {
   T();

@@ -52,6 +52,7 @@ struct OpInfo {
 
   void (*infer)(WordSpan, MetaTensors, std::vector<MetaTensor>&) = nullptr;
   Count (*flops)(WordSpan, MetaTensors) = nullptr;
+  Count (*unread_bytes)(WordSpan, MetaTensors) = nullptr;
   bool (*is_upper_bound)(WordSpan, MetaTensors) = nullptr;
   Effects (*effects)(WordSpan, MetaTensors) = nullptr;
 
@@ -59,6 +60,8 @@ struct OpInfo {
   MetaTensor (*write_back)(const MetaTensor& self, const MetaTensor& result) = nullptr;
   // For an `out=` form: it is the last operand that is written, and the rules do not see that one.
   bool writes_last_operand = false;
+  // It has no result, and runs only to fail.
+  bool is_check = false;
 };
 
 // Checks the attributes' types and fills in their defaults.
@@ -146,16 +149,17 @@ constexpr decltype(auto) pick(MetaTensors operands) {
   }
 }
 
-template <class... Parameters>
+template <class Returned, class... Parameters>
 struct RuleShape {
+  using Result = Returned;
   static constexpr std::size_t list = list_position<Parameters...>;
   static constexpr std::size_t count = sizeof...(Parameters);
 };
 
 template <class Result, class... Parameters>
-RuleShape<Parameters...> shape_of(Result (*)(Parameters...));
+RuleShape<Result, Parameters...> shape_of(Result (*)(Parameters...));
 template <class Result, class Owner, class... Parameters>
-RuleShape<Parameters...> shape_of(Result (Owner::*)(Parameters...) const);
+RuleShape<Result, Parameters...> shape_of(Result (Owner::*)(Parameters...) const);
 
 [[gnu::noinline]] constexpr void append_results(std::vector<MetaTensor>& results, const MetaTensor& added) {
   results.push_back(added);
@@ -180,8 +184,10 @@ struct Thunk<State, Rule, S, std::index_sequence<Position...>> {
     }
   }
 
+  static constexpr bool returns_nothing = std::is_void_v<typename S::Result>;
+
   static constexpr void infer(WordSpan words, MetaTensors operands, [[maybe_unused]] std::vector<MetaTensor>& results) {
-    if constexpr (std::is_void_v<decltype(run(words, operands))>) {
+    if constexpr (returns_nothing) {
       run(words, operands);
     } else {
       append_results(results, run(words, operands));
@@ -216,6 +222,7 @@ consteval OpInfo describe() {
               .signature = &signature_of<T::operands>,
               .attributes = Attributes::specs,
               .infer = &ThunkOf<T, &T::infer>::infer};
+  info.is_check = ThunkOf<T, &T::infer>::returns_nothing;
   if constexpr (requires { &T::flops; }) {
     info.work = Work::Contraction;
     info.flops = &ThunkOf<T, &T::flops>::run;
@@ -224,6 +231,7 @@ consteval OpInfo describe() {
     info.work = T::work;
   }
   if constexpr (requires { &T::is_upper_bound; }) info.is_upper_bound = &ThunkOf<T, &T::is_upper_bound>::run;
+  if constexpr (requires { &T::unread_bytes; }) info.unread_bytes = &ThunkOf<T, &T::unread_bytes>::run;
   if constexpr (requires { &T::effects; }) info.effects = &ThunkOf<T, &T::effects>::run;
   if constexpr (requires { T::gradient_flow; }) info.gradient_flow = T::gradient_flow;
   return info;

@@ -109,6 +109,16 @@ struct GroupedMm : Contraction {
     const Int groups = self.dim() == 3 && mat2.dim() == 3 ? self.size(0) : 1;
     return Count(2) * groups * self.size(-2) * self.size(-1) * mat2.size(-1);
   }
+
+  /// Each row or column of the divided matrix meets one group, so one token reads only the experts that it was sent to.
+  static constexpr Count unread_bytes(const MetaTensor& self, const MetaTensor& mat2, const MetaTensor& /*offs*/,
+                                      const MetaTensor& /*bias*/) {
+    if (self.dim() == mat2.dim()) return 0;
+    const MetaTensor& experts = self.dim() == 3 ? self : mat2;
+    if (experts.strides.contains(0)) return 0;
+    const Int idle = std::max<Int>(experts.size(0) - (self.dim() == 3 ? mat2.size(1) : self.size(0)), 0);
+    return Count(idle) * experts.size(1) * experts.size(2) * itemsize(experts.dtype);
+  }
 };
 
 /// The kernel of `bilinear` and of its gradients: a sum of products of three tensors, each with dimensions inserted.

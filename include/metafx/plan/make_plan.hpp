@@ -9,6 +9,7 @@ namespace metafx {
 
 namespace detail {
 
+void check_budget(const PlanProblem& problem);
 Plan plan_of(const PlanProblem& problem, std::string_view planner, Candidate chosen);
 
 }  // namespace detail
@@ -39,7 +40,7 @@ struct Chen {
 /// The plan of `planner` for `problem`. A step that fits gets no recomputation, and one that cannot a `BudgetError`.
 template <Planner P = MinCut>
 Plan make_plan(const PlanProblem& problem, const P& planner = {}) {
-  require<Error>(problem.budget_bytes() > 0, "a budget cannot be ", problem.budget_bytes(), " bytes");
+  detail::check_budget(problem);
   Candidate chosen = problem.fits_unplanned() ? problem.evaluate(Checkpoints{}) : planner.solve(problem);
   return detail::plan_of(problem, planner.name, std::move(chosen));
 }

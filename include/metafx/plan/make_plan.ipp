@@ -57,7 +57,7 @@ inline std::vector<RecomputedModule> recomputed_modules(const PlanProblem& probl
 inline double step_seconds(const PlanProblem& problem) {
   StepTime time;
   for (const AnyNode kernel : problem.joint().nodes()) {
-    add_kernel_time(time, kernel.phase(), problem.seconds(problem.joint(), kernel), problem.options().accumulation);
+    add_kernel_time(time, kernel.phase(), problem.seconds(problem.joint(), kernel), problem.options());
   }
   return time.total;
 }
@@ -67,6 +67,15 @@ inline Int rounded_up_for_print(Int bytes) {
   Int unit = 1;
   while (bytes / unit >= 1000) unit *= 10;
   return bytes > INT64_MAX - unit ? bytes : ceil_div(bytes, unit) * unit;
+}
+
+METAFX_INLINE void check_budget(const PlanProblem& problem) {
+  const Int budget = problem.budget_bytes();
+  const AnyDevice& device = problem.options().device;
+  require<Error>(budget > 0, "a budget cannot be ", budget, " bytes");
+  if (!device.memory_bytes || budget <= *device.memory_bytes) return;
+  fail("the budget of ", format_bytes(budget), " is more than the ", format_bytes(*device.memory_bytes), " that ",
+       device.name, " has: give at most ", *device.memory_bytes, " bytes, or model a larger device");
 }
 
 METAFX_INLINE Plan plan_of(const PlanProblem& problem, std::string_view planner, Candidate chosen) {
@@ -113,7 +122,7 @@ METAFX_INLINE Candidate MinCut::solve(const PlanProblem& problem) {
       if (Candidate regions = rotor.best(problem); regions.is_better_than(best)) best = std::move(regions);
     }
     return detail::best_segments(problem, chain, best);
-  } catch (const Error&) {
+  } catch (const detail::CheckpointError&) {
     // A checkpoint refuses some programs, such as one that overwrites an input that a region has read.
     if (!by_kernel) throw;
     return best;

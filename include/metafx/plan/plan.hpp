@@ -89,6 +89,18 @@ inline void check_plan(const Plan& plan, const AnyGraph& forward) {
       "the plan is for another graph: the calls, the weights, what is frozen or the mode of training differ");
 }
 
+inline std::string autocast_text(std::optional<DType> dtype) {
+  return dtype ? concat("autocast to ", *dtype) : "no autocast";
+}
+
+// The device and autocast decide which kernels a step has.
+inline void check_plan_kernels(const StepOptions& planned, Device device, std::optional<DType> autocast) {
+  require<Error>(device == planned.device.kind, "the plan is for the kernels of ", planned.device.name,
+                 ", and the module runs on ", device);
+  require<Error>(autocast == planned.autocast, "the plan is for ", autocast_text(planned.autocast),
+                 ", and the module runs with ", autocast_text(autocast));
+}
+
 // `forward` with the plan's regions, if it has any, in the place of its own. A plan for another graph is refused.
 inline AnyGraph planned_forward(AnyGraph forward, const Plan& plan) {
   check_plan(plan, forward);

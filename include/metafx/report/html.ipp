@@ -11,7 +11,7 @@
 #include <metafx/report/plan_text.hpp>
 #include <metafx/step/summarize.hpp>
 #include <metafx/support/compiled.hpp>
-#include <metafx/support/file.hpp>
+#include <metafx/support/output_kind.hpp>
 #include <ostream>
 #include <string>
 #include <string_view>
@@ -74,12 +74,12 @@ METAFX_INLINE void write_html(const Plan& plan, detail::StepView unplanned, deta
 }
 
 METAFX_INLINE void save_html(detail::StepView step, const std::filesystem::path& file, std::string_view name) {
-  detail::write_atomically(file, [&](std::ostream& out) { write_html(step, out, name); });
+  detail::save_output(file, detail::html_output, [&](std::ostream& out) { write_html(step, out, name); });
 }
 
 METAFX_INLINE void save_html(const Plan& plan, detail::StepView unplanned, detail::StepView planned,
                              const std::filesystem::path& file) {
-  detail::write_atomically(file, [&](std::ostream& out) { write_html(plan, unplanned, planned, out); });
+  detail::save_output(file, detail::html_output, [&](std::ostream& out) { write_html(plan, unplanned, planned, out); });
 }
 
 }  // namespace metafx

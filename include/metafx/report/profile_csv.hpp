@@ -2,8 +2,9 @@
 
 #include <filesystem>
 #include <metafx/report/profile_text.hpp>
-#include <metafx/support/file.hpp>
+#include <metafx/support/output_kind.hpp>
 #include <ostream>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,12 +23,12 @@ inline std::string csv_text(std::string_view text) {
   return cell.find_first_of("\",;") == std::string::npos ? cell : '"' + cell + '"';
 }
 
-template <class Row, class Labels>
-void write_csv_rows(std::string_view heads, const std::vector<Row>& rows, const Labels& labels_of, std::ostream& out) {
+template <class Rows, class Labels>
+void write_csv_rows(std::string_view heads, const Rows& rows, const Labels& labels_of, std::ostream& out) {
   out << heads
       << ",parameters,forward_flops,backward_flops,recompute_flops,forward_elementwise,backward_elementwise,"
          "forward_bytes_moved,backward_bytes_moved,saved_bytes,seconds,uncounted_kernels\n";
-  for (const Row& row : rows) {
+  for (const auto& row : rows) {
     for (const std::string& label : labels_of(row)) out << csv_text(label) << ',';
     for (const Count count :
          {row.parameters, row.flops.forward, row.flops.backward, row.recompute_flops, row.elementwise.forward,
@@ -54,9 +55,19 @@ inline void write_csv(const Profile& profile, std::ostream& out, GroupBy by = Gr
   }
 }
 
-/// The same into a file, which is replaced whole or not at all.
+/// Writes a row for each of several models.
+inline void write_csv(std::span<const Profile> profiles, std::ostream& out) {
+  const auto text_of = [](bool holds) { return std::string(holds ? "true" : "false"); };
+  const auto labels_of = [&](const Profile& row) {
+    const std::string fits = row.memory.fits ? text_of(*row.memory.fits) : "";
+    return std::vector{row.name, std::to_string(row.memory.peak_bytes), fits, text_of(row.upper_bound)};
+  };
+  detail::write_csv_rows("model,peak_bytes,fits,upper_bound", profiles, labels_of, out);
+}
+
+/// Writes the table of one profile into a file, which is replaced whole or not at all.
 inline void save_csv(const Profile& profile, const std::filesystem::path& file, GroupBy by = GroupBy::Module) {
-  detail::write_atomically(file, [&](std::ostream& out) { write_csv(profile, out, by); });
+  detail::save_output(file, detail::csv_output, [&](std::ostream& out) { write_csv(profile, out, by); });
 }
 
 }  // namespace metafx

@@ -73,41 +73,52 @@ inline void write_time(JsonWriter& json, const StepTime& time) {
   });
 }
 
+inline void write_profile(JsonWriter& json, const Profile& profile) {
+  json.object([&] {
+    json.key("name").value(profile.name);
+    json.key("inference").value(profile.options.inference);
+    write_options(json.key("options"), profile.options);
+    write_tensors(json.key("inputs"), profile.inputs);
+    write_tensors(json.key("outputs"), profile.outputs);
+    write_work_members(json, profile);
+    json.key("kernels").value(profile.kernels);
+    write_memory(json.key("memory"), profile.memory);
+    write_time(json.key("seconds"), profile.time);
+    json.key("upper_bound").value(profile.upper_bound);
+    json.key("uncounted_ops").array(profile.uncounted_ops);
+    json.key("ops_without_rule").array(profile.ops_without_rule);
+    json.key("assumptions").array(profile.assumptions);
+    write_tensors(json.key("unread_parameters"), profile.unread_parameters);
+    write_rows(json.key("modules"), profile.modules, [&](const ModuleProfile& module) {
+      json.key("path").value(module.path);
+      json.key("type").value(module.type);
+    });
+    write_rows(json.key("ops"), profile.ops, [&](const OpProfile& op) {
+      json.key("op").value(op.op);
+      json.key("calls").value(op.calls);
+    });
+    write_rows(json.key("nodes"), profile.nodes, [&](const NodeProfile& node) {
+      json.key("name").value(node.name);
+      json.key("op").value(node.op);
+      json.key("module").value(node.module);
+      write_tensors(json.key("outputs"), node.outputs);
+    });
+  });
+}
+
 }  // namespace detail
 
 /// Writes every figure of `profile` as JSON, exactly. The keys are listed in docs/command.md.
 inline void write_json(const Profile& profile, std::ostream& out) {
   detail::JsonWriter json(out);
-  json.object([&] {
-    json.key("name").value(profile.name);
-    json.key("inference").value(profile.options.inference);
-    detail::write_options(json.key("options"), profile.options);
-    detail::write_tensors(json.key("inputs"), profile.inputs);
-    detail::write_tensors(json.key("outputs"), profile.outputs);
-    detail::write_work_members(json, profile);
-    json.key("kernels").value(profile.kernels);
-    detail::write_memory(json.key("memory"), profile.memory);
-    detail::write_time(json.key("seconds"), profile.time);
-    json.key("upper_bound").value(profile.upper_bound);
-    json.key("uncounted_ops").array(profile.uncounted_ops);
-    json.key("ops_without_rule").array(profile.ops_without_rule);
-    json.key("assumptions").array(profile.assumptions);
-    detail::write_tensors(json.key("unread_parameters"), profile.unread_parameters);
-    detail::write_rows(json.key("modules"), profile.modules, [&](const ModuleProfile& module) {
-      json.key("path").value(module.path);
-      json.key("type").value(module.type);
-    });
-    detail::write_rows(json.key("ops"), profile.ops, [&](const OpProfile& op) {
-      json.key("op").value(op.op);
-      json.key("calls").value(op.calls);
-    });
-    detail::write_rows(json.key("nodes"), profile.nodes, [&](const NodeProfile& node) {
-      json.key("name").value(node.name);
-      json.key("op").value(node.op);
-      json.key("module").value(node.module);
-      detail::write_tensors(json.key("outputs"), node.outputs);
-    });
-  });
+  detail::write_profile(json, profile);
+  out << '\n';
+}
+
+/// Writes a list of several.
+inline void write_json(std::span<const Profile> profiles, std::ostream& out) {
+  detail::JsonWriter json(out, 3);
+  json.array(profiles, [&](const Profile& profile) { detail::write_profile(json, profile); });
   out << '\n';
 }
 

@@ -6,6 +6,7 @@
 #include <metafx/step/profile.hpp>
 #include <optional>
 #include <ostream>
+#include <span>
 #include <string>
 
 namespace metafx {
@@ -31,6 +32,9 @@ void print_notes(const Profile& profile, std::ostream& out);
 
 /// Prints the totals, what is alive at the peak, and a table by module, op or node.
 void print_profile(const Profile& profile, std::ostream& out, const ReportOptions& options = {});
+
+/// Prints a row for each of several models. Their steps have the same options.
+void print_profiles(std::span<const Profile> profiles, std::ostream& out);
 
 /// Prints the default report, which fits a screen.
 std::ostream& operator<<(std::ostream& out, const Profile& profile);

@@ -16,6 +16,7 @@
 #include <metafx/support/units.hpp>
 #include <optional>
 #include <ostream>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -166,12 +167,38 @@ inline FigureTable node_table(const Profile& profile) {
   return table;
 }
 
+inline TextTable comparison_table(std::span<const Profile> profiles) {
+  const AnyDevice& device = profiles.front().options.device;
+  const bool shows_time = device != AnyDevice();
+  std::vector<std::string> row{"model", "inputs", "params", "FLOPs", "saved", "peak"};
+  if (shows_time) row.emplace_back("time");
+  if (device.memory_bytes) row.emplace_back("fits");
+  std::vector columns(2, TextTable::Align::Left);
+  columns.resize(row.size(), TextTable::Align::Right);
+  TextTable table(std::move(columns));
+  table.add_row(row);
+  table.add_rule();
+  for (const Profile& profile : profiles) {
+    const char* const unknown = profile.uncounted_kernels > 0 ? " + ?" : "";
+    row = {profile.name,
+           first_few(profile.inputs),
+           format_count(profile.parameters),
+           format_flops(profile.flops.total()) + unknown,
+           format_bytes(profile.memory.saved_bytes),
+           format_bytes(profile.memory.peak_bytes)};
+    if (shows_time) row.push_back(format_seconds(profile.time.total) + unknown);
+    if (device.memory_bytes) row.emplace_back(profile.memory.fits == true ? "yes" : "no");
+    table.add_row(row);
+  }
+  return table;
+}
+
 METAFX_INLINE void print_notes(const Profile& profile, std::ostream& out) {
   out << "FLOPs: 2 per multiply-add of matrix products, convolutions and attention, without bias.\n";
   if (profile.options.device != AnyDevice()) out << "Time: a roofline, so no kernel could be quicker.\n";
   print_step_notes(profile, out);
   if (!profile.unread_parameters.empty()) {
-    out << printable("Unused or tied, and not counted: " + first_few(profile.unread_parameters)) << ".\n";
+    out << printable("Unused or tied, and not among the parameters: " + first_few(profile.unread_parameters)) << ".\n";
   }
 }
 
@@ -190,6 +217,20 @@ METAFX_INLINE void print_profile(const Profile& profile, std::ostream& out, cons
   }
   out << '\n';
   detail::print_notes(profile, out);
+}
+
+METAFX_INLINE void print_profiles(std::span<const Profile> profiles, std::ostream& out) {
+  if (profiles.empty()) return;
+  const StepOptions& options = profiles.front().options;
+  out << profiles.size() << " models: " << detail::step_title(options) << '\n';
+  if (const std::string settings = detail::step_settings(options); !settings.empty())
+    out << "With " << settings << ".\n";
+  out << '\n' << detail::comparison_table(profiles);
+  for (const Profile& profile : profiles) {
+    std::ostringstream notes;
+    detail::print_step_notes(profile, notes);
+    if (!notes.view().empty()) out << '\n' << detail::printable(profile.name) << ":\n" << notes.view();
+  }
 }
 
 METAFX_INLINE std::ostream& operator<<(std::ostream& out, const Profile& profile) {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <metafx/io/json/writer.hpp>
 #include <metafx/measure/concrete_info.hpp>
-#include <metafx/support/file.hpp>
+#include <metafx/support/output_kind.hpp>
 #include <ostream>
 #include <string_view>
 #include <vector>
@@ -106,7 +106,7 @@ inline void write_json(const Timeline& timeline, std::ostream& out) {
 
 /// Saves those events. If that fails, `file` is as it was.
 inline void save_timeline(const Timeline& timeline, const std::filesystem::path& file) {
-  detail::write_atomically(file, [&](std::ostream& out) { write_json(timeline, out); });
+  detail::save_output(file, detail::timeline_output, [&](std::ostream& out) { write_json(timeline, out); });
 }
 
 }  // namespace metafx

@@ -111,7 +111,8 @@ class Rewriter {
   // A call without results is an assertion.
   static bool is_dead(AnyNode node) {
     if (!node.uses().empty()) return false;
-    return node.is<GetAttr>() || (detail::is_pure(node) && !node.is<ops::AssertTensorMetadata>());
+    const bool is_check = node.op().is_typed() && detail::info_of(node.op()).is_check;
+    return node.is<GetAttr>() || (detail::is_pure(node) && !is_check);
   }
 
   [[nodiscard]] std::vector<NodeId> added_since(std::size_t first_new) const {

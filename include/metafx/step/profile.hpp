@@ -112,7 +112,7 @@ struct Profile : Totals {
   StepOptions options{};
   std::vector<NamedTensor> inputs{};
   std::vector<MetaTensor> outputs{};
-  /// Parameters that the program never reads. They count nowhere.
+  /// Parameters that the program never reads. They count in the peak unless they are tied, and nowhere else.
   std::vector<NamedTensor> unread_parameters{};
   std::size_t kernels = 0;
   MemoryProfile memory{};

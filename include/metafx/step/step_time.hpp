@@ -1,6 +1,7 @@
 #pragma once
 
 #include <metafx/ir/node_kind.hpp>
+#include <metafx/step/step_options.hpp>
 
 namespace metafx {
 
@@ -16,16 +17,19 @@ struct StepTime {
 
 namespace detail {
 
-// `batches` is the number of them in one update.
-constexpr void add_kernel_time(StepTime& time, Phase phase, double seconds, Int batches) {
+// `seconds` are those of the whole kernel. Under ZeRO a rank updates only its share of each tensor.
+constexpr void add_kernel_time(StepTime& time, Phase phase, double seconds, const StepOptions& options) {
   switch (phase) {
     case Phase::Forward:
     case Phase::Loss: time.forward += seconds; break;
     case Phase::Backward: time.backward += seconds; break;
     case Phase::Recompute: time.recompute += seconds; break;
-    case Phase::Optimizer: time.optimizer += seconds; break;
+    case Phase::Optimizer:
+      time.optimizer += seconds / static_cast<double>(options.zero.stage > 0 ? options.zero.ranks : 1);
+      break;
   }
-  time.total = (static_cast<double>(batches) * (time.forward + time.backward + time.recompute)) + time.optimizer;
+  time.total =
+      (static_cast<double>(options.accumulation) * (time.forward + time.backward + time.recompute)) + time.optimizer;
 }
 
 }  // namespace detail

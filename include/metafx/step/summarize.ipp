@@ -139,7 +139,7 @@ class Summarizer {
   }
 
   void add_cost(Totals& totals, Phase phase, const Cost& cost, double seconds) {
-    add_kernel_time(profile_.time, phase, seconds, profile_.options.accumulation);
+    add_kernel_time(profile_.time, phase, seconds, profile_.options);
     switch (phase) {
       case Phase::Forward:
       case Phase::Loss:

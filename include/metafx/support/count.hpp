@@ -26,6 +26,12 @@ class Count {
     require<Error>(!__builtin_add_overflow(value_, other.value_, &value_), "a count overflows 128 bits");
     return *this;
   }
+  constexpr Count& operator-=(Count other) {
+    require<Error>(other.value_ <= value_, "a count cannot be negative");
+    value_ -= other.value_;
+    return *this;
+  }
+
   constexpr Count& operator*=(Count other) {
     require<Error>(!__builtin_mul_overflow(value_, other.value_, &value_), "a count overflows 128 bits");
     return *this;

@@ -36,6 +36,12 @@ class MissingRuleError : public Error {
 
 namespace detail {
 
+// A function cannot be checkpointed as it is.
+class CheckpointError : public Error {
+ public:
+  using Error::Error;
+};
+
 // One printable part of a message. Erasing its type keeps stream code out of every rule.
 class MessagePart {
  public:

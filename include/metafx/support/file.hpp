@@ -1,37 +1,14 @@
 #pragma once
 
-#include <cerrno>
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
 #include <metafx/support/error.hpp>
-#include <random>
 #include <string>
 #include <system_error>
 
 namespace metafx::detail {
-
-// Writes beside `file` and then renames, so that a reader or a failure never meets half a file.
-template <class Write>
-void write_atomically(const std::filesystem::path& file, const Write& write) {
-  std::error_code error;
-  const std::filesystem::path target =
-      std::filesystem::is_symlink(file, error) ? std::filesystem::weakly_canonical(file, error) : file;
-  require<Error>(!std::filesystem::exists(target, error) || std::filesystem::is_regular_file(target, error),
-                 file.string(), " cannot be replaced: it is not a file");
-  const std::filesystem::path partial = target.parent_path() / concat(".metafx-", std::random_device()(), ".tmp");
-  try {
-    std::ofstream out(partial, std::ios::binary);
-    if (out.is_open()) write(out);
-    out.close();
-    require<Error>(out.good(), file.string(), " cannot be written: ", std::generic_category().message(errno));
-    std::filesystem::rename(partial, target, error);
-    require<Error>(!error, file.string(), " cannot be written: ", error.message());
-  } catch (...) {
-    std::filesystem::remove(partial, error);
-    throw;
-  }
-}
 
 inline std::ifstream open_file(const std::filesystem::path& file) {
   std::error_code error;
@@ -44,13 +21,31 @@ inline std::ifstream open_file(const std::filesystem::path& file) {
   return stream;
 }
 
-inline std::string read_file(const std::filesystem::path& file, std::uintmax_t most_bytes) {
+// The `count` bytes from `first` on, as far as the file has them.
+inline std::string read_part(const std::filesystem::path& file, std::uintmax_t first, std::uintmax_t count) {
   std::ifstream stream = open_file(file);
   const std::uintmax_t size = std::filesystem::file_size(file);
-  require<Error>(size <= most_bytes, "it has ", size, " bytes, more than the limit of ", most_bytes);
-  std::string bytes(size, '\0');
-  require<Error>(stream.read(bytes.data(), static_cast<std::streamsize>(size)).good(), "it cannot be read");
+  first = std::min(first, size);
+  std::string bytes(std::min(count, size - first), '\0');
+  require<Error>(stream.seekg(static_cast<std::streamoff>(first)).read(bytes.data(), std::ssize(bytes)).good(),
+                 "it cannot be read");
   return bytes;
+}
+
+inline std::string read_head(const std::filesystem::path& file, std::uintmax_t count) {
+  return read_part(file, 0, count);
+}
+
+inline std::string read_tail(const std::filesystem::path& file, std::uintmax_t count) {
+  const std::uintmax_t size = std::filesystem::file_size(file);
+  return read_part(file, size - std::min(size, count), count);
+}
+
+inline std::string read_file(const std::filesystem::path& file, std::uintmax_t most_bytes) {
+  static_cast<void>(open_file(file));
+  const std::uintmax_t size = std::filesystem::file_size(file);
+  require<Error>(size <= most_bytes, "it has ", size, " bytes, more than the limit of ", most_bytes);
+  return read_head(file, size);
 }
 
 }  // namespace metafx::detail

@@ -19,8 +19,7 @@ inline std::string_view trimmed(std::string_view text) {
 
 // The bytes in one `unit`.
 inline Int bytes_in(std::string_view unit, std::string_view number) {
-  std::string lower(unit);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  const std::string lower = lower_case(unit);
   if (lower.empty() || lower == "b" || lower == "byte" || lower == "bytes") return 1;
   const std::size_t power = std::string_view("kmgtp").find(lower[0]);
   const std::string_view rest = std::string_view(lower).substr(1);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cstddef>
+#include <cstdint>
 #include <metafx/support/error.hpp>
 #include <string>
 #include <string_view>
@@ -33,6 +35,12 @@ constexpr bool is_word_character(char c) {
   return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
 }
 
+inline std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
 template <class Range>
 std::string join(const Range& items, std::string_view separator = ", ") {
   std::string text;
@@ -61,6 +69,22 @@ constexpr std::size_t control_length(std::string_view text) {
   if (starts_between("\xc2\x80", "\xc2\x9f")) return 2;
   // NOLINTNEXTLINE(misc-misleading-bidirectional): they are what is looked for
   return starts_between("\xe2\x80\xa8", "\xe2\x80\xae") || starts_between("\xe2\x81\xa6", "\xe2\x81\xa9") ? 3 : 0;
+}
+
+// The bytes of the UTF-8 character that `text` starts with, or 0 if it starts with none.
+constexpr std::size_t utf8_length(std::string_view text) {
+  const auto byte = [&](std::size_t at) { return at < text.size() ? static_cast<unsigned char>(text[at]) : 0U; };
+  if (byte(0) < 0x80U) return 1;
+  const auto length = static_cast<std::size_t>(std::countl_one(static_cast<unsigned char>(byte(0))));
+  if (length < 2 || length > 4) return 0;
+  std::uint32_t code = byte(0) & (0x7fU >> length);
+  for (std::size_t at = 1; at < length; ++at) {
+    if ((byte(at) & 0xc0U) != 0x80U) return 0;
+    code = (code << 6U) | (byte(at) & 0x3fU);
+  }
+  constexpr std::array<std::uint32_t, 5> least_of_length{0, 0, 0x80, 0x800, 0x10000};
+  const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
+  return code >= least_of_length[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
 }
 
 // Names come from files, so they must not be able to steer a terminal.

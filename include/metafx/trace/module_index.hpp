@@ -55,10 +55,8 @@ class ModuleIndex {
 };
 
 inline std::string letters_of(std::string_view name) {
-  std::string letters;
-  for (const char c : name) {
-    if (c != '_') letters += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  }
+  std::string letters = lower_case(name);
+  std::erase(letters, '_');
   return letters;
 }
 

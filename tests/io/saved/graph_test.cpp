@@ -2,6 +2,7 @@
 #include <fstream>
 #include <limits>
 #include <metafx/io.hpp>
+#include <metafx/support/output_file.hpp>
 #include <random>
 #include <sstream>
 #include <string>
@@ -101,7 +102,7 @@ TEST_CASE("a save that fails leaves the old file, and nothing else") {
     out << "{";
     throw Error("interrupted");
   };
-  CHECK_THROWS_WITH(detail::write_atomically(file, half), "interrupted");
+  CHECK_THROWS_WITH(detail::OutputTarget(file).write(half), "interrupted");
   CHECK_THROWS_WITH(save_graph(Graph(), file), says("no output"));
   CHECK_THROWS_WITH(save_graph(testing::perceptron(), folder.path / "none" / "graph.json"), says("No such file"));
   CHECK_THROWS_WITH(save_graph(testing::perceptron(), folder.path), says("it is not a file"));

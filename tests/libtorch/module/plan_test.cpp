@@ -227,7 +227,7 @@ TEST_CASE("a plan is refused for another graph, shape, device or precision") {
   module.parameters()[0].set_requires_grad(false);
   CHECK_THROWS_WITH(module(ids), says("frozen"));
 
-  module.apply_plan(make_plan(module, INT64_MAX, {.device = H100{}}));
+  module.apply_plan(make_plan(module, 80'000'000'000, {.device = H100{}}));
   CHECK_THROWS_WITH(module(ids), says("kernels of h100"));
   module.clear_plan();
   CHECK(module(ids).requires_grad());
@@ -246,6 +246,31 @@ TEST_CASE("a saved plan and its saved step give the same figures") {
   CHECK(step.options == options);
   CHECK(summarize(step).memory.peak_bytes == made.peak_bytes);
   CHECK_FALSE(step.joint.annotations().redraws.empty());
+}
+
+TEST_CASE("the profile of a module follows its plan") {
+  const at::Tensor x = torch::randn({8, 4, 16, 16});
+  GraphModule module = symbolic_trace(std::make_shared<DenseBlock>(), x);
+  const Plan plan = make_plan(module, budget_for(module, 60));
+  module.apply_plan(plan);
+  CHECK(profile(module).memory.peak_bytes == plan.peak_bytes);
+  CHECK(plan.peak_bytes < plan.unplanned_peak_bytes);
+  CHECK(profile(module, {.inference = true}).recompute_flops == 0);
+  CHECK_THROWS_WITH(profile(module, {.autocast = DType::BFloat16}), says("the plan is for no autocast"));
+  CHECK_THROWS_WITH(KernelStep(module, {x}, {.autocast = DType::BFloat16}), says("the plan is for no autocast"));
+}
+
+TEST_CASE("the default planner hides no error but a checkpoint's refusal") {
+  GraphModule module = symbolic_trace(std::make_shared<DenseBlock>(), meta({8, 4, 16, 16}));
+  const auto problem_failing_with = [&](const auto& error) {
+    const auto capture = [error](const AnyGraph& forward) -> AnyGraph {
+      if (!forward.regions().empty()) throw error;
+      return capture_step(Graph<>(forward)).joint;
+    };
+    return PlanProblem(module.graph(), {}, 1, capture);
+  };
+  CHECK_THROWS_AS(make_plan(problem_failing_with(detail::CheckpointError("refused"))), BudgetError);
+  CHECK_THROWS_WITH(make_plan(problem_failing_with(Error("broken"))), "broken");
 }
 
 }  // namespace

@@ -298,5 +298,38 @@ TEST_CASE("a TorchScript module is traced with its own paths and names") {
   CHECK_THROWS_WITH(symbolic_trace(net, meta({4})), says("AssertionError"));
 }
 
+TEST_CASE("tensors in a tuple are inputs, and no constants") {
+  using State = std::tuple<at::Tensor, std::pair<double, at::Tensor>>;
+  const auto model = [](const at::Tensor& x, const State& state) {
+    const auto& [hidden, scaled] = state;
+    return x - (hidden * scaled.first / scaled.second);
+  };
+  const auto state = [] { return State{torch::randn({3}), {2.0, torch::rand({3}) + 1}}; };
+  const at::Tensor x = torch::randn({3});
+  GraphModule module = symbolic_trace(model, x, state());
+  const State other = state();
+  CHECK(module(x, other).equal(model(x, other)));
+  CHECK(profile(model, x, other).inputs.size() == 3);
+}
+
+TEST_CASE("a meta tensor may need a gradient") {
+  const torch::nn::Linear layer(16, 4);
+  CHECK(profile(layer, meta({8, 16})).flops.backward == 2 * 8 * 16 * 4);
+  CHECK(profile(layer, meta({8, 16}).with_grad()).flops.backward == 2 * 2 * 8 * 16 * 4);
+}
+
+TEST_CASE("unread parameters and buffers are in the peak, each storage once") {
+  torch::nn::Linear layer(16, 4);
+  const at::Tensor x = torch::randn({8, 16});
+  const Int plain = profile(layer, x).memory.peak_bytes;
+  const at::Tensor table = layer->register_buffer("table", torch::zeros({1000}));
+  layer->register_buffer("half_of_it", table.slice(0, 500));
+  layer->register_buffer("view_of_the_weight", layer->weight.detach().t());
+  layer->register_parameter("spare", torch::zeros({30}));
+  CHECK(profile(layer, x).memory.peak_bytes == plain + (4 * 1030));
+  GraphModule module = symbolic_trace(layer, x);
+  CHECK(std::abs(run_step(module, {x}).peak_bytes - profile(module).memory.peak_bytes) <= 64);
+}
+
 }  // namespace
 }  // namespace metafx

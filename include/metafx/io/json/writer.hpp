@@ -33,10 +33,10 @@ class JsonWriter {
     put("\"");
     // Most text needs no escape, and goes out in one piece.
     while (!text.empty()) {
-      const auto plain = static_cast<std::size_t>(std::ranges::find_if(text, needs_escape) - text.begin());
+      const auto plain = static_cast<std::size_t>(std::ranges::find_if(text, is_special) - text.begin());
       put(text.substr(0, plain));
-      if (plain < text.size()) write_escaped(text[plain]);
-      text.remove_prefix(std::min(plain + 1, text.size()));
+      text.remove_prefix(plain);
+      if (!text.empty()) text.remove_prefix(write_special(text));
     }
     put("\"");
   }
@@ -100,16 +100,21 @@ class JsonWriter {
     if (depth_ <= broken_levels_) break_line();
   }
 
-  static bool needs_escape(char c) { return static_cast<unsigned char>(c) < ' ' || c == '"' || c == '\\'; }
+  static bool is_special(char c) { return static_cast<signed char>(c) < ' ' || c == '"' || c == '\\'; }
 
-  void write_escaped(char c) {
+  // Writes the first character of `text`, and returns its length. A file's name may have bytes that JSON cannot hold.
+  std::size_t write_special(std::string_view text) {
     constexpr std::string_view hex = "0123456789abcdef";
-    const auto code = static_cast<unsigned char>(c);
-    if (code < ' ') {
+    const auto code = static_cast<unsigned char>(text[0]);
+    const std::size_t length = utf8_length(text);
+    if (length != 1) {
+      put(length == 0 ? "\\ufffd" : text.substr(0, length));
+    } else if (code < ' ') {
       *out_ << "\\u00" << hex[code / 16U] << hex[code % 16U];
     } else {
-      *out_ << '\\' << c;
+      *out_ << '\\' << text[0];
     }
+    return std::max<std::size_t>(length, 1);
   }
 
   // Straight to the buffer: the stream's own checks cost more than most pieces do.

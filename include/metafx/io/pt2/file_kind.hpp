@@ -53,18 +53,12 @@ inline FileKind file_kind(std::string_view head, std::string_view tail) {
   return FileKind::Json;
 }
 
+// A zip archive ends with its directory and a comment of up to 64 KiB.
+inline constexpr std::uintmax_t zip_tail_bytes = 66'000;
+
 inline FileKind file_kind(const std::filesystem::path& file) {
-  std::ifstream stream = open_file(file);
-  const auto size = static_cast<std::streamoff>(std::filesystem::file_size(file));
-  const auto read = [&](std::streamoff first, std::streamoff count) {
-    std::string bytes(static_cast<std::size_t>(count), '\0');
-    require<Error>(stream.seekg(first).read(bytes.data(), count).good(), "it cannot be read");
-    return bytes;
-  };
-  // A zip archive ends with its directory and a comment of up to 64 KiB.
-  const std::streamoff tail = std::min<std::streamoff>(size, 66'000);
-  const std::string head = read(0, std::min<std::streamoff>(size, 256));
-  return file_kind(head, read(size - tail, tail));
+  const std::string head = read_head(file, 256);
+  return file_kind(head, read_tail(file, zip_tail_bytes));
 }
 
 namespace pt2 {

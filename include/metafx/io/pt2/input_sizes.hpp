@@ -14,6 +14,8 @@ struct InputSizes {
   std::optional<Int> batch{};
   /// Whole sizes, by the input's name. They take precedence over `batch`.
   std::map<std::string, Dims, std::less<>> inputs{};
+  /// Whether an input needs a gradient, by its name. By default it does if it did when it was exported.
+  std::map<std::string, bool, std::less<>> requires_grad{};
 };
 
 }  // namespace metafx

@@ -2,6 +2,7 @@
 
 // Reads a node's nn_module_stack: "key,path,class" for each module that was running, joined by ';'.
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -57,7 +58,11 @@ class ModuleStacks {
       text.erase(start, closing == std::string::npos ? closing : closing + 1 - start);
       if (std::string_view(text).substr(start).starts_with(modules)) text.erase(start, modules.size());
     }
-    return std::string(after_last(text, ","));
+    // A comma in a name stands in both, so the middle one parts them.
+    const auto commas = std::ranges::count(text, ',');
+    std::string_view path = text;
+    for (auto skipped = commas % 2 == 1 ? (commas + 1) / 2 : commas; skipped > 0; --skipped) take_until(path, ",");
+    return std::string(path);
   }
 
   std::map<std::string, std::string_view, std::less<>> types_;

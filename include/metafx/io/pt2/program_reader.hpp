@@ -6,10 +6,12 @@
 #include <cstddef>
 #include <deque>
 #include <map>
+#include <metafx/analysis/ties.hpp>
 #include <metafx/io/pt2/importer.hpp>
 #include <metafx/io/pt2/results.hpp>
 #include <metafx/io/pt2/symbols.hpp>
 #include <metafx/ir/input_shapes.hpp>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -40,20 +42,37 @@ class ProgramReader {
     context.ranges = member(program_, "range_constraints");
     const Symbols symbols(input_records(), context.ranges, sizes);
     context.symbols = symbols.values();
+    needs_gradient_ = &sizes.requires_grad;
     Scope scope = bind_inputs(context.symbols);
     context.device = device_;
     Importer importer(graph_, context);
     add_outputs(importer, importer.add_graph(graph_json_, scope), scope);
     fix_input_shapes(graph_);
     graph_.annotations().modules = context.modules.types();
-    for (const State& state : states_) {
-      if (state.role != Role::Parameter || state.value) continue;
-      graph_.annotations().unread_parameters.push_back({std::string(state.path), state.tensor});
-    }
+    note_unread_state();
     return std::move(graph_);
   }
 
  private:
+  void note_unread_state() {
+    std::set<StorageId> counted;
+    for (const State& state : states_) {
+      if (state.value) counted.insert(state.tensor.storage);
+    }
+    std::vector<IdleTensor> without_record;
+    for (const State& state : states_) {
+      if (state.value || state.role == Role::Constant) continue;
+      const IdleTensor idle{std::string(state.path), state.tensor, state.role};
+      if (state.role == Role::Parameter) graph_.annotations().unread_parameters.push_back({idle.name, idle.tensor});
+      if (!payloads_->contains(state.path)) {
+        without_record.push_back(idle);
+      } else if (counted.insert(state.tensor.storage).second) {
+        graph_.annotations().idle_state.push_back(idle);
+      }
+    }
+    add_unless_tied(graph_, without_record);
+  }
+
   [[nodiscard]] JsonArray input_specs() const { return items(member(signature_, "input_specs")); }
 
   Json recorded_integer(Json sym_int) { return records_.integer(text(member(sym_int, "as_name"))); }
@@ -104,7 +123,8 @@ class ProgramReader {
     if (kind != "as_tensor") return;
     const std::string_view name = text(member(value, "name"));
     MetaTensor meta = source_tensor(name, symbols);
-    meta.requires_grad = false;
+    if (const auto given = needs_gradient_->find(name); given != needs_gradient_->end())
+      meta = meta.with_grad(given->second);
     scope[name] = graph_.placeholder(name, meta);
   }
 
@@ -172,6 +192,7 @@ class ProgramReader {
   Json graph_json_;
   Json signature_;
   const Payloads* payloads_;
+  const decltype(InputSizes::requires_grad)* needs_gradient_ = nullptr;
   Records records_;
   std::deque<State> states_;
   Scope by_path_;

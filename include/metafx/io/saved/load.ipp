@@ -5,6 +5,7 @@
 #endif
 
 #include <filesystem>
+#include <metafx/io/saved/read_device.hpp>
 #include <metafx/io/saved/read_graph.hpp>
 #include <metafx/io/saved/read_options.hpp>
 #include <metafx/io/saved/read_plan.hpp>
@@ -62,7 +63,7 @@ METAFX_INLINE Plan load_plan(const std::filesystem::path& file) { return detail:
 METAFX_INLINE AnyDevice load_device(const std::filesystem::path& file) {
   return detail::saved::load(file, [](const std::string& json) {
     simdjson::dom::parser parser;
-    return detail::saved::device(detail::json::parse(parser, json, "it"));
+    return detail::saved::described_device(detail::json::parse(parser, json, "it"));
   });
 }
 

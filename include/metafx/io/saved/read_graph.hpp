@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <metafx/analysis/ties.hpp>
 #include <metafx/io/saved/read_options.hpp>
 #include <metafx/io/saved/read_values.hpp>
 #include <metafx/io/saved/versions.hpp>
@@ -182,6 +183,18 @@ class GraphReader {
     for (const Json parameter : items(member(source, "unread_parameters"))) {
       facts.unread_parameters.push_back(
           {std::string(text(member(parameter, "name"))), tensor(member(parameter, "tensor"))});
+    }
+    if (const auto list = optional_member(source, "idle_state")) {
+      for (const Json idle : items(*list)) {
+        facts.idle_state.push_back({std::string(text(member(idle, "name"))), tensor(member(idle, "tensor")),
+                                    named<Role, 3>(member(idle, "role"))});
+      }
+    } else {
+      // A file without that list does not say which of its unread parameters are tied.
+      std::vector<IdleTensor> unread;
+      unread.reserve(facts.unread_parameters.size());
+      for (const auto& [name, parameter] : facts.unread_parameters) unread.push_back({name, parameter});
+      add_unless_tied(graph_, unread);
     }
     for (const Json module : items(member(source, "modules"))) {
       facts.modules.push_back({std::string(path(member(module, "path"))), std::string(text(member(module, "type"))),

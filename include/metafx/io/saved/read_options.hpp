@@ -5,7 +5,6 @@
 #include <metafx/io/saved/document.hpp>
 #include <metafx/io/saved/read_values.hpp>
 #include <metafx/step/step_options.hpp>
-#include <metafx/support/parse_bytes.hpp>
 #include <string>
 #include <string_view>
 
@@ -13,7 +12,7 @@ namespace metafx::detail::saved {
 
 inline double real(Json value) { return as<double>(value, "a number"); }
 
-// People write device files by hand, so a misspelt key must not pass for a missing one.
+// A misspelt key must not pass for a missing one.
 inline void require_known_keys(Json object, std::initializer_list<std::string_view> known) {
   for (const auto [key, value] : members(object)) {
     require<Error>(std::ranges::find(known, key) != known.end(), "the key '", key, "' is not known: there are ",
@@ -21,32 +20,23 @@ inline void require_known_keys(Json object, std::initializer_list<std::string_vi
   }
 }
 
-inline Int amount(Json value) {
-  if (value.is_string()) return parse_bytes(text(value));
-  return value.is_int64() ? integer(value) : floor_to_int(real(value));
-}
-
-inline FlopRates flop_rates(Json source) {
-  require_known_keys(source, {"float64", "float32", "tf32", "float16", "float8"});
-  const auto rate = [&](std::string_view key) { return optional_member(source, key) ? real(member(source, key)) : 0; };
-  return {rate("float64"), rate("float32"), rate("tf32"), rate("float16"), rate("float8")};
-}
-
-inline AnyDevice device(Json source) {
+inline void require_device_keys(Json source) {
   require_known_keys(source,
                      {"name", "kind", "memory_bytes", "bandwidth", "flops", "compute_capability", "context_bytes"});
-  AnyDevice read = named<Device, 2>(member(source, "kind")) == Device::CUDA ? AnyDevice(A100{}) : AnyDevice();
+}
+
+// As `write_device` wrote it.
+inline AnyDevice device(Json source) {
+  require_device_keys(source);
+  AnyDevice read;
   read.name = text(member(source, "name"));
+  read.kind = named<Device, 2>(member(source, "kind"));
   read.bandwidth = real(member(source, "bandwidth"));
-  read.flops = flop_rates(member(source, "flops"));
-  read.memory_bytes.reset();
-  if (const auto given = optional_member(source, "memory_bytes")) read.memory_bytes = amount(*given);
-  if (const auto given = optional_member(source, "context_bytes")) read.context_bytes = amount(*given);
-  if (const auto given = optional_member(source, "compute_capability")) {
-    require<Error>(given->is_int64(), "compute_capability is a whole number: 89 stands for 8.9");
-    read.compute_capability = static_cast<int>(position(*given));
-  }
-  check_device(read);
+  const auto rate = [&](std::string_view key) { return real(member(member(source, "flops"), key)); };
+  read.flops = {rate("float64"), rate("float32"), rate("tf32"), rate("float16"), rate("float8")};
+  if (const auto given = optional_member(source, "memory_bytes")) read.memory_bytes = integer(*given);
+  read.context_bytes = integer(member(source, "context_bytes"));
+  read.compute_capability = static_cast<int>(position(member(source, "compute_capability")));
   return read;
 }
 

@@ -24,17 +24,24 @@ inline std::uint32_t position(Json value) {
 }
 
 // The one of the first `Count` enumerators that is written as `value`.
+std::string spelling_of(auto enumerator) {
+  if constexpr (requires { name_of(enumerator); }) {
+    return std::string(name_of(enumerator));
+  } else {
+    return concat(enumerator);
+  }
+}
+
 template <class Enum, int Count>
 Enum named(Json value) {
+  const std::string given = lower_case(text(value));
   for (int i = 0; i < Count; ++i) {
-    const auto candidate = static_cast<Enum>(i);
-    if constexpr (requires { name_of(candidate); }) {
-      if (name_of(candidate) == text(value)) return candidate;
-    } else {
-      if (concat(candidate) == text(value)) return candidate;
-    }
+    if (spelling_of(static_cast<Enum>(i)) == given) return static_cast<Enum>(i);
   }
-  fail("the file is malformed: '", text(value), "' is not known");
+  std::vector<std::string> names;
+  names.reserve(Count);
+  for (int i = 0; i < Count; ++i) names.push_back(spelling_of(static_cast<Enum>(i)));
+  fail("the file is malformed: '", text(value), "' is not known: there are ", join(names));
 }
 
 inline DType dtype(Json value) { return named<DType, dtype_facts.size()>(value); }

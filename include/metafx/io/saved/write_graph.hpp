@@ -9,7 +9,7 @@
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ir/regions.hpp>
 #include <metafx/step/step.hpp>
-#include <metafx/support/file.hpp>
+#include <metafx/support/output_kind.hpp>
 #include <ostream>
 #include <span>
 #include <string>
@@ -174,6 +174,16 @@ class GraphJson {
         write(parameter.tensor);
       });
     });
+    if (!facts.unread_parameters.empty() || !facts.idle_state.empty()) {
+      json_->key("idle_state").array(facts.idle_state, [&](const IdleTensor& idle) {
+        json_->object([&] {
+          json_->key("name").value(idle.name);
+          json_->key("role").value(name_of(idle.role));
+          json_->key("tensor");
+          write(idle.tensor);
+        });
+      });
+    }
     json_->key("modules").array(facts.modules, [&](const ModuleInfo& module) {
       json_->object([&] {
         json_->key("path").value(module.path);
@@ -249,14 +259,14 @@ inline void write_json(detail::StepView step, std::ostream& out) {
 /// Saves a graph for `load_graph`. If that fails, `file` is as it was.
 inline void save_graph(const AnyGraph& graph, const std::filesystem::path& file) {
   verify(graph);
-  detail::write_atomically(file, [&](std::ostream& out) { write_json(graph, out); });
+  detail::save_output(file, detail::graph_output, [&](std::ostream& out) { write_json(graph, out); });
 }
 
 /// Saves a step for `load_step`. If that fails, `file` is as it was.
 inline void save_step(detail::StepView step, const std::filesystem::path& file) {
   verify(*step.forward);
   verify(*step.joint);
-  detail::write_atomically(file, [&](std::ostream& out) { write_json(step, out); });
+  detail::save_output(file, detail::step_output, [&](std::ostream& out) { write_json(step, out); });
 }
 
 }  // namespace metafx

@@ -5,7 +5,7 @@
 #include <metafx/io/json/write_tensors.hpp>
 #include <metafx/io/saved/versions.hpp>
 #include <metafx/plan/plan.hpp>
-#include <metafx/support/file.hpp>
+#include <metafx/support/output_kind.hpp>
 #include <ostream>
 #include <string>
 #include <variant>
@@ -78,7 +78,7 @@ inline void write_json(const Plan& plan, std::ostream& out) {
 
 /// Saves a plan for `load_plan`. If that fails, `file` is as it was.
 inline void save_plan(const Plan& plan, const std::filesystem::path& file) {
-  detail::write_atomically(file, [&](std::ostream& out) { write_json(plan, out); });
+  detail::save_output(file, detail::plan_output, [&](std::ostream& out) { write_json(plan, out); });
 }
 
 }  // namespace metafx

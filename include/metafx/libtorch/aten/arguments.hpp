@@ -36,6 +36,17 @@ namespace detail {
 template <class T>
 concept TensorArgument = std::same_as<T, MetaTensor> || std::same_as<T, at::Tensor> || std::same_as<T, MetaArg>;
 
+template <class T>
+inline constexpr bool has_inputs = TensorArgument<T>;
+template <class T>
+inline constexpr bool has_inputs<std::optional<T>> = has_inputs<T>;
+template <class T>
+inline constexpr bool has_inputs<std::vector<T>> = has_inputs<T>;
+template <class... Parts>
+inline constexpr bool has_inputs<std::tuple<Parts...>> = (has_inputs<std::remove_cvref_t<Parts>> || ...);
+template <class First, class Second>
+inline constexpr bool has_inputs<std::pair<First, Second>> = has_inputs<std::tuple<First, Second>>;
+
 template <class T, class... Args>
 concept NoneIs = !(std::same_as<std::remove_cvref_t<Args>, T> || ...);
 
@@ -49,15 +60,24 @@ decltype(auto) with_inputs(T&& argument, MakeInput& make_input) {
   using Plain = std::remove_cvref_t<T>;
   if constexpr (TensorArgument<Plain>) {
     return make_input(argument);
-  } else if constexpr (is_optional<Plain> && requires { requires TensorArgument<typename Plain::value_type>; }) {
-    return argument ? std::optional(make_input(*argument)) : std::nullopt;
-  } else if constexpr (is_vector<Plain> && requires { requires TensorArgument<typename Plain::value_type>; }) {
-    std::vector<decltype(make_input(argument.front()))> inputs;
-    inputs.reserve(argument.size());
-    for (const auto& item : argument) inputs.push_back(make_input(item));
-    return inputs;
-  } else {
+  } else if constexpr (!has_inputs<Plain>) {
     return std::forward<T>(argument);
+  } else if constexpr (is_optional<Plain>) {
+    return argument ? std::optional(with_inputs(*argument, make_input)) : std::nullopt;
+  } else if constexpr (is_vector<Plain>) {
+    std::vector<decltype(with_inputs(std::as_const(argument).front(), make_input))> inputs;
+    inputs.reserve(argument.size());
+    for (const auto& item : argument) inputs.push_back(with_inputs(item, make_input));
+    return inputs;
+  } else if constexpr (requires { argument.second; }) {
+    auto first = with_inputs(argument.first, make_input);
+    return std::pair(std::move(first), with_inputs(argument.second, make_input));
+  } else {
+    // Braces make the inputs from left to right.
+    const auto replace = [&](const auto&... parts) {
+      return std::tuple<std::decay_t<decltype(with_inputs(parts, make_input))>...>{with_inputs(parts, make_input)...};
+    };
+    return std::apply(replace, argument);
   }
 }
 

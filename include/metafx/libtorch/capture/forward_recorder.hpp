@@ -103,11 +103,7 @@ class ForwardRecorder {
     }
     graph().output(std::move(operands));
     graph().annotations().result_paths = results.paths;
-    for (const StateTensor& state : inventory_.state) {
-      const bool is_first_name = declared_.at(state.tensor.unsafeGetTensorImpl()) == &state;
-      if (state.role != Role::Parameter || !is_first_name || session_->twins().has_twin(state.tensor)) continue;
-      graph().annotations().unread_parameters.push_back({state.path, meta_of(state.tensor)});
-    }
+    note_unread_state();
     fix_input_shapes(graph());
     if (!inventory_.is_script) ModulePlacer::place(graph(), std::move(unplaced_), scoped_);
     return std::move(graph());
@@ -115,6 +111,19 @@ class ForwardRecorder {
 
  private:
   AnyGraph& graph() { return builder_.graph(); }
+
+  void note_unread_state() {
+    std::set<const c10::StorageImpl*> counted;
+    for (const StateTensor& state : inventory_.state) {
+      const bool is_first_name = declared_.at(state.tensor.unsafeGetTensorImpl()) == &state;
+      if (!is_first_name || session_->twins().has_twin(state.tensor)) continue;
+      if (state.role == Role::Parameter)
+        graph().annotations().unread_parameters.push_back({state.path, meta_of(state.tensor)});
+      if (!state.tensor.has_storage() || session_->twins().has_twin_storage(state.tensor)) continue;
+      if (counted.insert(state.tensor.storage().unsafeGetStorageImpl()).second)
+        graph().annotations().idle_state.push_back({state.path, meta_of(state.tensor), state.role});
+    }
+  }
 
   // When the graph runs, memory from from_blob may be gone, and a constant from an earlier trace needs its data.
   static at::Tensor lasting(const at::Tensor& constant) {

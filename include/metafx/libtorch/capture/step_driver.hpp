@@ -29,6 +29,7 @@ class StepDriver {
     const Tensors results = options_->inference ? std::move(outputs) : train(std::move(outputs));
     end_autocast();
     AnyGraph joint = recorder_->finish(results, forward);
+    if (output_gradients_ == nullptr) add_idle_state(joint, forward);
     add_optimizer(joint, *options_);
     return joint;
   }
@@ -39,6 +40,14 @@ class StepDriver {
     Tensors tensors{};
     Tensors gradients{};
   };
+
+  static void add_idle_state(AnyGraph& joint, const AnyGraph& forward) {
+    for (IdleTensor idle : forward.annotations().idle_state) {
+      idle.tensor.storage = StorageId::New;
+      idle.tensor.device = Device::CPU;
+      joint.placeholder(idle.name, idle.tensor, idle.role);
+    }
+  }
 
   // Returns the loss and the gradients, or the outputs if none needs a gradient.
   Tensors train(Tensors outputs) {
@@ -88,6 +97,8 @@ class StepDriver {
       recorder_->saves().note_those_freed_by([&] { torch::autograd::backward(roots.tensors, roots.gradients); });
     } catch (const c10::Error& error) {
       fail("backward: ", first_line_of(error));
+    } catch (const CheckpointError& error) {
+      fail<CheckpointError>("backward: ", error.what());
     } catch (const Error& error) {
       fail("backward: ", error.what());
     }

@@ -49,6 +49,10 @@ class Twins {
     return found != entries_.end() && found->second.twin.defined();
   }
 
+  [[nodiscard]] bool has_twin_storage(const at::Tensor& original) const {
+    return storages_.contains(original.storage().unsafeGetStorageImpl());
+  }
+
   // The gradients that the trace gave to originals instead of their twins.
   [[nodiscard]] std::vector<at::Tensor> stray_gradients() const {
     std::vector<at::Tensor> gradients;

@@ -50,6 +50,7 @@ METAFX_INLINE KernelStep::KernelStep(detail::AnyGraphModule& module, const std::
     : kind_(options.device.kind), device_(detail::real_device(kind_)) {
   module.specialize(detail::inputs_among(inputs));
   const std::optional<Plan>& plan = module.plan();
+  if (plan) detail::check_plan_kernels(plan->options, kind_, options.autocast);
   const AnyGraph forward = plan ? detail::planned_forward(module.graph(), *plan) : module.graph();
   const auto* dropped = plan ? std::get_if<DroppedResults>(&plan->recomputation) : nullptr;
   prepared_ = std::make_shared<const detail::PreparedJoint>(forward, module.op_table(), options, dropped);
@@ -80,6 +81,10 @@ METAFX_INLINE void KernelStep::bind(const std::map<NodeId, at::Tensor>& sources)
       tensor = sources.at(node.origin());
       require<Error>(tensor.device().type() == device_.type(), node.target(), " is on ", tensor.device(),
                      ", and the step is for ", kind_);
+    }
+    if (!tensor.defined() && node.uses().empty()) {
+      inputs_.emplace_back();
+      continue;
     }
     if (!tensor.defined()) {
       tensor = at::empty_strided(detail::to_aten(wanted.sizes), detail::to_aten(wanted.strides),

@@ -71,7 +71,13 @@ METAFX_INLINE Measurement run_step(detail::AnyGraphModule& module, const std::ve
                  "foreach, master weights and ZeRO are modelled, and cannot be run: torch::optim has none of them");
   const at::AutoGradMode grad_mode(!options.inference);
   module.zero_grad(true);
-  const auto resident = [&] { return detail::resident_bytes(module.graph(), module.tensors(), inputs, device.type()); };
+  const auto resident = [&] {
+    detail::Tensors held = inputs;
+    for (const auto& state : detail::inventory_of(module).state) {
+      if (state.tensor.defined()) held.push_back(state.tensor);
+    }
+    return detail::resident_bytes(module.graph(), module.tensors(), std::move(held), device.type());
+  };
   if (module.has_graph()) resident();  // it checks the devices
   detail::TrainingLoop loop(
       module, [&] { return module.forward_flat(detail::flatten_tensors(inputs).tensors).tensors; }, options, device);

@@ -5,6 +5,7 @@
 #endif
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <metafx/analysis/shapes.hpp>
 #include <metafx/ir/verify.hpp>
@@ -63,15 +64,18 @@ METAFX_INLINE void AnyGraphModule::bind(Capture capture) {
   for (const AnyNode node : capture.graph.all_nodes()) {
     if (node.is<GetAttr>()) wanted.insert(node.target());
   }
-  for (const NamedTensor& unread : capture.graph.annotations().unread_parameters) wanted.insert(unread.name);
-  std::erase_if(capture.attributes, [&](const auto& entry) { return !wanted.contains(entry.first); });
+  std::map<std::string, Role> unread;
+  for (const NamedTensor& parameter : capture.graph.annotations().unread_parameters)
+    unread.emplace(parameter.name, Role::Parameter);
+  for (const IdleTensor& idle : capture.graph.annotations().idle_state) unread.emplace(idle.name, idle.role);
+  std::erase_if(capture.attributes,
+                [&](const auto& entry) { return !wanted.contains(entry.first) && !unread.contains(entry.first); });
   const bool trains = mode_of_calls(capture.graph).value_or(true);
   owns_constants_ = true;
   traces_.adopt(held_graph(), std::move(capture), trains);
   recompile();
-  for (const NamedTensor& unread : held_graph().annotations().unread_parameters) {
-    if (tensors().contains(unread.name))
-      register_by_path(*this, unread.name, tensors().at(unread.name), Role::Parameter);
+  for (const auto& [path, role] : unread) {
+    if (tensors().contains(path)) register_by_path(*this, path, tensors().at(path), role);
   }
   Module::train(trains);
 }

@@ -19,7 +19,7 @@ namespace metafx {
 namespace detail {
 
 template <class T>
-concept RunArgument = std::convertible_to<T, std::optional<at::Tensor>> || std::same_as<T, std::vector<at::Tensor>>;
+concept RunArgument = std::convertible_to<T, std::optional<at::Tensor>> || (Nested<T> && has_inputs<T>);
 
 }  // namespace detail
 
@@ -66,8 +66,8 @@ class GraphModule : public detail::AnyGraphModule {
     return graph_;
   }
 
-  /// Runs the graph on its inputs: tensors, alone or in vectors and optionals. `Result` is a tensor, or the tuple,
-  /// vector or map that the model returns; `std::vector<torch::Tensor>` takes any result flat.
+  /// Runs the graph on its inputs: tensors, alone or in tuples, vectors and optionals. `Result` is a tensor, or the
+  /// tuple, vector or map that the model returns; `std::vector<torch::Tensor>` takes any result flat.
   template <class Result = at::Tensor, detail::RunArgument... Args>
   Result forward(const Args&... args) {
     const detail::Flattened results = forward_flat(detail::flatten_tensors(std::tie(args...)).tensors);

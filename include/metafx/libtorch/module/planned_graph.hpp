@@ -40,11 +40,7 @@ class PlannedGraph : public std::enable_shared_from_this<PlannedGraph> {
   [[nodiscard]] Flattened run(const Tensors& inputs, MetaTensors given) const {
     require<Error>(bound_.takes(given), "the plan is for inputs with other strides, or another need of gradients");
     const at::Device device = bound_.device_for(inputs);
-    require<Error>(device.is_cuda() == (options_.device.kind == Device::CUDA), "the plan is for the kernels of ",
-                   options_.device.name, ", and the module runs on ", device);
-    const std::optional<DType> autocast = current_autocast(device.type());
-    require<Error>(autocast == options_.autocast, "the plan is for ", autocast_text(options_.autocast),
-                   ", and the module runs with ", autocast_text(autocast));
+    check_plan_kernels(options_, device.is_cuda() ? Device::CUDA : Device::CPU, current_autocast(device.type()));
     const Tensors sources = sources_for(inputs);
     if (usual_ == nullptr) return bound_.run(inputs);
     return {with_absent_results(run_kernels(sources, device)), bound_.result_paths()};
@@ -108,10 +104,6 @@ class PlannedGraph : public std::enable_shared_from_this<PlannedGraph> {
   static AnyGraph checked_forward(const AnyGraph& graph, const Plan& plan) {
     require<Error>(!plan.options.inference, "the plan is for inference, which needs none");
     return planned_forward(graph, plan);
-  }
-
-  static std::string autocast_text(std::optional<DType> dtype) {
-    return dtype ? concat("autocast to ", *dtype) : "no autocast";
   }
 
   [[nodiscard]] Tensors sources_for(const Tensors& inputs) const {

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <metafx/io/pt2/file_kind.hpp>
+#include <metafx/io/pt2/zip_checksums.hpp>
 #include <metafx/libtorch/aten/convert.hpp>
 #include <metafx/support/file.hpp>
 #include <optional>
@@ -17,7 +18,7 @@ namespace metafx::detail {
 
 class ZipArchive {
  public:
-  explicit ZipArchive(const std::filesystem::path& file) : reader_(opened(file)) {}
+  explicit ZipArchive(const std::filesystem::path& file) : reader_(opened(file)), checksums_(file) {}
 
   std::vector<std::string> records() { return reader_.getAllRecords(); }
 
@@ -32,13 +33,22 @@ class ZipArchive {
     require<Error>(size <= limit, record, " has ", size, " bytes, more than the limit of ", limit);
     std::string bytes(to_index(size), '\0');
     reader_.getRecord(record, bytes.data(), bytes.size());
+    checksums_.check(record, bytes);
     return bytes;
   }
 
   c10::Storage read_storage(const std::string& record) {
     const at::Tensor bytes = at::empty({size_of(record).value_or(0)}, at::kByte);
     reader_.getRecord(record, bytes.data_ptr(), bytes.nbytes());
+    checksums_.check(record, {static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()});
     return bytes.storage();
+  }
+
+  // For an archive that LibTorch is to read itself.
+  void check_all() {
+    for (const std::string& record : records()) {
+      if (size_of(record) > 0) read_storage(record);
+    }
   }
 
  private:
@@ -53,6 +63,7 @@ class ZipArchive {
   }
 
   caffe2::serialize::PyTorchStreamReader reader_;
+  ZipChecksums checksums_;
 };
 
 // Returns `use(archive)`. An error names the file.

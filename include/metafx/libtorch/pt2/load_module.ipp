@@ -43,6 +43,10 @@ class WeightReader {
     for (const auto& [path, meta] : graph.annotations().unread_parameters) {
       if (program_->record_of(path)) tensors[path] = tensor_at(path, meta, Role::Parameter);
     }
+    for (const auto& [path, meta, role] : graph.annotations().idle_state) {
+      if (!tensors.contains(path) && (random_ || program_->record_of(path)))
+        tensors[path] = tensor_at(path, meta, role);
+    }
     return tensors;
   }
 
@@ -79,7 +83,10 @@ METAFX_INLINE void read_module(const std::filesystem::path& file, const LoadOpti
     for (const AnyNode input : placeholders(graph)) names.push_back(input.target());
     const auto capture = [import, names](MetaTensors inputs) {
       InputSizes sizes;
-      for (std::size_t i = 0; i < names.size(); ++i) sizes.inputs[names[i]] = inputs[i].sizes;
+      for (std::size_t i = 0; i < names.size(); ++i) {
+        sizes.inputs[names[i]] = inputs[i].sizes;
+        sizes.requires_grad[names[i]] = inputs[i].requires_grad;
+      }
       return Capture{import(sizes), {}};
     };
     NamedTensors tensors = WeightReader(archive, program, options.seed).read(graph);
@@ -99,7 +106,7 @@ METAFX_INLINE std::optional<std::vector<at::Tensor>> load_sample_inputs(const st
         detail::flatten_tensors(torch::pickle_load({pickled.begin(), pickled.end()})).tensors;
     for (at::Tensor& input : inputs) {
       if (!input.is_cpu() || meta_of(input).extent_bytes() > meta_of(input).storage_bytes) return std::nullopt;
-      input = input.detach();
+      input = input.detach().set_requires_grad(input.requires_grad());
     }
     return inputs;
   } catch (const std::exception&) {

@@ -63,10 +63,11 @@ class CheckpointBackward final : public AutogradNode {
 
  protected:
   Tensors apply(Tensors&& gradients) override {
-    require<Error>(replay_.has_value(),
-                   "checkpoint: backward has run through it already: pass retain_graph the first time");
-    require<Error>(replay_->effects.are_reads_unchanged(),
-                   "checkpoint: a tensor that its function reads, or returns twice, has been changed in place since");
+    require<CheckpointError>(replay_.has_value(),
+                             "checkpoint: backward has run through it already: pass retain_graph the first time");
+    require<CheckpointError>(
+        replay_->effects.are_reads_unchanged(),
+        "checkpoint: a tensor that its function reads, or returns twice, has been changed in place since");
     Tensors outgoing;
     replay_->effects.restore_during([&] { outgoing = differentiate(std::move(gradients)); });
     return outgoing;
@@ -94,7 +95,7 @@ class CheckpointBackward final : public AutogradNode {
     std::vector<AutogradEdge> roots;
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       const auto& [position, sizes] = replay_->results[i];
-      require<Error>(
+      require<CheckpointError>(
           position < results.size() && results[position].requires_grad() && results[position].sizes() == sizes,
           "checkpoint: its function gave other results when it was run again");
       if (gradients[i].defined()) roots.push_back(torch::autograd::impl::gradient_edge(results[position]));
@@ -119,8 +120,9 @@ class CheckpointBackward final : public AutogradNode {
 
   void check_boundary(const std::vector<AutogradEdge>& boundary) const {
     const std::unordered_set<AutogradEdge> known(replay_->boundary.begin(), replay_->boundary.end());
-    require<Error>(std::ranges::all_of(boundary, [&](const AutogradEdge& edge) { return known.contains(edge); }),
-                   "checkpoint: when it was run again, its function used other tensors that need a gradient");
+    require<CheckpointError>(
+        std::ranges::all_of(boundary, [&](const AutogradEdge& edge) { return known.contains(edge); }),
+        "checkpoint: when it was run again, its function used other tensors that need a gradient");
   }
 
   std::optional<Replay> replay_;
@@ -174,7 +176,7 @@ METAFX_INLINE Tensors run_checkpointed(const std::function<Tensors()>& first, st
     replay.first_run.end();
     replay.effects = log.take_effects();
     for (const at::Tensor& written : log.written()) {
-      require<Error>(
+      require<CheckpointError>(
           !replay.first_run.made(written.grad_fn().get()),
           "checkpoint: its function changes in place a tensor from outside that needs a gradient: clone it first");
     }
