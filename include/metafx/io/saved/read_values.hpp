@@ -23,7 +23,6 @@ inline std::uint32_t position(Json value) {
   return static_cast<std::uint32_t>(integer(value));
 }
 
-// The one of the first `Count` enumerators that is written as `value`.
 std::string spelling_of(auto enumerator) {
   if constexpr (requires { name_of(enumerator); }) {
     return std::string(name_of(enumerator));
@@ -32,6 +31,7 @@ std::string spelling_of(auto enumerator) {
   }
 }
 
+// The one of the first `Count` enumerators that is written as `value`.
 template <class Enum, int Count>
 Enum named(Json value) {
   const std::string given = lower_case(text(value));
