@@ -12,6 +12,7 @@ dependencies:
   - catch2>=3
   - libboost-headers
   - simdjson
+  - nlohmann_json  # the headers of functorch include it, and LibTorch does not ship it
   - cli11
   - cuda-version=13.1
   - cuda-nvcc-impl

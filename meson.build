@@ -15,7 +15,7 @@ add_project_arguments(cpp.get_supported_arguments('-Wshadow', '-Wconversion'), l
 if get_option('kit') != ''
   kit = get_option('kit')
   add_project_link_arguments('-L' + kit / 'lib', '-Wl,-rpath,' + kit / 'lib', language: 'cpp')
-  foreach name, libraries : {'boost': [], 'CLI11': [], 'simdjson': ['-lsimdjson'], 'catch2-with-main': ['-lCatch2Main', '-lCatch2']}
+  foreach name, libraries : {'boost': [], 'CLI11': [], 'nlohmann_json': [], 'simdjson': ['-lsimdjson'], 'catch2-with-main': ['-lCatch2Main', '-lCatch2']}
     meson.override_dependency(name, declare_dependency(compile_args: '-isystem' + kit / 'include', link_args: libraries, version: '3'))
   endforeach
 endif
@@ -63,8 +63,10 @@ if get_option('libtorch').allowed()
 endif
 
 if libtorch.found()
+  # For files with vmap or jvp: the headers of functorch include it, and LibTorch does not ship it.
+  nlohmann_json = dependency('nlohmann_json', include_type: 'system', required: get_option('command').enabled(), allow_fallback: not meson.is_subproject())
   # LibTorch comes first, as the folder of Boost or simdjson may hold another.
-  metafx_libtorch_dep = declare_dependency(dependencies: [libtorch, metafx_dep, simdjson])
+  metafx_libtorch_dep = declare_dependency(dependencies: [libtorch, metafx_dep, simdjson, nlohmann_json])
   meson.override_dependency('metafx-libtorch', metafx_libtorch_dep)
 endif
 

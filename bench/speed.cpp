@@ -12,6 +12,9 @@ namespace {
 
 using namespace metafx;
 
+// The loss of the peers. Without one, a step with cross-entropy would be captured too.
+const StepOptions summed{.loss = Loss::Sum};
+
 constexpr int chain_length = 1000;
 
 struct Chain : torch::nn::Module {
@@ -41,16 +44,16 @@ struct Request {
 void time_llama(const Request& request) {
   request.time("llama_load", [&] { return import_graph(load_program(request.llama)); });
   const Graph graph = import_graph(load_program(request.llama));
-  request.time("llama_step", [&] { return profile(graph); });
-  bench::report("llama_kernels", static_cast<double>(profile(graph).kernels));
+  request.time("llama_step", [&] { return profile(graph, summed); });
+  bench::report("llama_kernels", static_cast<double>(profile(graph, summed).kernels));
 }
 
 void time_resnet(const Request& request) {
   const auto model = without_data<models::ResNet>();
   const MetaArg images = meta_arg("x", {4, 3, 224, 224});
   const MetaArg huge = meta_arg("x", {Int{1} << 20, 3, 2240, 2240});
-  request.time("resnet_peak", [&] { return profile(model, images).memory.peak_bytes; });
-  request.time("resnet_peak_huge", [&] { return profile(model, huge).memory.peak_bytes; });
+  request.time("resnet_peak", [&] { return profile(model, summed, images).memory.peak_bytes; });
+  request.time("resnet_peak_huge", [&] { return profile(model, summed, huge).memory.peak_bytes; });
   request.time("resnet_joint", [&] { return meta_trace(model, images); });
   request.time("resnet_trace", [&] { return symbolic_trace(model, images); });
 
@@ -90,7 +93,7 @@ void time_capture() {
     chain.zero_grad();
     return 0;
   };
-  compare("capture", [&] { return capture_step(chain, x); }, real_step);
+  compare("capture", [&] { return capture_step(chain, summed, x); }, real_step);
   bench::report("capture_kernels", static_cast<double>(profile(chain, x).kernels));
 }
 

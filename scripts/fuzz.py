@@ -13,7 +13,7 @@ from pathlib import Path
 from lint import CLANG_FLAGS, ROOT, implicit_includes
 
 FIXTURES = ROOT / "tests" / "fixtures"
-TARGETS = ["program", "expression", "graph", "plan", "budget"]
+TARGETS = ["program", "expression", "guard", "graph", "plan", "budget"]
 SANITIZERS = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
 
 
@@ -38,6 +38,9 @@ def seeds(target: str) -> Iterator[str]:
     elif target == "expression":
         yield "Add(Mul(Integer(2), Symbol('s0', positive=True)), FloorDiv(Pow(Integer(3), 4), PythonMod(-7, 5)))"
         yield "TruncToInt(Max(Float('1.5', precision=53), IntTrueDiv(lshift(1, 62), CeilToInt(ToFloat(3)))))"
+    elif target == "guard":
+        yield "(L['x'][0].size()[1] % 8) == 0 and not max(3, L['n']) ** 2 // -4 >= 1e3"
+        yield "math.ceil(L['a'].b.stride()[0] / 2) << 1 if 1 != 2 else abs(round(2.5))"
     else:
         yield from ("80GB", " 79.5 GiB", "1000000")
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-HEADERS = ["catch2", "CLI", "simdjson.h"]
+HEADERS = ["catch2", "CLI", "nlohmann", "simdjson.h"]
 # The first three were built for this C++ library, which also serves an older compiler's programs.
 LIBRARIES = ["libCatch2.so", "libCatch2Main.so", "libsimdjson.so", "libstdc++.so", "libgcc_s.so.1"]
 

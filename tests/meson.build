@@ -49,6 +49,7 @@ suites = {
       'report/report_test.cpp',
       'rewrite/rewrite_test.cpp',
       'support/support_test.cpp',
+      'symbolic/python_expression_test.cpp',
       'trace/proxy_test.cpp',
       'trace/raise_test.cpp',
     ),
@@ -80,6 +81,7 @@ if libtorch.found() and simdjson.found()
         'libtorch/capture/models_test.cpp',
         'libtorch/capture/neighbour_test.cpp',
         'libtorch/capture/step_options_test.cpp',
+        'libtorch/capture/unusual_models_test.cpp',
         'libtorch/measure/measure_test.cpp',
         'libtorch/module/graph_module_test.cpp',
         'libtorch/module/meta_info_test.cpp',
@@ -104,7 +106,7 @@ foreach name, suite : suites
     suite['sources'],
     dependencies: [test_dep, suite['dependencies']],
     # Most of a file's time goes to templates that they all instantiate, which a precompiled header does not save.
-    override_options: unoptimised + ['unity=on', 'unity_size=20'],
+    override_options: unoptimised + ['unity=on', 'unity_size=30'],
     build_by_default: false,
   )
   test(name, program, timeout: 900)

@@ -67,7 +67,8 @@ CLI::Option* add_choice(CLI::App& app, const std::string& name, Target& target, 
 inline void add_step_options(CLI::App& app, StepOptions& step) {
   using enum Optimizer;
   app.option_defaults()->group("The step");
-  app.add_flag("--inference", step.inference, "Forward only, without gradients");
+  CLI::Option* inference = app.add_flag("--inference", step.inference, "Forward only, without gradients");
+  app.add_flag("--eval-mode", step.eval_mode, "Train a model that is in evaluation mode as it is")->excludes(inference);
   add_text(app, "--device", "cpu|cuda|a100|h100|h200|FILE", "The device that is modelled (default: cpu)",
            [&](const std::string& text) {
              const std::optional<AnyDevice> known = device_named(usual_spelling(text));
@@ -76,13 +77,14 @@ inline void add_step_options(CLI::App& app, StepOptions& step) {
   add_choice<DType>(app, "--autocast", step.autocast, {{"bf16", DType::BFloat16}, {"fp16", DType::Float16}},
                     "Run forward and the loss under autocast");
   add_choice<Loss>(app, "--loss", step.loss, {{"sum", Loss::Sum}, {"cross-entropy", Loss::CrossEntropy}},
-                   "The loss (default: sum)");
+                   "The loss (default: sum, and a verdict holds for both)");
   app.add_flag("--keep-outputs", step.keep_outputs, "The loop holds the outputs during backward");
   add_count(app, "--accumulate", step.accumulation, 1, "Add up the gradients of N batches for each update");
   add_choice<Optimizer>(app, "--optimizer", step.optimizer,
                         {{"sgd", Sgd}, {"momentum", Momentum}, {"adam", Adam}, {"adamw", AdamW}},
                         "End the step with an update");
   app.add_flag("--foreach,!--no-foreach", step.foreach, "Update all tensors at once (default: on a GPU, as in Python)");
+  app.add_flag("--fused", step.fused, "Update them in one kernel, as with fused=True");
   app.add_flag("--master-weights", step.master_weights, "Keep float32 copies of 16-bit parameters");
   CLI::Option* zero =
       add_choice<int>(app, "--zero", step.zero.stage, {{"1", 1}, {"2", 2}, {"3", 3}}, "Shard the state as ZeRO does");

@@ -30,18 +30,33 @@ AnyDevice open_device(const std::string& name) {
   return load_device(name);
 }
 
-void ProfileCommand::operator()(const Subject& subject, std::ostream& out) const {
+void FileWrites::attempt(const std::optional<std::string>& file, const std::function<void(const std::string&)>& save) {
+  try {
+    if (file) save(*file);
+  } catch (const Error& error) {
+    print_error(error.what());
+    succeeded_ = false;
+  }
+}
+
+bool ProfileCommand::operator()(const Subject& subject, std::ostream& out) const {
   const Step step = subject.step();
   Profile profile = summarize(step);
   profile.name = subject.name();
-  if (exports.html_file) {
-    detail::save_output(*exports.html_file, detail::html_output,
+  FileWrites writes;
+  writes.attempt(exports.html_file, [&](const std::string& file) {
+    detail::save_output(file, detail::html_output,
                         [&](std::ostream& page) { detail::html::write_step_page(profile, step, page); });
+  });
+  writes.attempt(exports.csv_file, [&](const std::string& file) { save_csv(profile, file, report.by); });
+  if (exports.prints_csv) {
+    write_csv(profile, out, report.by);
+  } else if (json) {
+    write_json(profile, out);
+  } else {
+    print_profile(profile, out, report);
   }
-  if (exports.csv_file) save_csv(profile, *exports.csv_file, report.by);
-  if (exports.prints_csv) return write_csv(profile, out, report.by);
-  if (json) return write_json(profile, out);
-  print_profile(profile, out, report);
+  return writes.succeeded();
 }
 
 bool ProfileCommand::compare(SubjectOptions options, std::ostream& out) const {
@@ -49,7 +64,7 @@ bool ProfileCommand::compare(SubjectOptions options, std::ostream& out) const {
   for (const std::string& model : models) {
     options.model = model;
     try {
-      profiles.push_back(summarize(open_subject(options, std::cerr)->step()));
+      profiles.push_back(with_subject(options, [](const Subject& subject) { return summarize(subject.step()); }));
       profiles.back().name = model;
     } catch (const Error& error) {
       const std::string_view cause = error.what();
@@ -58,7 +73,9 @@ bool ProfileCommand::compare(SubjectOptions options, std::ostream& out) const {
   }
   if (profiles.empty()) return false;
   const auto write_table = [&](std::ostream& table) { write_csv(profiles, table); };
-  if (exports.csv_file) detail::save_output(*exports.csv_file, detail::csv_output, write_table);
+  FileWrites writes;
+  writes.attempt(exports.csv_file,
+                 [&](const std::string& file) { detail::save_output(file, detail::csv_output, write_table); });
   if (exports.prints_csv) {
     write_table(out);
   } else if (json) {
@@ -66,14 +83,14 @@ bool ProfileCommand::compare(SubjectOptions options, std::ostream& out) const {
   } else {
     print_profiles(profiles, out);
   }
-  return profiles.size() == models.size();
+  return writes.succeeded() && profiles.size() == models.size();
 }
 
 void GraphCommand::operator()(const Subject& subject, std::ostream& out) const {
   Graph graph = subject.graph();
   if (split_bias && metafx::split_bias(graph) && !graph.has_metadata())
     propagate_shapes(graph, DatalessRule(OpTable::of()));
-  if (joint) graph = step_of(std::move(graph), subject.options().step).joint;
+  if (joint) graph = Graph<>(joint_of(graph, subject.options().step));
   if (json) return write_json(graph, out);
   if (dot) return write_dot(graph, out);
   if (!code) return graph.print_tabular(out);

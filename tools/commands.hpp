@@ -3,12 +3,24 @@
 // What each subcommand does, once its arguments are parsed.
 
 #include <cstdint>
+#include <functional>
 #include <metafx/report/profile_text.hpp>
 #include <ostream>
 
 #include "subject.hpp"
 
 namespace metafx::cli {
+
+// A file that cannot be written is named on standard error, and the result is printed all the same: it may have taken
+// long.
+class FileWrites {
+ public:
+  void attempt(const std::optional<std::string>& file, const std::function<void(const std::string&)>& save);
+  [[nodiscard]] bool succeeded() const { return succeeded_; }
+
+ private:
+  bool succeeded_ = true;
+};
 
 // The forms of a profile besides text and JSON.
 struct Exports {
@@ -27,7 +39,8 @@ struct ProfileCommand {
   Exports exports;
   bool json = false;
 
-  void operator()(const Subject& subject, std::ostream& out) const;
+  // Returns whether each file was written.
+  bool operator()(const Subject& subject, std::ostream& out) const;
   // A model that cannot be analysed is named on standard error. Returns whether each has its row.
   bool compare(SubjectOptions options, std::ostream& out) const;
 };
@@ -52,7 +65,8 @@ struct PlanCommand {
   Exports exports;
   bool json = false;
 
-  void operator()(const Subject& subject, std::ostream& out) const;
+  // Returns whether each file was written.
+  bool operator()(const Subject& subject, std::ostream& out) const;
 };
 
 struct RunCommand {
@@ -64,8 +78,8 @@ struct RunCommand {
 
   // What the call leaves unsaid is as the plan has it.
   SubjectOptions read_plan(SubjectOptions options);
-
-  void operator()(const Subject& subject, std::ostream& out) const;
+  // Returns whether the trace was written.
+  bool operator()(const Subject& subject, std::ostream& out) const;
 };
 
 struct BenchCommand {

@@ -12,6 +12,7 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "command_options.hpp"
@@ -24,7 +25,8 @@ constexpr int cannot_analyse = 1;
 constexpr int wrong_call = 2;
 
 void take_pythons_optimizer(const CLI::App& app, StepOptions& step) {
-  if (app.count("--foreach") == 0) step.foreach = step.device.kind == Device::CUDA && step.optimizer != Optimizer::None;
+  if (app.count("--foreach") == 0 && !step.fused)
+    step.foreach = step.device.kind == Device::CUDA && step.optimizer != Optimizer::None;
 }
 
 // `--csv *.pt2` puts the first model where the table's name would be.
@@ -89,8 +91,14 @@ void check_call(const CLI::App& app, const SubjectOptions& subject, [[maybe_unus
 
 // Returns whether it has all that was asked for.
 bool write_report(const auto& command, const SubjectOptions& subject, std::ostream& out) {
-  command(*open_subject(subject, std::cerr), out);
-  return true;
+  return with_subject(subject, [&](const Subject& opened) {
+    if constexpr (std::is_void_v<decltype(command(opened, out))>) {
+      command(opened, out);
+      return true;
+    } else {
+      return command(opened, out);
+    }
+  });
 }
 
 bool write_report(RunCommand& command, const SubjectOptions& subject, std::ostream& out) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cctype>
 #include <cstddef>
 #include <metafx/support/text.hpp>
 #include <numeric>
@@ -13,10 +12,10 @@
 namespace metafx::cli {
 
 // The fewest insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`, whatever their case.
-inline std::size_t edit_distance(std::string_view a, std::string_view b) {
-  const auto same = [&](std::size_t i, std::size_t j) {
-    return std::tolower(static_cast<unsigned char>(a[i - 1])) == std::tolower(static_cast<unsigned char>(b[j - 1]));
-  };
+inline std::size_t edit_distance(std::string_view first, std::string_view second) {
+  const std::string a = detail::lower_case(first);
+  const std::string b = detail::lower_case(second);
+  const auto same = [&](std::size_t i, std::size_t j) { return a[i - 1] == b[j - 1]; };
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), std::size_t{0});
   std::vector<std::size_t> above;

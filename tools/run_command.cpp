@@ -3,6 +3,7 @@
 #include <metafx/io/saved/load.hpp>
 #include <metafx/report/options_text.hpp>
 #include <metafx/report/timeline_json.hpp>
+#include <metafx/step/open_questions.hpp>
 #include <metafx/step/summarize.hpp>
 #include <metafx/support/text_table.hpp>
 #include <optional>
@@ -42,7 +43,7 @@ Prediction prediction_of(const Step<>& step) {
 Prediction predict(const Subject& subject, const std::optional<Plan>& plan) {
   if (plan) return prediction_of(step_of(subject.graph(), *plan));
   try {
-    return prediction_of(step_of(subject.graph(), subject.options().step));
+    return prediction_of(step_of(subject.graph(), detail::with_stated_loss(subject.options().step)));
   } catch (const ShapeError&) {
     throw;
   } catch (const Error& error) {
@@ -130,7 +131,11 @@ SubjectOptions RunCommand::read_plan(SubjectOptions options) {
   plan = load_plan(*plan_file);
   // torch::optim updates one tensor at a time, which takes no more memory.
   plan->options.foreach = options.step.foreach;
-  require<Error>(options.step == StepOptions{} || options.step == plan->options, "the plan is for another step (",
+  plan->options.fused = options.step.fused;
+  StepOptions given = options.step;
+  if (given.loss == Loss::Unstated || name_of(given.loss) == name_of(plan->options.loss))
+    given.loss = plan->options.loss;
+  require<Error>(options.step == StepOptions{} || given == plan->options, "the plan is for another step (",
                  detail::step_title(plan->options), detail::step_settings(plan->options).empty() ? "" : ", with ",
                  detail::step_settings(plan->options), "): give all of its options, or none");
   options.step = plan->options;
@@ -150,7 +155,7 @@ SubjectOptions RunCommand::read_plan(SubjectOptions options) {
   }
 }
 
-void RunCommand::operator()(const Subject& subject, std::ostream& out) const {
+bool RunCommand::operator()(const Subject& subject, std::ostream& out) const {
   const Device device = subject.options().step.device.kind;
   require_device(device);
   const Prediction prediction = predict(subject, plan);
@@ -162,9 +167,14 @@ void RunCommand::operator()(const Subject& subject, std::ostream& out) const {
   require<Error>(!trace_file || prediction.step,
                  "the step's kernels are not known, so it has no trace: ", prediction.obstacle);
   const RealRun run = subject.run({seed, plan, trace_file.has_value()});
-  if (trace_file && run.timeline) save_timeline(*run.timeline, *trace_file);
-  if (json) return write_run_json(subject, run, prediction, out);
-  print_run(subject, run, prediction, out);
+  FileWrites writes;
+  writes.attempt(trace_file, [&](const std::string& file) { save_timeline(run.timeline.value(), file); });
+  if (json) {
+    write_run_json(subject, run, prediction, out);
+  } else {
+    print_run(subject, run, prediction, out);
+  }
+  return writes.succeeded();
 }
 
 }  // namespace metafx::cli

@@ -16,6 +16,7 @@
 #include <metafx/libtorch/pt2/load_module.hpp>
 #include <metafx/libtorch/pt2/load_program.hpp>
 #include <metafx/support/output_kind.hpp>
+#include <sstream>
 #include <string_view>
 #include <system_error>
 #include <vector>
@@ -115,18 +116,16 @@ class BuiltinSubject final : public Subject {
 class ExportedSubject final : public Subject {
  public:
   ExportedSubject(const SubjectOptions& options, std::ostream& warnings)
-      : Subject(options), program_(load_program(options.model)) {
-    const bool is_resized = options.sizes.batch || !options.sizes.inputs.empty();
-    if (const auto guards = program_.guards(); is_resized && !guards.empty()) {
-      warning_ = detail::concat("the figures hold only if the sizes meet ", guards.size(),
-                                " conditions of the program that were not checked, such as ", guards.front());
-    }
-    warnings_ = &warnings;
+      : Subject(options), program_(load_program(seekable(options.model))), warnings_(&warnings) {}
+
+  [[nodiscard]] bool has_guards() const override { return true; }
+
+  [[nodiscard]] Graph<> graph_for(const InputSizes& sizes) const override {
+    return with_checked_dtypes(import_graph(program_, sizes), options());
   }
 
   [[nodiscard]] Graph<> graph() const override {
-    Graph imported = with_checked_dtypes(import_graph(program_, options().sizes), options());
-    if (!warning_.empty()) print_warning(*warnings_, warning_);
+    Graph imported = graph_for(options().sizes);
     if (const std::vector<std::string>& ops = imported.annotations().ops_without_rule; !ops.empty()) {
       print_warning(*warnings_,
                     "no rule for " + detail::join(ops) +
@@ -136,10 +135,10 @@ class ExportedSubject final : public Subject {
   }
 
   [[nodiscard]] RealRun run(const RunSettings& settings) const override {
-    GraphModule module = load_module(options().model, {options().sizes, settings.seed});
+    GraphModule module = load_module(seekable(options().model), {options().sizes, settings.seed});
     with_checked_dtypes(module.graph(), options());
-    RealRun run =
-        run_module(module, options().step, settings, load_sample_inputs(options().model).value_or(detail::Tensors()));
+    RealRun run = run_module(module, options().step, settings,
+                             load_sample_inputs(seekable(options().model)).value_or(detail::Tensors()));
     run.has_own_weights = std::ranges::all_of(module.tensors(), [&](const auto& entry) {
       return entry.second.numel() == 0 || program_.record_of(entry.first);
     });
@@ -148,13 +147,13 @@ class ExportedSubject final : public Subject {
 
  private:
   ExportedProgram program_;
-  std::string warning_;
+
   std::ostream* warnings_;
 };
 
 class ScriptSubject final : public Subject {
  public:
-  explicit ScriptSubject(const SubjectOptions& options) : Subject(options), script_(load(options.model)) {
+  explicit ScriptSubject(const SubjectOptions& options) : Subject(options), script_(load(seekable(options.model))) {
     require<Error>(!options.sizes.batch,
                    "a TorchScript file has no sizes for --batch to change: give them all with --input");
     const std::vector<std::string> names = detail::argument_names(script_);
@@ -240,13 +239,15 @@ class SavedSubject final : public Subject {
 
 // A saved step brings its options, unless the call has some.
 std::unique_ptr<Subject> open_saved(SubjectOptions options) {
-  if (!detail::has_mark(detail::read_head(options.model, detail::head_bytes), detail::step_output))
-    return std::make_unique<SavedSubject>(options, load_graph(options.model));
-  Step step = load_step(options.model);
+  const std::string file = seekable(options.model);
+  if (!detail::has_mark(detail::read_head(file, detail::head_bytes), detail::step_output))
+    return std::make_unique<SavedSubject>(options, load_graph(file));
+  Step step = load_step(file);
   if (options.step != StepOptions{} && options.step != step.options)
     return std::make_unique<SavedSubject>(options, std::move(step.forward));
   options.step = step.options;
-  return std::make_unique<SavedSubject>(options, step.forward, step);
+  Graph forward = step.forward;
+  return std::make_unique<SavedSubject>(options, std::move(forward), std::move(step));
 }
 
 detail::FileKind kind_of(const std::filesystem::path& file) {
@@ -266,19 +267,35 @@ struct SilentWarnings : c10::WarningHandler {
 
 std::string Subject::name() const { return std::filesystem::path(options_.model).filename().string(); }
 
+Graph<> Subject::graph_for(const InputSizes& sizes) const {
+  SubjectOptions resized = options_;
+  resized.sizes = sizes;
+  std::ostringstream warnings;
+  return open_subject(resized, warnings)->graph();
+}
+
+std::string size_options(const InputSizes& sizes) {
+  std::vector<std::string> typed;
+  if (sizes.batch) typed.push_back(detail::concat("--batch ", *sizes.batch));
+  for (const auto& [name, given] : sizes.inputs)
+    typed.push_back(detail::concat("--input ", name, '=', detail::join(given, ",")));
+  return detail::join(typed, " with ");
+}
+
 Step<> Subject::step() const { return step_of(graph(), options_.step); }
 
 std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostream& warnings) {
   static SilentWarnings silence;
   c10::WarningUtils::set_warning_handler(&silence);
   if (const Builtin* builtin = find_builtin(options.model)) return std::make_unique<BuiltinSubject>(options, *builtin);
+  const std::string file = seekable(options.model);
   std::error_code error;
-  require<Error>(std::filesystem::exists(options.model, error) || error, options.model,
+  require<Error>(std::filesystem::exists(file, error) || error, options.model,
                  ": there is no such file, and the built-in models are ", detail::join(builtin_model_names()),
                  suggestion(options.model, builtin_model_names()));
-  if (kind_of(options.model) == detail::FileKind::Json) return open_saved(options);
+  if (kind_of(file) == detail::FileKind::Json) return open_saved(options);
   const auto is_script = [](detail::ZipArchive& archive) { return archive.size_of("constants.pkl").has_value(); };
-  if (detail::with_archive(options.model, is_script)) return std::make_unique<ScriptSubject>(options);
+  if (detail::with_archive(file, is_script)) return std::make_unique<ScriptSubject>(options);
   return std::make_unique<ExportedSubject>(options, warnings);
 }
 

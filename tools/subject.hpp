@@ -3,6 +3,7 @@
 // What the command can be asked about. Only the files behind this header include LibTorch.
 
 #include <cstdint>
+#include <iostream>
 #include <map>
 #include <memory>
 #include <metafx/io/pt2/input_sizes.hpp>
@@ -18,6 +19,8 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "piped_input.hpp"
 
 namespace metafx::cli {
 
@@ -54,6 +57,10 @@ class Subject {
   [[nodiscard]] std::string name() const;
 
   [[nodiscard]] virtual Graph<> graph() const = 0;
+  // The graph at other sizes, with no warnings.
+  [[nodiscard]] virtual Graph<> graph_for(const InputSizes& sizes) const;
+  // Whether it may refuse a size and take a larger one, which is then quick to find out.
+  [[nodiscard]] virtual bool has_guards() const { return false; }
   // By default, that of the graph.
   [[nodiscard]] virtual Step<> step() const;
   // It allocates the weights.
@@ -64,6 +71,21 @@ class Subject {
 };
 
 std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostream& warnings);
+
+// The options that set sizes, as they were typed. It may be empty.
+std::string size_options(const InputSizes& sizes);
+
+// Returns `use(subject)`. An error speaks of what the user typed.
+auto with_subject(const SubjectOptions& options, const auto& use) {
+  try {
+    return use(*open_subject(options, std::cerr));
+  } catch (detail::OverflowError& error) {
+    if (const std::string cause = size_options(options.sizes); !cause.empty()) error.prepend(cause + " is too large");
+    throw;
+  } catch (const Error& error) {
+    detail::fail(with_typed_name(error.what(), options.model));
+  }
+}
 
 // Whether `text` is a built-in model, or a file that has the name or the first bytes of one.
 bool names_a_model(const std::string& text);

@@ -63,11 +63,6 @@ class Profile(Command):
         self.assertRegex(self.report(CNN, "--by", "op"), r"conv2d +2 ")
         self.assertIn("conv2d_1", self.report(CNN, "--by", "node"))
 
-    def test_unchecked_guards_are_mentioned(self):
-        done = metafx("profile", str(FIXTURES / "pairs.pt2"), "--input", "left=7,4")
-        self.assertEqual(done.returncode, 0)
-        self.assertIn("not checked", done.stderr)
-
     def test_input_that_cannot_be_analysed_gets_status_1_and_one_line(self):
         cases = {
             ("resnet5",): "built-in models are resnet50",

@@ -3,37 +3,13 @@
 import json
 import os
 import shutil
-import tempfile
-import zipfile
-from pathlib import Path
 
-from calling import CNN, FIXTURES, Command, metafx
+from calling import CNN, FIXTURES, Profiles, metafx
 
 DEVICE = json.loads((FIXTURES / "device.json").read_text())
 
 
-class Defaults(Command):
-    subcommand = "profile"
-
-    def setUp(self):
-        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-
-    def figures(self, *arguments):
-        return {**self.report(*map(str, arguments), "--json"), "name": ""}
-
-    def edited(self, file, edit):
-        """A copy of a .pt2 file after `edit` has changed its graph module."""
-        copy = self.folder / "edited.pt2"
-        with zipfile.ZipFile(file) as source, zipfile.ZipFile(copy, "w") as target:
-            for name in source.namelist():
-                content = source.read(name)
-                if name.endswith("models/model.json"):
-                    program = json.loads(content)
-                    edit(program["graph_module"])
-                    content = json.dumps(program)
-                target.writestr(name, content)
-        return str(copy)
-
+class Defaults(Profiles):
     def with_unread(self, file, kind, path, sizes):
         """With one more float32 parameter or buffer, which no node reads."""
 
@@ -130,7 +106,7 @@ class Defaults(Command):
         for change, words in (
             ({"bandwidth": 1008}, "'bandwidth'.*1008 GB/s"),
             ({"bandwidth": "fast"}, "'bandwidth'"),
-            ({"flops": {"float32": 82.6}}, "'float32'.*TFLOPS"),
+            ({"flops": {"float32": 82.6}}, "'flops.float32'.*TFLOPS"),
             ({"compute_capability": 0.9}, "'compute_capability'"),
             ({"compute_capability": 8.95}, "'compute_capability'"),
             ({"kind": "tpu"}, "'kind'.*cpu, cuda"),

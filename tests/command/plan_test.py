@@ -26,7 +26,13 @@ class WholeStep(Command):
 
     def test_a_gpu_is_called_modelled(self):
         text = self.report("llama2-7b", "--device", "h100", "--optimizer", "adamw", "--zero", "3", "--ranks", "4")
-        for words in ("on a modelled h100", "reserved", "yes: the device has 85.0 GB", "ZeRO: arithmetic", " time\n"):
+        for words in (
+            "on a modelled h100",
+            "reserved",
+            "yes, with either loss: the device has 85.0 GB",
+            "ZeRO: arithmetic",
+            " time\n",
+        ):
             self.assertIn(words, text)
 
     def test_a_device_of_ones_own(self):

@@ -10,6 +10,7 @@
 #include <metafx/report/plan_text.hpp>
 #include <metafx/step/summarize.hpp>
 #include <metafx/support/parse_bytes.hpp>
+#include <metafx/symbolic/python_expression.hpp>
 #include <metafx/symbolic/size_expression.hpp>
 #include <sstream>
 #include <string>
@@ -38,6 +39,11 @@ inline void read_program(const std::string& json) {
   const ExportedProgram program(OneRecord{&json});
   analyse(program.graph({}, has_no_rule));
   static_cast<void>(program.read({.batch = 3}, {.table = &OpTable::of(), .fallback = has_no_rule, .is_to_run = true}));
+}
+
+inline void read_guard(const std::string& text) {
+  static_cast<void>(
+      detail::PythonExpression::evaluate(text, [](const detail::FrameValue& value) { return value.dim; }));
 }
 
 inline void read_expression(const std::string& text) {
@@ -88,7 +94,7 @@ struct Target {
 };
 
 inline constexpr std::array targets{Target{"program", &read_program}, Target{"expression", &read_expression},
-                                    Target{"graph", &read_graph}, Target{"plan", &read_plan},
-                                    Target{"budget", &read_budget}};
+                                    Target{"guard", &read_guard},     Target{"graph", &read_graph},
+                                    Target{"plan", &read_plan},       Target{"budget", &read_budget}};
 
 }  // namespace metafx::fuzz

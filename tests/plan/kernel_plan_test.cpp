@@ -86,7 +86,8 @@ struct ByKernel {
 };
 
 Plan plan_for(const testing::RandomStep& step, Int budget, const StepOptions& options = {}) {
-  return make_plan(PlanProblem(step.forward, options, budget, [&](const AnyGraph&) -> AnyGraph { return step.joint; }),
+  return make_plan(PlanProblem(step.forward, options, budget,
+                               [&](const AnyGraph&, const StepOptions&) -> AnyGraph { return step.joint; }),
                    ByKernel{});
 }
 
@@ -133,7 +134,8 @@ TEST_CASE("the search is near the best of all choices, and spares products where
     CAPTURE(seed);
     const testing::RandomStep step(seed, 9);
     const Int budget = (smallest_budget_bytes(step) + Liveness(step.joint).peak_bytes()) / 2;
-    const PlanProblem problem(step.forward, {}, budget, [&](const AnyGraph&) -> AnyGraph { return step.joint; });
+    const PlanProblem problem(step.forward, {}, budget,
+                              [&](const AnyGraph&, const StepOptions&) -> AnyGraph { return step.joint; });
     const Activations activations(step.joint);
     detail::Simulator simulator(activations, {});
     std::pair best(true, 1e9);

@@ -187,13 +187,8 @@ bool is_removed(std::string_view name) {
   return name == "cholesky" && !c10::Dispatcher::singleton().findSchema({"aten::cholesky", ""});
 }
 
-// These rules follow the kernels of LibTorch 2.13, which later ones differ from: see docs/compatibility.md.
-bool has_newer_kernel(std::string_view name) {
-  constexpr bool is_newer = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR > 13;
-  constexpr auto changed = std::to_array<std::string_view>(
-      {"arange", "col2im", "hardtanh", "hardtanh_", "mse_loss", "scaled_dot_product_attention", "smooth_l1_loss"});
-  return is_newer && std::ranges::find(changed, name) != changed.end();
-}
+// Other libraries' ops are held to real steps by the command's tests.
+bool is_not_libtorchs(std::string_view name) { return name.find("::") != std::string_view::npos; }
 
 struct QuietWarnings : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
@@ -204,7 +199,7 @@ TEST_CASE("every typed op's rule agrees with its real kernel") {
   const c10::WarningUtils::WarningHandlerGuard no_warnings(&quiet);
   for (const auto& [name, overload] : OpTable::of<>().overloads()) {
     INFO(name << '.' << overload);
-    if (runs_only_on_cuda(name) || is_removed(name)) continue;
+    if (runs_only_on_cuda(name) || is_removed(name) || is_not_libtorchs(name)) continue;
     const std::optional<samples::Recipe> recipe = recipe_for(name, overload);
     if (!recipe) {
       FAIL_CHECK("the op has no samples: add it to a recipe in tests/rules/samples");
@@ -220,11 +215,7 @@ TEST_CASE("every typed op's rule agrees with its real kernel") {
     CHECK(tally.accepted >= samples_per_overload() / 20);
     if (tally.disagreements.empty()) continue;
     const auto shortest = std::ranges::min_element(tally.disagreements, {}, &std::string::size);
-    if (has_newer_kernel(name)) {
-      WARN(tally.disagreements.size() << " known disagreements, such as on " << *shortest);
-    } else {
-      FAIL_CHECK(tally.disagreements.size() << " disagreements, such as on " << *shortest);
-    }
+    FAIL_CHECK(tally.disagreements.size() << " disagreements, such as on " << *shortest);
   }
 }
 

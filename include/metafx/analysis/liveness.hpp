@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <metafx/analysis/sharding.hpp>
 #include <metafx/ir/node_table.hpp>
+#include <metafx/ops/zero_tensor.hpp>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace metafx {
@@ -52,6 +54,8 @@ struct Lifetime {
   std::size_t first = 0;
   std::size_t last = 0;
   MemoryKind kind = MemoryKind::Temporary;
+  // The size of a zero tensor's storage, which takes no memory.
+  Int unallocated_bytes = 0;
 };
 
 }  // namespace detail
@@ -96,7 +100,7 @@ class Liveness {
   [[nodiscard]] constexpr Int total_bytes(MemoryKind kind) const {
     Int bytes = 0;
     for (const detail::Lifetime& life : lifetimes_)
-      bytes = detail::checked_add(bytes, life.kind == kind ? life.bytes : 0);
+      bytes = detail::checked_add(bytes, life.kind == kind ? life.bytes + life.unallocated_bytes : 0);
     return bytes;
   }
 
@@ -129,6 +133,7 @@ class Liveness {
       detail::Lifetime& life = lifetime_of(graph, node.value(index));
       if (!node.output(index).defined() || life.value.node != NodeId::None) continue;
       life = {node.value(index), node.output(index).storage_bytes, position, position};
+      if (node.is<ops::ZeroTensor>()) life.unallocated_bytes = std::exchange(life.bytes, 0);
       if (const auto role = node.role()) life = {life.value, life.bytes, 0, graph.size() - 1, kind_of(*role)};
     }
   }

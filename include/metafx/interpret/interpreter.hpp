@@ -45,12 +45,9 @@ constexpr void call_naming_node(D& domain, AnyNode node, std::span<const typenam
                                 std::vector<typename D::Tensor>& results) {
   try {
     domain.call(node, operands, results);
-  } catch (const ShapeError& error) {
-    fail<ShapeError>(node.place(), ": ", error.what());
-  } catch (const CheckpointError& error) {
-    fail<CheckpointError>(node.place(), ": ", error.what());
-  } catch (const Error& error) {
-    fail(node.place(), ": ", error.what());
+  } catch (Error& error) {
+    error.prepend(node.place());
+    throw;
   }
 }
 

@@ -53,6 +53,9 @@ struct Redraw {
 struct Gradient {
   Value value;
   NodeId of = NodeId::None;
+  // Of a sparse gradient, whose `value` has only some rows. The optimizer's kernels are written from it, so it is not
+  // saved.
+  Value indices{};
 };
 
 // Where a tensor lies in a nested result: the key or position at each depth.

@@ -88,6 +88,20 @@ class AnyGraph {
   [[nodiscard]] constexpr const detail::Annotations& annotations() const { return annotations_; }
   constexpr detail::Annotations& annotations() { return annotations_; }
 
+  // Where data selects a branch or sizes, a graph holds one case. These are the others in which some figure is larger.
+  // Those of a joint graph belong to those of its forward graph, in the same order.
+  [[nodiscard]] constexpr const std::vector<AnyGraph>& other_cases() const { return other_cases_; }
+  constexpr std::vector<AnyGraph>& other_cases() { return other_cases_; }
+
+  // Of a joint graph whose loss was not chosen, and could be cross-entropy: the step with that. Otherwise null.
+  [[nodiscard]] constexpr const AnyGraph* with_cross_entropy() const {
+    return with_cross_entropy_.empty() ? nullptr : &with_cross_entropy_.front();
+  }
+  constexpr void set_with_cross_entropy(AnyGraph joint) {
+    with_cross_entropy_.clear();
+    with_cross_entropy_.push_back(std::move(joint));
+  }
+
   /// Adds an argument after the last one. Without `tensor`, shapes stay unknown until they are propagated.
   constexpr Value placeholder(std::string_view name, const MetaTensor& tensor = {}, Role role = Role::Input) {
     return add_source(Placeholder{name, role}, tensor, {});
@@ -341,10 +355,10 @@ class AnyGraph {
     gather_metadata(operands, inputs);
     try {
       op.infer(inputs, outputs, options.mode.grad_enabled);
-    } catch (const ShapeError& error) {
+    } catch (ShapeError& error) {
       const std::string name = op.name();
-      detail::fail<ShapeError>(detail::place_of(options.module, options.name.empty() ? name : options.name, name), ": ",
-                               error.what());
+      error.prepend(detail::place_of(options.module, options.name.empty() ? name : options.name, name));
+      throw;
     }
     return outputs;
   }
@@ -388,6 +402,9 @@ class AnyGraph {
   detail::GraphData data_;
   detail::Annotations annotations_;
   std::vector<Region> regions_;
+  std::vector<AnyGraph> other_cases_;
+  // It has one or none: an optional cannot hold its own class.
+  std::vector<AnyGraph> with_cross_entropy_;
   detail::NodeOrder order_;
   NameId latest_module_{};
   std::size_t storage_limit_ = 1;

@@ -23,11 +23,13 @@ constexpr std::uint64_t hash_call(const AnyOp& op, Mode mode, std::span<const Op
                                   const auto& number_of) {
   std::uint64_t hash = hash_word(op.hash(), (mode.grad_enabled ? 1U : 0U) | (mode.autocast_disabled ? 2U : 0U));
   hash = hash_word(hash, static_cast<std::uint64_t>(mode.autocast.value_or(DType::Undefined)));
+  if (mode.cuda_autocast) hash = hash_word(hash, static_cast<std::uint64_t>(*mode.cuda_autocast));
   for (const Operand& operand : operands) {
     const auto value = operand.value();
     const auto number = operand.number();
     if (value) hash = hash_word(hash_word(hash, number_of(value->node)), value->index);
     if (number) hash = hash_word(hash, std::bit_cast<std::uint64_t>(number->to_double()));
+    if (number && number->is_complex()) hash = hash_word(hash, std::bit_cast<std::uint64_t>(number->imaginary()));
     hash = hash_word(hash, number ? static_cast<std::uint64_t>(number->dtype()) : 0);
   }
   return hash;

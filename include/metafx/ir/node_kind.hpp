@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <metafx/meta/device.hpp>
 #include <metafx/meta/dtype.hpp>
 #include <optional>
 #include <string_view>
@@ -88,6 +89,16 @@ struct Mode {
   std::optional<DType> autocast{};
   /// True inside a block that turns autocast off, which holds under the caller's autocast too.
   bool autocast_disabled = false;
+
+  /// Inside a block that sets autocast only for a GPU: its precision there, where float32 turns it off.
+  std::optional<DType> cuda_autocast{};
+
+  /// The settings that hold on one kind of device.
+  [[nodiscard]] constexpr Mode on(Device device) const {
+    if (!cuda_autocast || device != Device::CUDA) return {grad_enabled, autocast, autocast_disabled};
+    if (cuda_autocast == DType::Float32) return {.grad_enabled = grad_enabled, .autocast_disabled = true};
+    return {.grad_enabled = grad_enabled, .autocast = cuda_autocast};
+  }
 
   friend constexpr bool operator==(const Mode&, const Mode&) = default;
 };

@@ -16,6 +16,12 @@ namespace detail {
 
 using OperandRefs = std::span<const MetaTensor* const>;
 
+// The dtype of a tensor that is made of `number` alone.
+constexpr DType dtype_of_number(Scalar number) {
+  if (number.is_complex()) return complex_dtype(default_dtype);
+  return number.is_floating_point() ? default_dtype : number.dtype();
+}
+
 // A weaker class of operand (0-dim tensors, plain numbers) only counts if it is a higher kind of number.
 constexpr DType promote_weak(DType strong, DType weak) {
   if (kind_of(weak) <= kind_of(strong)) return strong;
@@ -29,7 +35,7 @@ constexpr DType result_type_of(OperandRefs operands) {
   DType numbers = DType::Undefined;
   for (const MetaTensor* operand : operands) {
     if (operand->number) {
-      numbers = promote_types(numbers, is_floating_point(operand->dtype) ? default_dtype : operand->dtype);
+      numbers = promote_types(numbers, dtype_of_number(*operand->number));
     } else {
       DType& so_far = operand->dim() > 0 ? dimensioned : zero_dim;
       so_far = promote_types(so_far, operand->dtype);

@@ -35,6 +35,7 @@ enum class WordTag : std::uint8_t {
   MemoryFormat,
   Device,
   Operands,
+  Complex,
 };
 
 template <class T>
@@ -52,6 +53,11 @@ class WordWriter {
   constexpr void write(Device value) { single(WordTag::Device, static_cast<Int>(value)); }
 
   [[gnu::noinline]] constexpr void write(Scalar value) {
+    if (value.is_complex()) {
+      header(WordTag::Complex, 2);
+      words_->push_back(std::bit_cast<Int>(value.to_double()));
+      return words_->push_back(std::bit_cast<Int>(value.imaginary()));
+    }
     single(by_dtype(value.dtype(), WordTag::Bool, WordTag::Integer, WordTag::Float), bits(value, value.dtype()));
   }
 
@@ -71,6 +77,7 @@ class WordWriter {
   [[gnu::noinline]] constexpr void write(const List& list) {
     DType widest = list.empty() ? DType::Int64 : DType::Bool;
     for (const Scalar item : list) widest = std::max(widest, item.dtype());
+    require(!is_complex(widest), "a list of complex numbers cannot be an argument");
     header(by_dtype(widest, WordTag::Bools, WordTag::Integers, WordTag::Floats), std::ssize(list));
     for (const Scalar item : list) words_->push_back(bits(item, widest));
   }
@@ -132,7 +139,8 @@ class WordReader {
       case WordTag::None: return {};
       case WordTag::Bool:
       case WordTag::Integer:
-      case WordTag::Float: return number(0);
+      case WordTag::Float:
+      case WordTag::Complex: return number(0);
       case WordTag::Text: return text();
       case WordTag::DType: return static_cast<DType>(payload_[0]);
       case WordTag::MemoryFormat: return static_cast<MemoryFormat>(payload_[0]);
@@ -157,6 +165,8 @@ class WordReader {
 
   [[nodiscard]] constexpr Scalar number(std::size_t index) const {
     const Int word = payload_[index];
+    if (tag_ == WordTag::Complex)
+      return Scalar::complex(std::bit_cast<double>(word), std::bit_cast<double>(payload_[1]));
     if (tag_ == WordTag::Float || tag_ == WordTag::Floats) return std::bit_cast<double>(word);
     return tag_ == WordTag::Bool || tag_ == WordTag::Bools ? Scalar(word != 0) : Scalar(word);
   }
@@ -173,7 +183,8 @@ class WordReader {
 
   template <std::convertible_to<Scalar> T>
   constexpr void decode(T& value) const {
-    expect(tag_ >= WordTag::Bool && tag_ <= WordTag::Float, "a number");
+    const bool takes_complex = std::same_as<T, Scalar> && tag_ == WordTag::Complex;
+    expect(takes_complex || (tag_ >= WordTag::Bool && tag_ <= WordTag::Float), "a real number");
     convert(number(0), value);
   }
 

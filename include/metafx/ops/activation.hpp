@@ -100,7 +100,8 @@ struct Hardtanh : Unary {
 
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self) const {
     detail::require_not_bool(self.dtype);
-    require(self.dtype != DType::UInt8 || min_val.to_double() >= 0, "cannot bound ", self, " by ", min_val);
+    const bool is_out_of_range = self.dtype == DType::UInt8 && min_val.to_double() < 0;
+    require(!is_out_of_range || !detail::libtorch_is_before(2, 15), "cannot bound ", self, " by ", min_val);
     return empty_like(self);
   }
 };

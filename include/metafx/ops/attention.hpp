@@ -109,6 +109,13 @@ struct ScaledDotProductAttention : Contraction {
       detail::require_expandable(attn_mask, sizes.first(sizes.size() - 1) + Dims{key.size(-2)}, "the mask");
     }
     if (is_fused(query, key, value, attn_mask)) return empty_like(query);
+    // Since 2.14 the fused kernel also takes heads without a batch.
+    if (query.dim() == 3 && !detail::libtorch_is_before(2, 14)) {
+      const auto batched = [](const MetaTensor& tensor) {
+        return tensor.dim() == 3 ? Unsqueeze{}.infer(tensor) : tensor;
+      };
+      if (is_fused(batched(query), batched(key), batched(value), batched(attn_mask))) return empty_like(query);
+    }
     require(!is_causal || !attn_mask.defined(), "takes a mask or is_causal, not both");
     return query.new_empty(sizes);
   }

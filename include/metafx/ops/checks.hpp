@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <metafx/meta/elementwise.hpp>
+#include <metafx/op/libtorch_release.hpp>
 #include <metafx/op/op.hpp>
 #include <metafx/op/op_set.hpp>
 #include <string_view>

@@ -12,6 +12,7 @@
 #include <metafx/ops/factory.hpp>
 #include <metafx/ops/fft.hpp>
 #include <metafx/ops/fused_layers.hpp>
+#include <metafx/ops/fused_update.hpp>
 #include <metafx/ops/gather.hpp>
 #include <metafx/ops/indexing.hpp>
 #include <metafx/ops/linalg.hpp>
@@ -30,13 +31,17 @@
 #include <metafx/ops/scatter.hpp>
 #include <metafx/ops/selection.hpp>
 #include <metafx/ops/slice.hpp>
+#include <metafx/ops/slow_convolution.hpp>
 #include <metafx/ops/softmax.hpp>
 #include <metafx/ops/special.hpp>
 #include <metafx/ops/statistics.hpp>
+#include <metafx/ops/torchvision.hpp>
+#include <metafx/ops/transformers.hpp>
 #include <metafx/ops/unary.hpp>
 #include <metafx/ops/unpooling.hpp>
 #include <metafx/ops/upsample.hpp>
 #include <metafx/ops/view.hpp>
+#include <metafx/ops/zero_tensor.hpp>
 
 namespace metafx {
 
@@ -48,15 +53,17 @@ struct DefaultOpsWith;
 }  // namespace detail
 
 /// Every op that metafx has rules for.
-struct DefaultOps : detail::Joined<detail::ActivationOps, detail::AttentionOps, detail::BatchNormOps, detail::BinaryOps,
-                                   detail::ConvolutionOps, detail::CopyOps, detail::CudaOps, detail::EmbeddingBagOps,
-                                   detail::FactoryOps, detail::FftOps, detail::FusedLayerOps, detail::GatherOps,
-                                   detail::IndexingOps, detail::LinalgOps, detail::LossOps, detail::MatmulOps,
-                                   detail::NormalizationOps, detail::OutOps, detail::PaddingOps, detail::PatchOps,
-                                   detail::PoolingOps, detail::ProductOps, detail::RandomOps, detail::RearrangeOps,
-                                   detail::ReductionOps, detail::ReshapeOps, detail::ScatterOps, detail::SelectionOps,
-                                   detail::SliceOps, detail::SoftmaxOps, detail::SpecialOps, detail::StatisticsOps,
-                                   detail::UnaryOps, detail::UnpoolingOps, detail::UpsampleOps, detail::ViewOps> {
+struct DefaultOps
+    : detail::Joined<detail::ActivationOps, detail::AttentionOps, detail::BatchNormOps, detail::BinaryOps,
+                     detail::ConvolutionOps, detail::CopyOps, detail::CudaOps, detail::EmbeddingBagOps,
+                     detail::FactoryOps, detail::FftOps, detail::FusedLayerOps, detail::GatherOps, detail::IndexingOps,
+                     detail::LinalgOps, detail::LossOps, detail::MatmulOps, detail::NormalizationOps, detail::OutOps,
+                     detail::PaddingOps, detail::PatchOps, detail::PoolingOps, detail::ProductOps, detail::RandomOps,
+                     detail::RearrangeOps, detail::ReductionOps, detail::ReshapeOps, detail::ScatterOps,
+                     detail::SelectionOps, detail::SliceOps, detail::SlowConvolutionOps, detail::SoftmaxOps,
+                     detail::SpecialOps, detail::StatisticsOps, detail::TorchvisionOps, detail::TransformersOps,
+                     detail::UnaryOps, detail::UnpoolingOps, detail::UpsampleOps, detail::ViewOps,
+                     OpSet<ops::FusedUpdate, ops::ZeroTensor>> {
   /// These and ops of your own.
   template <Op... More>
   using With = detail::DefaultOpsWith<More...>;

@@ -57,7 +57,7 @@ struct EmbeddingBagBackward : BagKernel {
 
   /// The first operand is the gradient of the bags.
   [[nodiscard]] constexpr MetaTensor infer(MetaTensors all) const {
-    require(!sparse, "sparse gradients are not supported");
+    require(!sparse, "its result is sparse, so only LibTorch can tell it");
     return all[0].new_empty({num_weights.value_or(0), all[0].size(1)});
   }
 };

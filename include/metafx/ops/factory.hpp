@@ -65,7 +65,7 @@ struct SizedFactory : FilledFactory<F> {
              Field{"memory_format", &SizedFactory::memory_format});
 
   [[nodiscard]] constexpr MetaTensor infer() const {
-    const DType natural = fill_value && !fill_value->is_floating_point() ? fill_value->dtype() : default_dtype;
+    const DType natural = fill_value ? detail::dtype_of_number(*fill_value) : default_dtype;
     const MemoryFormat format = memory_format.value_or(MemoryFormat::Contiguous);
     return detail::on_device(device, meta(size, this->checked(dtype.value_or(natural)), format));
   }
@@ -202,7 +202,8 @@ struct Arange : Factory {
     const double span = end.to_double() - start.to_double();
     require(step.to_double() != 0 && span * step.to_double() >= 0, "steps of ", step, " do not lead from ", start,
             " to ", end);
-    const Int count = result == DType::Int64
+    // Before 2.14, the kernel truncates bounds that are fractions.
+    const Int count = result == DType::Int64 && (integers || detail::libtorch_is_before(2, 14))
                           ? detail::ceil_div(detail::checked_sub(end.to_int(), start.to_int()), step.to_int())
                           : detail::ceil_to_int(span / step.to_double());
     return detail::on_device(device, meta({count}, result));

@@ -73,7 +73,9 @@ struct MseLoss : Reduction {
   [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& target) const {
     const MetaTensor errors = promoted(self, target);
     detail::require_floating(errors);
-    return reduction == detail::no_reduction ? errors : detail::resized_from(errors, errors.new_empty({}));
+    if (reduction == detail::no_reduction) return errors;
+    const MetaTensor loss = errors.new_empty({});
+    return detail::libtorch_is_before(2, 16) ? detail::resized_from(errors, loss) : loss;
   }
 };
 

@@ -69,8 +69,9 @@ struct Col2im : Reduction {
     const Int area = numel(kernel_size);
     require((self.dim() == 2 || self.dim() == 3) && self.size(-1) == patches && self.size(-2) % area == 0, self,
             " does not hold ", patches, " patches of ", kernel_size);
-    return detail::resized_from(
-        self, self.new_empty(self.sizes.first(self.dim() - 2) + Dims{self.size(-2) / area} + output_size));
+    const MetaTensor image =
+        self.new_empty(self.sizes.first(self.dim() - 2) + Dims{self.size(-2) / area} + output_size);
+    return detail::libtorch_is_before(2, 16) ? detail::resized_from(self, image) : image;
   }
 };
 

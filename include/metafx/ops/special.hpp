@@ -116,6 +116,28 @@ struct Signbit : Predicate {
   static constexpr auto name = "signbit";
 };
 
+/// `torch.complex` or, if `Polar`, `torch.polar`.
+template <bool Polar>
+struct MakeComplex : Pointwise {
+  static constexpr auto name = Polar ? "polar" : "complex";
+  static constexpr auto operands = Polar ? "abs angle" : "real imag";
+
+  static constexpr MetaTensor infer(const MetaTensor& first, const MetaTensor& second) {
+    detail::require_floating(first);
+    detail::require_same_dtype(first, second);
+    require(first.dtype != DType::BFloat16, "has no complex dtype for ", first);
+    return elementwise(detail::complex_dtype(first.dtype), first, second);
+  }
+};
+
+/// The kernel of `torch.conj_physical`.
+struct ConjPhysical : Pointwise {
+  static constexpr auto name = "_conj_physical";
+  static constexpr auto operands = "self";
+
+  static constexpr MetaTensor infer(const MetaTensor& self) { return empty_like(self); }
+};
+
 /// `torch.hypot`.
 struct Hypot : RealBinary {
   static constexpr auto name = "hypot";
@@ -234,8 +256,8 @@ using SpecialOps =
     Joined<WithInPlace<ops::Acosh, ops::Asinh, ops::Atanh, ops::Sinc, ops::Lgamma, ops::Digamma, ops::Frac, ops::Logit>,
            OpSet<ops::I0, ops::SpecialEntr, ops::SpecialErfcx, ops::SpecialI0e, ops::SpecialI1, ops::SpecialI1e,
                  ops::SpecialLogNdtr, ops::SpecialNdtri, ops::Isneginf, ops::Isposinf, ops::Signbit, ops::Hypot,
-                 ops::Logaddexp, ops::Logaddexp2, ops::Nextafter, ops::Copysign, ops::Polygamma, ops::LogitBackward,
-                 ops::RoundDecimals, ops::Angle, ops::Frexp, ops::Fmax, ops::Fmin, ops::Xlogy, ops::SpecialXlog1py,
-                 ops::LeftShift, ops::RightShift>>;
+                 ops::MakeComplex<false>, ops::MakeComplex<true>, ops::ConjPhysical, ops::Logaddexp, ops::Logaddexp2,
+                 ops::Nextafter, ops::Copysign, ops::Polygamma, ops::LogitBackward, ops::RoundDecimals, ops::Angle,
+                 ops::Frexp, ops::Fmax, ops::Fmin, ops::Xlogy, ops::SpecialXlog1py, ops::LeftShift, ops::RightShift>>;
 
 }  // namespace metafx::detail

@@ -145,6 +145,28 @@ struct Histc : Reduction {
   }
 };
 
+/// `torch.bincount`. It has a bin for each value up to the largest, which is taken to be below `minlength` or, without
+/// that, below the number of elements.
+struct Bincount : Reduction {
+  static constexpr auto name = "bincount";
+  static constexpr auto operands = "self weights?";
+  static constexpr GradientFlow gradient_flow{.outputs = 0};
+  Int minlength = 0;
+  static constexpr auto attributes = fields(Field{"minlength", &Bincount::minlength});
+
+  [[nodiscard]] constexpr MetaTensor infer(const MetaTensor& self, const MetaTensor& weights) const {
+    require(self.dim() == 1 && !is_inexact(self.dtype) && self.dtype != DType::Bool, "needs a vector of integers, not ",
+            self);
+    const Dims bins{minlength != 0 ? minlength : self.numel()};
+    if (!weights.defined() || self.numel() == 0) return self.new_empty(bins, DType::Int64);
+    detail::require_sizes(weights, self.sizes, "the weights");
+    return self.new_empty(bins, weights.dtype == DType::Float32 ? DType::Float32 : DType::Float64);
+  }
+  static constexpr bool is_upper_bound(const MetaTensor& self, const MetaTensor& /*weights*/) {
+    return self.numel() > 0;
+  }
+};
+
 /// `torch.bucketize` or, if `SequenceFirst`, `torch.searchsorted`.
 template <bool SequenceFirst>
 struct SortedSearch : Reduction {
@@ -228,7 +250,7 @@ namespace metafx::detail {
 using StatisticsOps =
     OpSet<ops::Nansum, ops::Trace, ops::CountNonzero, ops::Aminmax, ops::OverallMedian<false>, ops::OverallMedian<true>,
           ops::MedianDim<false>, ops::MedianDim<true>, ops::Kthvalue, ops::MostFrequent, ops::RunningExtreme<false>,
-          ops::RunningExtreme<true>, ops::Logcumsumexp, ops::Histc, ops::SortedSearch<false>, ops::SortedSearch<true>,
-          ops::Unique, ops::UniqueDim, ops::UniqueConsecutive, ops::UniqueWithoutCounts>;
+          ops::RunningExtreme<true>, ops::Logcumsumexp, ops::Histc, ops::Bincount, ops::SortedSearch<false>,
+          ops::SortedSearch<true>, ops::Unique, ops::UniqueDim, ops::UniqueConsecutive, ops::UniqueWithoutCounts>;
 
 }  // namespace metafx::detail

@@ -21,10 +21,10 @@ inline std::vector<Proxy> proxies(ProxyTracer& tracer, AnyNode node) {
 
 // With a beta of zero the addend is not read, so a NaN in it does not spread.
 inline Proxy combine(AnyNode node, Proxy product, Scalar alpha, Proxy addend, Scalar beta) {
-  if (alpha.to_double() != 1) product = product * alpha;
-  if (beta.to_double() == 0) return product;
+  if (!alpha.equals(1)) product = product * alpha;
+  if (beta.equals(0)) return product;
   if (node.mode().autocast) addend = addend.type_as(product);
-  return product + (beta.to_double() != 1 ? addend * beta : addend);
+  return product + (beta.equals(1) ? addend : addend * beta);
 }
 
 inline Proxy split_layer(ProxyTracer& tracer, AnyNode node, Int rank) {

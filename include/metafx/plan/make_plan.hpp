@@ -41,6 +41,8 @@ struct Chen {
 template <Planner P = MinCut>
 Plan make_plan(const PlanProblem& problem, const P& planner = {}) {
   detail::check_budget(problem);
+  // Only the case that the graph holds is returned, but each must have a plan.
+  for (const PlanProblem& other : problem.other_cases()) make_plan(other, planner);
   Candidate chosen = problem.fits_unplanned() ? problem.evaluate(Checkpoints{}) : planner.solve(problem);
   return detail::plan_of(problem, planner.name, std::move(chosen));
 }

@@ -79,15 +79,20 @@ METAFX_INLINE void check_budget(const PlanProblem& problem) {
 }
 
 METAFX_INLINE Plan plan_of(const PlanProblem& problem, std::string_view planner, Candidate chosen) {
-  const Footprint footprint = problem.footprint(chosen.joint);
   if (!chosen.fits) {
-    const Int smallest = footprint.least_capacity();
+    const Int smallest = problem.least_budget(chosen);
     throw BudgetError(
         concat("no plan fits ", format_bytes(problem.budget_bytes()), ": the smallest budget that does is ",
                format_bytes(rounded_up_for_print(smallest)), " (", smallest, " bytes)"),
         smallest);
   }
-  const Profile profile = summarize({problem.forward(), chosen.joint, problem.options()});
+  Profile profile = summarize({problem.forward(), chosen.joint, problem.options()});
+  if (problem.has_two_losses()) {
+    profile.assumptions.push_back(
+        concat("No loss was chosen, so the plan fits with the sum of the outputs and with cross-entropy. Its figures "
+               "are those of ",
+               problem.options().loss == Loss::Sum ? "the sum." : "cross-entropy."));
+  }
   const double unplanned_seconds = step_seconds(problem);
   return {.name = profile.name,
           .planner = std::string(planner),
@@ -98,7 +103,7 @@ METAFX_INLINE Plan plan_of(const PlanProblem& problem, std::string_view planner,
           .recomputation = std::move(chosen.recomputation),
           .peak_bytes = chosen.peak_bytes,
           .unplanned_peak_bytes = problem.unplanned_footprint().peak_bytes(),
-          .cuda = footprint.replay(problem.budget_bytes()),
+          .cuda = problem.footprint(chosen.joint).replay(problem.budget_bytes()),
           .recompute_flops = profile.recompute_flops,
           .forward_flops = profile.flops.forward,
           .seconds = unplanned_seconds + (static_cast<double>(problem.options().accumulation) * chosen.added_seconds),

@@ -104,6 +104,7 @@ inline void check_plan_kernels(const StepOptions& planned, Device device, std::o
 // `forward` with the plan's regions, if it has any, in the place of its own. A plan for another graph is refused.
 inline AnyGraph planned_forward(AnyGraph forward, const Plan& plan) {
   check_plan(plan, forward);
+  forward.other_cases().clear();  // a plan names the calls of one
   const auto* checkpoints = std::get_if<Checkpoints>(&plan.recomputation);
   return with_checkpoints(std::move(forward), checkpoints != nullptr ? *checkpoints : Checkpoints{});
 }

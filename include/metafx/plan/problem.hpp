@@ -25,8 +25,8 @@ using KernelTimeModel = std::function<std::optional<double>(const AnyOp&, MetaTe
 
 namespace detail {
 
-// Gives the joint graph of a forward graph, for the options of the step that is being planned.
-using JointCapture = std::function<AnyGraph(const AnyGraph& forward)>;
+// Gives the joint graph of one step of a forward graph.
+using JointCapture = std::function<AnyGraph(const AnyGraph& forward, const StepOptions& options)>;
 
 }  // namespace detail
 
@@ -56,6 +56,7 @@ class PlanProblem {
   [[nodiscard]] const AnyGraph& forward() const { return forward_; }
   /// The step without recomputation.
   [[nodiscard]] const AnyGraph& joint() const;
+  /// On a GPU, a loss that was not stated and could be cross-entropy is here the one of the two that needs more memory.
   [[nodiscard]] const StepOptions& options() const { return options_; }
   [[nodiscard]] Int budget_bytes() const { return budget_bytes_; }
   /// Whether the step fits as it is.
@@ -71,6 +72,11 @@ class PlanProblem {
   [[nodiscard]] detail::Footprint footprint(const AnyGraph& joint) const;
   [[nodiscard]] const detail::Footprint& unplanned_footprint() const;
   [[nodiscard]] const detail::Activations& activations() const;
+  // The least budget that `candidate` fits, with either loss.
+  [[nodiscard]] Int least_budget(const Candidate& candidate) const;
+  [[nodiscard]] bool has_two_losses() const { return other_loss_ != nullptr; }
+  // The same problem for the other branches that data may select.
+  [[nodiscard]] std::vector<PlanProblem> other_cases() const;
 
  private:
   struct Unplanned;
@@ -83,6 +89,8 @@ class PlanProblem {
   detail::JointCapture capture_;
   KernelTimeModel times_;
   std::shared_ptr<const Unplanned> unplanned_;
+  // The problem with the loss that needs less, which a candidate must fit too. It may be null.
+  std::shared_ptr<const PlanProblem> other_loss_;
 };
 
 /// Decides what to recompute. `solve` gives the best candidate that it finds, as `Candidate::is_better_than` has it.

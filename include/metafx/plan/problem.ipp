@@ -9,6 +9,7 @@
 #include <metafx/plan/checkpoints.hpp>
 #include <metafx/plan/rematerialize.hpp>
 #include <metafx/step/footprint.hpp>
+#include <metafx/step/open_questions.hpp>
 #include <metafx/support/compiled.hpp>
 #include <optional>
 #include <utility>
@@ -34,12 +35,39 @@ METAFX_INLINE PlanProblem::PlanProblem(AnyGraph forward, StepOptions options, In
       budget_bytes_(budget_bytes),
       capture_(std::move(capture)),
       times_(std::move(times)),
-      unplanned_(std::make_shared<const Unplanned>(capture_(forward_), *this)) {}
+      unplanned_(std::make_shared<const Unplanned>(capture_(forward_, options_), *this)) {
+  if (options_.device.kind != Device::CUDA) return;
+  require<Error>(
+      options_.eval_mode || !detail::trains_in_eval_mode(forward_, options_),
+      "all dropout and batch norm of the model are in evaluation mode, where a training step needs less memory: ",
+      detail::how_to_state_the_mode);
+  if (!detail::could_take_cross_entropy(forward_, options_)) return;
+  options_.loss = Loss::Sum;
+  PlanProblem other(forward_, detail::with_loss(options_, Loss::CrossEntropy), budget_bytes_, capture_, times_);
+  if (other.unplanned_footprint().peak_bytes() > unplanned_footprint().peak_bytes()) std::swap(*this, other);
+  other_loss_ = std::make_shared<const PlanProblem>(std::move(other));
+}
 
 METAFX_INLINE const AnyGraph& PlanProblem::joint() const { return unplanned_->joint; }
 METAFX_INLINE const detail::Footprint& PlanProblem::unplanned_footprint() const { return unplanned_->footprint; }
 METAFX_INLINE const detail::Activations& PlanProblem::activations() const { return unplanned_->activations; }
-METAFX_INLINE bool PlanProblem::fits_unplanned() const { return unplanned_footprint().fits(budget_bytes_); }
+METAFX_INLINE bool PlanProblem::fits_unplanned() const {
+  return unplanned_footprint().fits(budget_bytes_) && (other_loss_ == nullptr || other_loss_->fits_unplanned());
+}
+
+METAFX_INLINE Int PlanProblem::least_budget(const Candidate& candidate) const {
+  const Int least = footprint(candidate.joint).least_capacity();
+  if (other_loss_ == nullptr) return least;
+  return std::max(least, footprint(other_loss_->joint_for(candidate.recomputation)).least_capacity());
+}
+
+METAFX_INLINE std::vector<PlanProblem> PlanProblem::other_cases() const {
+  const StepOptions asked = detail::with_loss(options_, has_two_losses() ? Loss::Unstated : options_.loss);
+  std::vector<PlanProblem> problems;
+  for (const AnyGraph& other : forward_.other_cases())
+    problems.emplace_back(other, asked, budget_bytes_, capture_, times_);
+  return problems;
+}
 
 METAFX_INLINE double PlanProblem::seconds(const AnyGraph& joint, AnyNode kernel) const {
   if (!kernel.is_call()) return 0;
@@ -63,14 +91,16 @@ METAFX_INLINE Candidate PlanProblem::evaluate(Recomputation recomputation) const
   for (const AnyNode kernel : joint.nodes()) {
     if (kernel.phase() == Phase::Recompute) added += seconds(joint, kernel);
   }
-  return {std::move(recomputation), std::move(joint), memory.peak_bytes(), memory.fits(budget_bytes_), added};
+  const bool fits = memory.fits(budget_bytes_) &&
+                    (other_loss_ == nullptr || footprint(other_loss_->joint_for(recomputation)).fits(budget_bytes_));
+  return {std::move(recomputation), std::move(joint), memory.peak_bytes(), fits, added};
 }
 
 METAFX_INLINE AnyGraph PlanProblem::joint_for(const Recomputation& recomputation) const {
   if (const auto* dropped = std::get_if<DroppedResults>(&recomputation))
     return detail::rematerialize(forward_, activations(), *dropped);
   const auto& checkpoints = std::get<Checkpoints>(recomputation);
-  return checkpoints.regions.empty() ? joint() : capture_(detail::with_checkpoints(forward_, checkpoints));
+  return checkpoints.regions.empty() ? joint() : capture_(detail::with_checkpoints(forward_, checkpoints), options_);
 }
 
 }  // namespace metafx

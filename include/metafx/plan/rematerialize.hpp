@@ -182,7 +182,10 @@ inline AnyGraph rematerialize(const AnyGraph& forward, const Activations& activa
                    ", which has no such kernel that can run again: make the plan anew");
     choice[found->second] = 1;
   }
-  return Rematerializer(activations, choice).rewrite();
+  AnyGraph joint = Rematerializer(activations, choice).rewrite();
+  if (const AnyGraph* other = activations.joint().with_cross_entropy())
+    joint.set_with_cross_entropy(rematerialize(forward, Activations(*other), dropped));
+  return joint;
 }
 
 }  // namespace metafx::detail

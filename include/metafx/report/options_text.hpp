@@ -45,22 +45,25 @@ inline std::string first_few(const std::vector<NamedTensor>& tensors) {
 }
 
 // "one training step on the CPU".
-inline std::string step_title(const StepOptions& options) {
+inline std::string step_title(const StepOptions& options, bool is_in_eval_mode = false) {
   const std::string place = options.device == AnyDevice() ? "the CPU" : "a modelled " + printable(options.device.name);
-  return concat("one ", options.inference ? "inference" : "training", " step on ", place);
+  return concat("one ", options.inference ? "inference" : "training", " step",
+                is_in_eval_mode ? " in evaluation mode" : "", " on ", place);
 }
 
 // What sets the step apart from the default one. It may be empty.
 inline std::string step_settings(const StepOptions& options) {
   std::vector<std::string> settings;
   if (options.autocast) settings.push_back(concat("autocast to ", *options.autocast));
-  if (options.loss != Loss::Sum) settings.emplace_back(name_of(options.loss));
+  if (options.loss == Loss::CrossEntropy) settings.emplace_back(name_of(options.loss));
   if (options.keep_outputs) settings.emplace_back("outputs kept");
   if (options.accumulation > 1)
     settings.push_back(concat("the last of ", options.accumulation, " accumulated batches"));
   if (options.optimizer != Optimizer::None) {
-    settings.push_back(concat(name_of(options.optimizer), options.foreach ? " (foreach)" : ""));
+    settings.push_back(
+        concat(name_of(options.optimizer), options.foreach ? " (foreach)" : "", options.fused ? " (fused)" : ""));
   }
+  if (options.eval_mode) settings.emplace_back("evaluation mode allowed");
   if (options.master_weights) settings.emplace_back("float32 master weights");
   if (options.zero.stage > 0) {
     settings.push_back(concat("one of ", options.zero.ranks, " ranks under ZeRO stage ", options.zero.stage));
@@ -83,7 +86,8 @@ void print_step_notes(const auto& figures, std::ostream& out) {
            "GPU.\n";
   }
   if (options.zero.stage > 0) out << "ZeRO: arithmetic on the state, without buffers for communication.\n";
-  if (figures.upper_bound) out << "Upper bound: some sizes or branches depend on data, and the costliest were taken.\n";
+  if (figures.upper_bound)
+    out << "Upper bound: some sizes or branches depend on data, and each total is the largest that they allow.\n";
   for (const std::string& assumption : figures.assumptions) out << "Assumed: " << printable(assumption) << '\n';
   if (!figures.uncounted_ops.empty())
     out << printable("Cost unknown, and not counted: " + join(figures.uncounted_ops)) << ".\n";

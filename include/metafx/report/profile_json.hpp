@@ -39,6 +39,15 @@ void write_rows(JsonWriter& json, const Rows& rows, WriteHead write_head) {
   });
 }
 
+inline void write_cross_entropy(JsonWriter& json, const std::optional<CrossEntropyMemory>& memory) {
+  if (!memory) return json.literal("null");
+  json.object([&] {
+    json.key("peak_bytes").value(memory->peak_bytes);
+    write_cuda_memory(json.key("cuda"), memory->cuda);
+    json.key("fits").value(memory->fits);
+  });
+}
+
 inline void write_memory(JsonWriter& json, const MemoryProfile& memory) {
   json.object([&] {
     json.key("saved_bytes").value(memory.saved_bytes);
@@ -60,6 +69,7 @@ inline void write_memory(JsonWriter& json, const MemoryProfile& memory) {
     });
     write_cuda_memory(json.key("cuda"), memory.cuda);
     json.key("fits").value(memory.fits);
+    write_cross_entropy(json.key("cross_entropy"), memory.cross_entropy);
   });
 }
 
@@ -77,6 +87,7 @@ inline void write_profile(JsonWriter& json, const Profile& profile) {
   json.object([&] {
     json.key("name").value(profile.name);
     json.key("inference").value(profile.options.inference);
+    json.key("eval_mode").value(profile.eval_mode);
     write_options(json.key("options"), profile.options);
     write_tensors(json.key("inputs"), profile.inputs);
     write_tensors(json.key("outputs"), profile.outputs);

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <metafx/report/module_outline.hpp>
 #include <metafx/report/options_text.hpp>
+#include <metafx/step/open_questions.hpp>
 #include <metafx/step/profile.hpp>
 #include <metafx/support/compiled.hpp>
 #include <metafx/support/text_table.hpp>
@@ -46,6 +47,26 @@ inline std::string time_text(const Profile& profile) {
   return concat(format_seconds(time.total), " modelled", parts.size() > 1 ? " = " + sum : "");
 }
 
+inline std::string loss_text(const Profile& profile) {
+  const std::optional<CrossEntropyMemory>& other = profile.memory.cross_entropy;
+  if (!other) return "the sum of the outputs";
+  return concat("the sum of the outputs; with cross-entropy the peak is ", format_bytes(other->peak_bytes));
+}
+
+inline bool lacks_loss(const Profile& profile) {
+  return !profile.options.inference && profile.options.loss == Loss::Unstated &&
+         std::ranges::none_of(profile.outputs, could_be_loss);
+}
+
+inline std::string verdict_text(const MemoryProfile& memory, Int capacity) {
+  if (!memory.fits) return concat("no verdict: ", how_to_state_the_mode);
+  const std::string device = concat("the device has ", format_bytes(capacity));
+  if (*memory.fits) return concat(memory.cross_entropy ? "yes, with either loss: " : "yes: ", device);
+  const std::optional<CrossEntropyMemory>& other = memory.cross_entropy;
+  const bool is_due_to_loss = other && other->fits == false && memory.peak_bytes < capacity;
+  return concat(is_due_to_loss ? "no, not with cross-entropy: " : "no: ", device);
+}
+
 METAFX_INLINE Summary summary_of(const Profile& profile) {
   const MemoryProfile& memory = profile.memory;
   const std::string at_least = profile.uncounted_ops.empty() ? "" : "at least ";
@@ -54,6 +75,7 @@ METAFX_INLINE Summary summary_of(const Profile& profile) {
   rows.emplace_back("outputs", first_few(profile.outputs));
   if (const std::string settings = step_settings(profile.options); !settings.empty())
     rows.emplace_back("step", settings);
+  if (lacks_loss(profile)) rows.emplace_back("loss", loss_text(profile));
   rows.emplace_back("parameters", format_count(profile.parameters));
   if (profile.options.inference) {
     rows.emplace_back("FLOPs", at_least + format_flops(profile.flops.forward));
@@ -67,7 +89,7 @@ METAFX_INLINE Summary summary_of(const Profile& profile) {
   if (profile.options.device != AnyDevice()) rows.emplace_back("time", at_least + time_text(profile));
   if (memory.cuda) rows.emplace_back("GPU memory", cuda_memory_text(*memory.cuda));
   if (const auto capacity = profile.options.device.memory_bytes) {
-    rows.emplace_back("fits", concat(memory.fits == true ? "yes" : "no", ": the device has ", format_bytes(*capacity)));
+    rows.emplace_back("fits", verdict_text(memory, *capacity));
   }
   rows.emplace_back("peak memory", concat(format_bytes(memory.peak_bytes), " in ", name_of(memory.peak_phase), ", at ",
                                           place_of(memory.peak_module, memory.peak_node, memory.peak_op)));
@@ -167,10 +189,18 @@ inline FigureTable node_table(const Profile& profile) {
   return table;
 }
 
+inline const char* yes_or_no(std::optional<bool> answer) {
+  if (!answer) return "?";
+  return *answer ? "yes" : "no";
+}
+
 inline TextTable comparison_table(std::span<const Profile> profiles) {
   const AnyDevice& device = profiles.front().options.device;
   const bool shows_time = device != AnyDevice();
   std::vector<std::string> row{"model", "inputs", "params", "FLOPs", "saved", "peak"};
+  const bool shows_loss =
+      std::ranges::any_of(profiles, [](const Profile& one) { return one.memory.cross_entropy.has_value(); });
+  if (shows_loss) row.emplace_back("with cross-entropy");
   if (shows_time) row.emplace_back("time");
   if (device.memory_bytes) row.emplace_back("fits");
   std::vector columns(2, TextTable::Align::Left);
@@ -186,8 +216,10 @@ inline TextTable comparison_table(std::span<const Profile> profiles) {
            format_flops(profile.flops.total()) + unknown,
            format_bytes(profile.memory.saved_bytes),
            format_bytes(profile.memory.peak_bytes)};
+    const std::optional<CrossEntropyMemory>& other = profile.memory.cross_entropy;
+    if (shows_loss) row.push_back(other ? format_bytes(other->peak_bytes) : "-");
     if (shows_time) row.push_back(format_seconds(profile.time.total) + unknown);
-    if (device.memory_bytes) row.emplace_back(profile.memory.fits == true ? "yes" : "no");
+    if (device.memory_bytes) row.emplace_back(yes_or_no(profile.memory.fits));
     table.add_row(row);
   }
   return table;
@@ -206,7 +238,7 @@ METAFX_INLINE void print_notes(const Profile& profile, std::ostream& out) {
 
 METAFX_INLINE void print_profile(const Profile& profile, std::ostream& out, const ReportOptions& options) {
   out << (profile.name.empty() ? "model" : detail::printable(profile.name)) << ": "
-      << detail::step_title(profile.options) << ", " << profile.kernels << " kernels\n\n";
+      << detail::step_title(profile.options, profile.eval_mode) << ", " << profile.kernels << " kernels\n\n";
   out << detail::table_of(detail::summary_of(profile));
   detail::print_peak(profile.memory, out);
   out << '\n';
@@ -228,6 +260,8 @@ METAFX_INLINE void print_profiles(std::span<const Profile> profiles, std::ostrea
   out << '\n' << detail::comparison_table(profiles);
   for (const Profile& profile : profiles) {
     std::ostringstream notes;
+    if (profile.eval_mode && !options.eval_mode)
+      notes << "In evaluation mode: " << detail::how_to_state_the_mode << ".\n";
     detail::print_step_notes(profile, notes);
     if (!notes.view().empty()) out << '\n' << detail::printable(profile.name) << ":\n" << notes.view();
   }

@@ -121,7 +121,7 @@ struct Literal {
   bool match(const Operand& operand, Match& /*match*/, const auto& rest) const {
     const auto a = operand.number();
     const auto b = wanted.number();
-    return (a && b ? a->to_double() == b->to_double() : operand == wanted) && rest();
+    return (a && b ? a->equals(*b) : operand == wanted) && rest();
   }
 };
 

@@ -1,13 +1,16 @@
 #pragma once
 
-// Adds an optimizer's state and kernels to a joint graph. They are those of torch::optim, long after its first step.
+// Adds an optimizer's state and kernels to a joint graph. They are those of a step long after the first.
 
 #include <cstddef>
 #include <functional>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ops/binary.hpp>
 #include <metafx/ops/copy.hpp>
+#include <metafx/ops/fused_update.hpp>
+#include <metafx/ops/gather.hpp>
 #include <metafx/ops/selection.hpp>
+#include <metafx/ops/slice.hpp>
 #include <metafx/ops/unary.hpp>
 #include <metafx/step/step_options.hpp>
 #include <span>
@@ -23,9 +26,15 @@ class OptimizerWriter {
 
   void write() {
     std::vector<Update> updates;
-    for (const auto& [gradient, of] : joint_->annotations().gradients) {
+    for (const auto& [gradient, of, indices] : joint_->annotations().gradients) {
       const AnyNode source = joint_->node(of);
-      if (source.role() == Role::Parameter) updates.push_back({source.target(), Value{of}, Value{of}, gradient});
+      if (source.role() != Role::Parameter) continue;
+      const Update one{source.target(), Value{of}, Value{of}, gradient};
+      if (indices == Value{}) {
+        updates.push_back(one);
+      } else {
+        update_rows(one, indices);
+      }
     }
     const std::size_t together = options_->foreach ? updates.size() : 1;
     for (std::size_t first = 0; first < updates.size(); first += together) {
@@ -54,19 +63,39 @@ class OptimizerWriter {
       }
     };
     if (options_->master_weights) each([&](Update& one) { use_master_weight(one); });
-    if (options_->optimizer == Optimizer::Momentum) each([&](Update& one) { add_momentum(one); });
-    if (options_->optimizer == Optimizer::Sgd || options_->optimizer == Optimizer::Momentum) {
-      each([&](Update& one) { in_place(ops::Add{{}, -learning_rate}, {one.weight, one.gradient}); });
-    } else {
+    const bool is_adam = options_->optimizer == Optimizer::Adam || options_->optimizer == Optimizer::AdamW;
+    if (options_->fused) {
+      each([&](Update& one) { take_fused_step(one); });
+    } else if (is_adam) {
       each([&](Update& one) { update_moments(one); });
       each([&](Update& one) { one.denominator = call(ops::Sqrt{}, {one.second_moment}); });
       each([&](Update& one) { take_adam_step(one); });
+    } else {
+      if (options_->optimizer == Optimizer::Momentum) each([&](Update& one) { add_momentum(one); });
+      each([&](Update& one) { in_place(ops::Add{{}, -learning_rate}, {one.weight, one.gradient}); });
     }
     each([&](Update& one) {
       if (one.weight != one.parameter) call(ops::CopyInto{}, {one.parameter, one.weight});
     });
     // A float32 gradient is a variable of the loop, and lives as long as its turn.
     for (const Update& one : updates) joint_->annotations().holds.push_back({one.gradient, last_});
+  }
+
+  void update_rows(const Update& one, Value indices) {
+    require<Error>(options_->optimizer == Optimizer::Sgd && joint_->metadata(indices).size(0) == 1, one.path,
+                   " has a sparse gradient, and only plain SGD on the rows of a table can be modelled with that");
+    module_ = before_last(one.path, ".");
+    in_place(ops::IndexAdd{0, -learning_rate}, {one.weight, call(ops::Select{}, {indices}), one.gradient});
+  }
+
+  void take_fused_step(const Update& one) {
+    std::vector<Operand> operands{one.gradient, one.weight};
+    if (options_->optimizer == Optimizer::Momentum) {
+      operands.emplace_back(state(one, ".momentum_buffer"));
+    } else if (options_->optimizer != Optimizer::Sgd) {
+      operands.insert(operands.end(), {state(one, ".exp_avg"), state(one, ".exp_avg_sq")});
+    }
+    call(ops::FusedUpdate{}, std::move(operands));
   }
 
   void use_master_weight(Update& one) {

@@ -87,6 +87,13 @@ struct ModuleProfile : Totals {
   std::vector<std::size_t> children{};
 };
 
+/// What a step would need with cross-entropy for its loss. The members are as in `MemoryProfile`.
+struct CrossEntropyMemory {
+  Int peak_bytes = 0;
+  std::optional<CudaMemory> cuda{};
+  std::optional<bool> fits{};
+};
+
 /// The memory of a step.
 struct MemoryProfile {
   /// The distinct storages that autograd keeps for backward, without parameters, buffers and inputs.
@@ -101,8 +108,11 @@ struct MemoryProfile {
   Phase peak_phase = Phase::Forward;
   /// On a GPU: what the step takes of it or, if it does not fit, would take of a larger one.
   std::optional<CudaMemory> cuda{};
-  /// Whether the step fits its device. Nothing, if the device's memory is not stated.
+  /// Whether the step fits its device, with `cross_entropy` too. Nothing, if the device's memory is not stated, or if
+  /// the model is in evaluation mode and the options do not say that this is meant.
   std::optional<bool> fits{};
+  /// If no loss was chosen and the output could be logits.
+  std::optional<CrossEntropyMemory> cross_entropy{};
 };
 
 /// The shapes, FLOPs and memory of one step. Print it with `<<`, `print_profile` or `write_json`.
@@ -132,6 +142,8 @@ struct Profile : Totals {
   std::vector<OpProfile> ops{};
   /// In the order in which they run.
   std::vector<NodeProfile> nodes{};
+  /// The step trains a model whose dropout and batch norm are all in evaluation mode.
+  bool eval_mode = false;
 };
 
 }  // namespace metafx

@@ -30,10 +30,11 @@ constexpr std::string_view name_of(Optimizer optimizer) {
 enum class Loss : std::uint8_t {
   Sum,           ///< The sum of them all.
   CrossEntropy,  ///< That of the first, against class indices.
+  Unstated,      ///< The sum. If the first could be logits, a verdict and a plan for a GPU hold for cross-entropy too.
 };
 
 /// `"sum"` or `"cross-entropy"`.
-constexpr std::string_view name_of(Loss loss) { return loss == Loss::Sum ? "sum" : "cross-entropy"; }
+constexpr std::string_view name_of(Loss loss) { return loss == Loss::CrossEntropy ? "cross-entropy" : "sum"; }
 
 /// What one step does, and where. By default it is forward, the sum of the outputs and backward, on the CPU.
 struct StepOptions {
@@ -42,7 +43,7 @@ struct StepOptions {
   AnyDevice device{};
   /// The lower precision in which forward and the loss run: bfloat16 or float16.
   std::optional<DType> autocast{};
-  Loss loss = Loss::Sum;
+  Loss loss = Loss::Unstated;
   /// The training loop holds the model's outputs until backward has ended.
   bool keep_outputs = false;
   /// The batches whose gradients are added up for one update. With more than one, the step is the last of them.
@@ -55,6 +56,10 @@ struct StepOptions {
   bool master_weights = false;
   /// Memory is that of one rank.
   Sharding zero{};
+  /// The optimizer is one kernel with no temporaries, as with Python's `fused=True`.
+  bool fused = false;
+  /// If all dropout and batch norm of the model are in evaluation mode, it is meant to train like that.
+  bool eval_mode = false;
 
   friend bool operator==(const StepOptions&, const StepOptions&) = default;
 };
@@ -82,10 +87,12 @@ inline void check_options(const StepOptions& options) {
   const auto [stage, ranks] = options.zero;
   require<Error>(stage >= 0 && stage <= 3 && ranks >= 1, "ZeRO has stages 1 to 3 and at least one rank");
   const bool has_optimizer = options.optimizer != Optimizer::None;
-  require<Error>(has_optimizer || !(options.foreach || options.master_weights),
-                 "foreach and master weights need an optimizer");
-  require<Error>(!options.inference || (!has_optimizer && options.accumulation == 1 && options.loss == Loss::Sum),
-                 "inference has no loss, accumulation or optimizer");
+  require<Error>(has_optimizer || !(options.foreach || options.fused || options.master_weights),
+                 "foreach, fused and master weights need an optimizer");
+  require<Error>(!options.foreach || !options.fused, "an optimizer cannot be both foreach and fused");
+  require<Error>(
+      !options.inference || (!has_optimizer && options.accumulation == 1 && options.loss != Loss::CrossEntropy),
+      "inference has no loss, accumulation or optimizer");
 }
 
 }  // namespace detail

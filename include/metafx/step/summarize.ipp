@@ -13,8 +13,10 @@
 #include <metafx/analysis/parameters.hpp>
 #include <metafx/device/roofline.hpp>
 #include <metafx/step/footprint.hpp>
+#include <metafx/step/open_questions.hpp>
 #include <metafx/step/profile.hpp>
 #include <metafx/step/step.hpp>
+#include <metafx/step/upper_bound.hpp>
 #include <metafx/support/compiled.hpp>
 #include <set>
 #include <string>
@@ -83,7 +85,8 @@ inline std::vector<OpProfile> by_op(const std::vector<NodeProfile>& nodes) {
 
 class Summarizer {
  public:
-  explicit Summarizer(StepView step) : forward_(step.forward), joint_(step.joint), by_node_(*step.forward) {
+  explicit Summarizer(StepView step)
+      : forward_(step.forward), joint_(step.joint), by_node_(*step.forward), uncharged_(*step.forward) {
     profile_.options = *step.options;
   }
 
@@ -104,7 +107,8 @@ class Summarizer {
   }
 
   void add_caveats() {
-    profile_.upper_bound = forward_->annotations().upper_bound;
+    profile_.eval_mode = trains_in_eval_mode(*forward_, profile_.options);
+    profile_.upper_bound = forward_->annotations().upper_bound || joint_->annotations().upper_bound;
     profile_.ops_without_rule = forward_->annotations().ops_without_rule;
     profile_.assumptions = forward_->annotations().assumptions;
     for (const std::string& assumption : joint_->annotations().assumptions) add_once(profile_.assumptions, assumption);
@@ -170,7 +174,8 @@ class Summarizer {
       if (!joint_->contains(save.value.node)) continue;
       const auto storage = static_cast<std::size_t>(joint_->metadata(save.value).storage);
       const Lifetime& life = liveness.lifetimes()[storage];
-      if (life.kind == MemoryKind::Saved && !charged[storage]) totals_of(save.by).saved_bytes += life.bytes;
+      if (life.kind == MemoryKind::Saved && !charged[storage])
+        totals_of(save.by).saved_bytes += life.bytes + life.unallocated_bytes;
       charged[storage] = true;
     }
   }
@@ -184,10 +189,23 @@ class Summarizer {
                        .peak_op = peak.target(),
                        .peak_module = std::string(peak.module()),
                        .peak_phase = peak.phase()};
+    judge(*joint_, liveness, profile_.memory);
+    if (const AnyGraph* other = joint_->with_cross_entropy()) {
+      const Liveness other_liveness(*other, profile_.options.zero);
+      CrossEntropyMemory& memory =
+          profile_.memory.cross_entropy.emplace(CrossEntropyMemory{other_liveness.peak_bytes()});
+      judge(*other, other_liveness, memory);
+      if (memory.fits == false) profile_.memory.fits = false;
+    }
+  }
+
+  // Fills in what `joint` takes of a GPU, and whether it fits.
+  void judge(const AnyGraph& joint, const Liveness& liveness, auto& memory) const {
     const std::optional<Int> capacity = profile_.options.device.memory_bytes;
-    const Footprint footprint(*joint_, liveness, profile_.options.device);
-    if (capacity) profile_.memory.fits = footprint.fits(*capacity);
-    profile_.memory.cuda = footprint.replay(profile_.memory.fits == true ? capacity : std::nullopt);
+    const Footprint footprint(joint, liveness, profile_.options.device);
+    const bool fits = capacity && footprint.fits(*capacity);
+    memory.cuda = footprint.replay(fits ? capacity : std::nullopt);
+    if (capacity && (!profile_.eval_mode || profile_.options.eval_mode)) memory.fits = fits;
   }
 
   void add_forward_nodes() {
@@ -216,12 +234,16 @@ class Summarizer {
         node.is<GetAttr>() ? std::get<GetAttr>(kind).target : std::get<Placeholder>(kind).target;
     if (node.uses().empty()) return profile_.unread_parameters.push_back({std::string(path), node.output()});
     const Int elements = parameters_.count(node.output());
-    by_node_[forward_->node(node.uses().front().user)].parameters += elements;
+    uncharged_[node] = elements;
     tree.charge(before_last(path, "."), {.parameters = elements});
   }
 
   void add_call(AnyNode node, ModuleTree& tree) {
     Totals totals = by_node_[node];
+    for (const Operand& operand : node.operands()) {
+      if (const auto value = operand.value())
+        totals.parameters += std::exchange(uncharged_[forward_->node(value->node)], 0);
+    }
     profile_.nodes.push_back({totals, std::string(node.name()), node.op().name(), std::string(node.module()),
                               std::vector(node.outputs().begin(), node.outputs().end())});
     totals.parameters = 0;
@@ -231,6 +253,8 @@ class Summarizer {
   const AnyGraph* forward_;
   const AnyGraph* joint_;
   NodeTable<Totals> by_node_;
+  // The elements of each parameter that no call has read yet.
+  NodeTable<Int> uncharged_;
   Totals unattributed_;
   ParameterCounter parameters_;
   Profile profile_;
@@ -238,6 +262,14 @@ class Summarizer {
 
 }  // namespace detail
 
-METAFX_INLINE Profile summarize(detail::StepView step) { return detail::Summarizer(step).run(); }
+METAFX_INLINE Profile summarize(detail::StepView step) {
+  Profile profile = detail::Summarizer(step).run();
+  const std::vector<AnyGraph>& forwards = step.forward->other_cases();
+  const std::vector<AnyGraph>& joints = step.joint->other_cases();
+  for (std::size_t i = 0; i < std::min(forwards.size(), joints.size()); ++i) {
+    detail::raise_to(profile, detail::Summarizer({forwards[i], joints[i], *step.options}).run());
+  }
+  return profile;
+}
 
 }  // namespace metafx

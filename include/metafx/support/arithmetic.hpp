@@ -13,7 +13,7 @@ namespace detail {
 
 // It takes values, so that its callers need not keep them in memory.
 [[noreturn, gnu::cold, gnu::noinline]] inline void fail_to_fit(Int a, char operation, Int b) {
-  fail<ShapeError>(a, ' ', operation, ' ', b, " overflows 64 bits");
+  fail<OverflowError>(a, ' ', operation, ' ', b, " overflows 64 bits");
 }
 
 constexpr Int checked_add(Int a, Int b) {
@@ -44,7 +44,7 @@ constexpr Int ceil_div(Int a, Int b) { return -floor_div(checked_sub(0, a), b); 
 
 constexpr Int floor_to_int(double value) {
   constexpr double limit = 0x1p63;
-  require(value >= -limit && value < limit, value, " does not fit in 64 bits");
+  require<OverflowError>(value >= -limit && value < limit, value, " does not fit in 64 bits");
   const auto truncated = static_cast<Int>(value);
   return truncated - Int{static_cast<double>(truncated) > value};
 }

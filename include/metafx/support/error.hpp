@@ -14,6 +14,9 @@ namespace metafx {
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+
+  // Puts `place` before the message. Thrown again, the error keeps its type.
+  void prepend(const std::string& place) { std::runtime_error::operator=(std::runtime_error(place + ": " + what())); }
 };
 
 /// An op rejects its arguments, as its real kernel would.
@@ -35,6 +38,12 @@ class MissingRuleError : public Error {
 };
 
 namespace detail {
+
+// A size or a number of bytes is too large for 64 bits.
+class OverflowError : public ShapeError {
+ public:
+  using ShapeError::ShapeError;
+};
 
 // A function cannot be checkpointed as it is.
 class CheckpointError : public Error {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
@@ -41,11 +42,27 @@ inline std::string read_tail(const std::filesystem::path& file, std::uintmax_t c
   return read_part(file, size - std::min(size, count), count);
 }
 
+inline bool is_pipe(const std::filesystem::path& file) {
+  std::error_code missing;
+  return std::filesystem::is_fifo(file, missing);
+}
+
+// It may be a pipe.
 inline std::string read_file(const std::filesystem::path& file, std::uintmax_t most_bytes) {
-  static_cast<void>(open_file(file));
-  const std::uintmax_t size = std::filesystem::file_size(file);
-  require<Error>(size <= most_bytes, "it has ", size, " bytes, more than the limit of ", most_bytes);
-  return read_head(file, size);
+  if (is_pipe(file)) {
+    std::ifstream stream(file, std::ios::binary);
+    std::string bytes;
+    for (std::array<char, 1U << 16U> block{}; stream.read(block.data(), block.size()).gcount() > 0;) {
+      bytes.append(block.data(), static_cast<std::size_t>(stream.gcount()));
+      require<Error>(bytes.size() <= most_bytes, "it has more bytes than the limit of ", most_bytes);
+    }
+    return bytes;
+  }
+  std::error_code named_by_open_file;
+  const std::uintmax_t size = std::filesystem::file_size(file, named_by_open_file);
+  require<Error>(named_by_open_file || size <= most_bytes, "it has ", size, " bytes, more than the limit of ",
+                 most_bytes);
+  return read_head(file, most_bytes);
 }
 
 }  // namespace metafx::detail

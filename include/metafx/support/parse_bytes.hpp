@@ -12,11 +12,6 @@ namespace metafx {
 
 namespace detail {
 
-inline std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
 // The bytes in one `unit`.
 inline Int bytes_in(std::string_view unit, std::string_view number) {
   const std::string lower = lower_case(unit);

@@ -71,12 +71,15 @@ struct Named {
 inline constexpr auto unary = std::to_array<Named<Scalar(Scalar)>>({
     {"pos Integer Identity sym_sum", [](Scalar a) { return a; }},
     {"neg", [](Scalar a) { return subtract(0, a); }},
+    {"abs Abs", [](Scalar a) { return larger(a, subtract(0, a)); }},
+    {"round RoundToInt", [](Scalar a) { return Scalar(floor_to_int(std::nearbyint(a.to_double()))); }},
+    {"log2 OpaqueUnaryFn_log2", [](Scalar a) { return Scalar(std::log2(a.to_double())); }},
     {"sym_not Not", [](Scalar a) { return Scalar(!truth(a)); }},
     {"sym_float ToFloat", [](Scalar a) { return Scalar(a.to_double()); }},
     {"sym_int trunc TruncToInt", [](Scalar a) { return Scalar(a.to_int()); }},
     {"floor FloorToInt", [](Scalar a) { return a.is_floating_point() ? Scalar(floor_to_int(a.to_double())) : a; }},
     {"ceil ceiling CeilToInt", [](Scalar a) { return a.is_floating_point() ? Scalar(ceil_to_int(a.to_double())) : a; }},
-    {"sym_sqrt _sym_sqrt OpaqueUnaryFn_sqrt", [](Scalar a) { return Scalar(std::sqrt(a.to_double())); }},
+    {"sqrt sym_sqrt _sym_sqrt OpaqueUnaryFn_sqrt", [](Scalar a) { return Scalar(std::sqrt(a.to_double())); }},
 });
 
 // With more than two arguments, these fold from the left.
@@ -90,8 +93,8 @@ inline constexpr auto binary = std::to_array<Named<Scalar(Scalar, Scalar)>>({
     {"pow Pow PowByNatural FloatPow", &power},
     {"lshift", [](Scalar a, Scalar b) { return multiply(a, power(2, b)); }},
     {"rshift", [](Scalar a, Scalar b) { return floor_divide(a, power(2, b)); }},
-    {"sym_min Min", &smaller},
-    {"sym_max Max", &larger},
+    {"min sym_min Min", &smaller},
+    {"max sym_max Max", &larger},
     {"and_ And", &bitwise<std::bit_and<>>},
     {"or_ Or", &bitwise<std::bit_or<>>},
     {"eq", &compare<std::equal_to<>>},

@@ -113,7 +113,7 @@ TEST_CASE("a damaged program is refused, with the cause") {
   CHECK_THROWS_WITH(damaged("aten.linear", "mylib.linear"),
                     says("layers.0 (mylib::linear): its op is not in the op set"));
   CHECK_THROWS_WITH(damaged("aten.linear.default", "higher_order.while_loop"),
-                    says("while_loop") && says("not supported"));
+                    says("nodes[0]") && says("while_loop lacks arguments"));
 }
 
 TEST_CASE("what is beyond the limits is refused") {

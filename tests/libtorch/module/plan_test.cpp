@@ -263,7 +263,7 @@ TEST_CASE("the profile of a module follows its plan") {
 TEST_CASE("the default planner hides no error but a checkpoint's refusal") {
   GraphModule module = symbolic_trace(std::make_shared<DenseBlock>(), meta({8, 4, 16, 16}));
   const auto problem_failing_with = [&](const auto& error) {
-    const auto capture = [error](const AnyGraph& forward) -> AnyGraph {
+    const auto capture = [error](const AnyGraph& forward, const StepOptions& /*options*/) -> AnyGraph {
       if (!forward.regions().empty()) throw error;
       return capture_step(Graph<>(forward)).joint;
     };

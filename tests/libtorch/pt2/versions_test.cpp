@@ -44,7 +44,7 @@ TEST_CASE("torch.cond takes the costlier branch, unless sizes decide") {
   CHECK(few.parameters == 2 * 4 * 4);
   CHECK(few.upper_bound);
   REQUIRE(few.assumptions.size() == 1);
-  CHECK_THAT(few.assumptions[0], says("torch.cond takes its false branch"));
+  CHECK_THAT(few.assumptions[0], says("torch.cond") && says("The rows show its false branch"));
   CHECK(profile(load_program(file), {.batch = 5}).flops.forward == 3 * (2 * 5 * 4 * 4));
   CHECK_THROWS_WITH(load_module(file), says("torch.cond") && says("not run"));
 }

@@ -117,6 +117,30 @@ inline Arguments convolution(Sampler& s) {
   return arguments;
 }
 
+inline Arguments slow_convolution(Sampler& s) {
+  const Int rank = s.spatial_rank();
+  const bool transposed = s.named("transpose");
+  const at::ScalarType dtype = s.pick({at::kFloat, at::kDouble});
+  const Sizes channels = s.ints(2, 2, 3);
+  const Sizes kernel = s.ints(rank, 1, 3);
+  Arguments arguments{
+      {"self", s.tensor(Sizes{s.between(1, 2), channels[transposed ? 0 : 1]} + s.ints(rank, 4, 6), dtype)},
+      {"weight", s.tensor(channels + kernel, dtype)},
+      {"kernel_size", kernel},
+      {"bias", s.maybe(s.tensor({channels[transposed ? 1 : 0]}, dtype))},
+      {"stride", s.ints(rank, 1, 2)},
+      {"padding", s.ints(rank, 0, 1)},
+      {"dilation", s.ints(rank, 1, 2)},
+      {"output_padding", Sizes(kernel.size())},
+      {"output_mask", c10::List<bool>({s.one_in(2), s.one_in(2), s.one_in(2)})}};
+  if (!s.named("backward")) return arguments;
+  // Its kernel refuses channels-last.
+  arguments["self"] = at::ones(arguments["self"].toTensor().sizes(), dtype);
+  arguments["weight"] = at::ones(channels + kernel, dtype);
+  arguments["grad_output"] = s.like(run("_slow_conv2d_forward", arguments)[0]);
+  return arguments;
+}
+
 inline Arguments attention(Sampler& s) {
   const bool is_kernel = s.named("flash");
   const at::ScalarType dtype = s.float_dtype();
@@ -323,6 +347,8 @@ inline std::vector<Recipe> layer_recipes() {
       {"matmul", matmul},
       {"linear", linear},
       {"convolution _convolution convolution_backward conv#d conv_transpose#d", convolution},
+      {"_slow_conv2d_forward _slow_conv2d_backward slow_conv3d_forward slow_conv_dilated#d slow_conv_transpose#d",
+       slow_convolution},
       {"scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu "
        "_scaled_dot_product_flash_attention_for_cpu_backward",
        attention},

@@ -257,7 +257,8 @@ inline std::vector<Recipe> movement_recipes() {
        part},
       {"clone contiguous _to_copy to type_as _assert_tensor_metadata", convert},
       {"copy fill zero bernoulli uniform normal exponential", overwrite},
-      {"empty zeros ones full rand randn empty_like zeros_like ones_like full_like rand_like randn_like new_empty "
+      {"_efficientzerotensor empty zeros ones full rand randn empty_like zeros_like ones_like full_like rand_like "
+       "randn_like new_empty "
        "new_zeros "
        "new_ones new_full empty_strided new_empty_strided scalar_tensor eye randint",
        factory},

@@ -107,6 +107,27 @@ inline Arguments counted(Sampler& s) {
           {"is_matrix", true}};
 }
 
+inline Arguments complex_parts(Sampler& s) {
+  const Sizes sizes = s.ints(s.between(1, 3), 1, 3);
+  const at::ScalarType dtype = s.pick({at::kFloat, at::kDouble, at::kLong});
+  const at::Tensor first = s.tensor(sizes, dtype);
+  const at::Tensor second = s.tensor(s.one_in(3) ? Sizes{sizes.back()} : sizes, s.one_in(5) ? at::kFloat : dtype);
+  return {{"real", first},
+          {"imag", second},
+          {"abs", first},
+          {"angle", second},
+          {"self", s.tensor(sizes, at::kComplexFloat)}};
+}
+
+// The largest value is as the rule takes it.
+inline Arguments bins(Sampler& s) {
+  const Int count = s.between(0, 5);
+  const Int minlength = s.pick({0, 0, 7});
+  return {{"self", at::arange(count, s.pick({at::kLong, at::kInt, at::kByte, at::kFloat}))},
+          {"weights", s.maybe(at::ones({count}, s.pick({at::kFloat, at::kDouble, at::kLong})))},
+          {"minlength", minlength}};
+}
+
 inline std::vector<Recipe> numeric_recipes() {
   return {
       {"cholesky cholesky_inverse _cholesky_solve_helper linalg_solve_triangular linalg_matrix_exp linalg_eig "
@@ -116,6 +137,8 @@ inline std::vector<Recipe> numeric_recipes() {
       {"_cdist_forward _cdist_backward _pdist_forward _pdist_backward", distances},
       {"_fft_c2c _fft_r2c _fft_c2r", fourier},
       {"bucketize searchsorted", sorted_search},
+      {"bincount", bins},
+      {"complex polar _conj_physical", complex_parts},
       {"_unique _unique2 unique_dim unique_consecutive", distinct},
       {"histc multinomial poisson _standard_gamma nonzero_static repeat_interleave randperm tril_indices triu_indices "
        "_linalg_check_errors",

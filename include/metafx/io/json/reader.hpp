@@ -5,6 +5,7 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <metafx/io/json/error_place.hpp>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/support/arithmetic.hpp>
 #include <metafx/support/error.hpp>
@@ -15,10 +16,6 @@
 
 namespace metafx::detail::json {
 
-using Json = simdjson::dom::element;
-using JsonArray = simdjson::dom::array;
-using JsonObject = simdjson::dom::object;
-
 // Nothing, if the key is missing or null.
 inline std::optional<Json> optional_member(Json object, std::string_view key) {
   Json found;
@@ -28,14 +25,20 @@ inline std::optional<Json> optional_member(Json object, std::string_view key) {
 
 inline Json member(Json object, std::string_view key) {
   const std::optional<Json> found = optional_member(object, key);
-  if (!found) fail("the file is malformed: '", key, "' is missing");
+  if (!found) fail_at(object, "the key '", key, "' is missing");
   return *found;
+}
+
+[[noreturn, gnu::cold]] inline void fail_to_read(Json value, std::string_view expected) {
+  constexpr std::size_t shown = 40;
+  const std::string found = simdjson::minify(value);
+  fail_at(value, expected, " was expected, not ", found.substr(0, shown), found.size() > shown ? "..." : "");
 }
 
 template <class T>
 T as(Json value, const char* what) {
   T converted{};
-  require<Error>(value.get(converted) == simdjson::SUCCESS, "the file is malformed: ", what, " was expected");
+  if (value.get(converted) != simdjson::SUCCESS) fail_to_read(value, what);
   return converted;
 }
 
@@ -44,6 +47,12 @@ inline JsonObject members(Json value) { return as<JsonObject>(value, "an object"
 inline std::string_view text(Json value) { return as<std::string_view>(value, "a string"); }
 inline Int integer(Json value) { return as<Int>(value, "an integer"); }
 inline bool boolean(Json value) { return as<bool>(value, "true or false"); }
+
+// False, if the key is missing.
+inline bool flag(Json object, std::string_view key) {
+  const std::optional<Json> found = optional_member(object, key);
+  return found && boolean(*found);
+}
 
 // None, if the key is missing.
 inline std::vector<std::string> texts(Json object, std::string_view key) {
@@ -97,7 +106,10 @@ inline Json parse(simdjson::dom::parser& parser, const std::string& source, std:
   Json root;
   const simdjson::error_code error = parser.parse(source).get(root);
   require<Error>(error != simdjson::DEPTH_ERROR, what, " nests deeper than the limit of ", parser.max_depth());
-  require<Error>(error == simdjson::SUCCESS, what, " is not valid JSON: ", simdjson::error_message(error));
+  if (error != simdjson::SUCCESS) {
+    fail(what, " is not valid JSON in ", place_of_error(source),
+         ": look for a missing quote or bracket, a missing or spare comma, or a comment");
+  }
   return root;
 }
 

@@ -40,6 +40,9 @@ inline void write_options(JsonWriter& json, const StepOptions& options) {
     json.key("master_weights").value(options.master_weights);
     json.key("zero").value(options.zero.stage);
     json.key("ranks").value(options.zero.ranks);
+    if (options.loss == Loss::Sum) json.key("sum_is_chosen").value(true);
+    if (options.fused) json.key("fused").value(true);
+    if (options.eval_mode) json.key("eval_mode").value(true);
   });
 }
 

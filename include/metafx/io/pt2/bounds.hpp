@@ -24,7 +24,8 @@ inline Binding item_of(Json recorded_integer, Json ranges, const SymbolValues& s
   const std::optional<Json> range = optional_member(ranges, take_until(expression, "'"));
   const std::optional<Json> least = range ? optional_member(*range, "min_val") : std::nullopt;
   const std::optional<Json> most = range ? optional_member(*range, "max_val") : std::nullopt;
-  return least && most && integer(*least) >= 0 ? FromData{integer(*most)} : FromData{};
+  if (!least || integer(*least) < 0) return FromData{};
+  return FromData{.most = most ? std::optional<Scalar>(integer(*most)) : std::nullopt, .least = integer(*least)};
 }
 
 // The result has a bound if the function cannot fall where an argument from data rises.

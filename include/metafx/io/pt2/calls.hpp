@@ -4,7 +4,11 @@
 
 #include <functional>
 #include <metafx/io/pt2/bounds.hpp>
+#include <metafx/io/pt2/counted_split.hpp>
 #include <metafx/io/pt2/import_options.hpp>
+#include <metafx/io/pt2/known_scalars.hpp>
+#include <metafx/io/pt2/size_calls.hpp>
+#include <metafx/io/pt2/transforms.hpp>
 #include <metafx/ir/fallback_rule.hpp>
 #include <metafx/ops/cuda.hpp>
 #include <ranges>
@@ -17,12 +21,15 @@ namespace metafx::detail::pt2 {
 struct CallContext : ImportOptions {
   SymbolValues symbols{};
   Json ranges{};
+  const Constants* constants = nullptr;
+  Course* course = nullptr;
 };
 
 inline constexpr std::string_view operators_prefix = "torch.ops.";
 
 // "torch.ops.aten.add.Tensor" is the overload "Tensor" of "add".
 inline Opaque call_named(std::string_view target) {
+  if (auto marker = transform_marker(target)) return {.name = std::move(*marker)};
   if (!target.starts_with(operators_prefix)) return {.name = std::string(after_last(target, ".")), .overload = ""};
   target.remove_prefix(operators_prefix.size());
   const std::string_view library = take_until(target, ".");
@@ -32,24 +39,18 @@ inline Opaque call_named(std::string_view target) {
 
 class CallImporter {
  public:
-  CallImporter(AnyGraph& graph, const CallContext& context) : graph_(&graph), context_(&context) {}
+  CallImporter(AnyGraph& graph, const CallContext& context)
+      : graph_(&graph), context_(&context), known_(graph, *context.constants) {}
 
-  // A node of the file, with the names and records of the graph that it is in.
-  struct Site {
-    Json node;
-    std::vector<std::string_view> names;
-    Scope* scope;
-    Records* records;
-  };
+  KnownScalars& known() { return known_; }
 
   void add_node(const Site& site, const Opaque& call, NodeOptions options) {
     if (site.names.size() == 1) options.name = site.names[0];
     try {
       define(site.names, results_of(site, call, options), *site.scope);
-    } catch (const Error& error) {
-      const std::string message = concat(
-          place_of(options.module, options.name.empty() ? call.name : options.name, call.name), ": ", error.what());
-      dynamic_cast<const ShapeError*>(&error) != nullptr ? fail<ShapeError>(message) : fail(message);
+    } catch (Error& error) {
+      error.prepend(place_of(options.module, options.name.empty() ? call.name : options.name, call.name));
+      throw;
     }
   }
 
@@ -58,14 +59,10 @@ class CallImporter {
     AnyOp op = context_->table->bind(call, operands);
     std::vector<MetaTensor> results;
     graph_->gather_metadata(operands, operand_metadata_);
-    try {
-      infer_call(op, options.mode, operand_metadata_, results, context_->fallback);
-    } catch (const Error& error) {
-      // To run, a call needs no rule.
-      const bool has_no_rule = dynamic_cast<const MissingRuleError*>(&error) != nullptr;
-      if (site == nullptr || !needs_fallback(op, options.mode) || !(has_no_rule || context_->is_to_run)) throw;
-      results = recorded_results(*site, options.mode, error);
-      if (has_no_rule) note_without_rule(call.name);
+    if (marker_of(op).empty()) {
+      infer_or_read(op, options.mode, site, results);
+    } else {
+      results = logical_results(call, operand_metadata_);
     }
     if (site != nullptr) check_result_count(site->names.size(), results.size());
     return {graph_->add(CallFunction{}, std::move(op), std::move(operands), std::move(results), options)};
@@ -88,13 +85,27 @@ class CallImporter {
     return *state.value;
   }
 
+  void infer_or_read(const AnyOp& op, Mode mode, const Site* site, std::vector<MetaTensor>& results) {
+    try {
+      infer_call(op, mode, operand_metadata_, results, context_->fallback);
+    } catch (const Error& error) {
+      const bool has_no_rule = dynamic_cast<const MissingRuleError*>(&error) != nullptr;
+      // Under autocast LibTorch was asked, though the op may be another library's.
+      if (has_no_rule && op.is_typed()) return op.infer(operand_metadata_, results, mode.grad_enabled);
+      // To run, a call needs no rule.
+      if (site == nullptr || !needs_fallback(op, mode) || !(has_no_rule || context_->is_to_run)) throw;
+      results = recorded_results(*site, mode, error);
+      if (has_no_rule) note_without_rule(op.name());
+    }
+  }
+
   [[nodiscard]] std::vector<MetaTensor> recorded_results(const Site& site, Mode mode, const Error& lack) const {
     const bool has_gradient = mode.grad_enabled && std::ranges::any_of(operand_metadata_, &MetaTensor::requires_grad);
     std::vector<MetaTensor> results;
     try {
       for (const std::string_view name : site.names) {
-        MetaTensor& result =
-            results.emplace_back(name.empty() ? MetaTensor{} : tensor(site.records->tensor(name), context_->symbols));
+        MetaTensor& result = results.emplace_back(
+            site.records->has_tensor(name) ? tensor(site.records->tensor(name), context_->symbols) : MetaTensor{});
         result.requires_grad = has_gradient && is_inexact(result.dtype);
       }
     } catch (const Error&) {
@@ -126,16 +137,18 @@ class CallImporter {
       operands.push_back(operand_of(resolve(argument, scope)));
       return OperandRange{first};
     }
-    if (kind == "as_tensors" || kind == "as_optional_tensors") {
+    if (kind.ends_with("_tensors") || kind == "as_string_to_argument") {
       std::vector<Binding> list;
       append_resolved(list, argument, scope);
+      if (kind == "as_string_to_argument") std::erase_if(list, std::not_fn(is_tensor));
       for (const Binding& item : list) operands.push_back(operand_of(item));
       return OperandRange{first, operands.size() - first, true};
     }
     if (kind == "as_sym_ints" || kind == "as_sym_floats" || kind == "as_sym_bools") {
       return numbers(value, [&](Json item) { return number_for(name, resolve(item, scope)); });
     }
-    if (kind == "as_int" || kind == "as_float" || kind == "as_bool" || kind.starts_with("as_sym_"))
+    if (kind == "as_int" || kind == "as_float" || kind == "as_bool" || kind == "as_complex" ||
+        kind.starts_with("as_sym_"))
       return number_for(name, resolve(argument, scope));
     return literal(kind, value);
   }
@@ -156,8 +169,9 @@ class CallImporter {
     if (kind == "as_memory_format") return memory_format(value);
     if (kind == "as_device") return Device::CPU;  // wherever it was exported, it is read for the CPU
     if (kind == "as_layout") require_strided(value);
-    require<Error>(kind == "as_layout" || kind == "as_none", "an argument of the kind '", kind, "' is not supported");
-    return {};
+    if (kind == "as_layout" || kind == "as_none") return {};
+    // Only custom ops take the rest, such as lists of strings or of lists, and objects. They stay as text.
+    return simdjson::minify(kind == "as_graph" ? member(value, "name") : value);
   }
 
   std::vector<Binding> results_of(const Site& site, const Opaque& named, const NodeOptions& options) {
@@ -166,15 +180,13 @@ class CallImporter {
       return std::vector<Binding>(site.names.size());
     if (name == "item" || name == "_local_scalar_dense") return {item(site)};
     if (named.overload.empty() || name.starts_with("sym_") || name == "_assert_scalar")
-      return {compute_size(site, name)};
+      return {compute_size(site, name, [this](const Binding& tensor) { return graph_->metadata(operand_of(tensor)); })};
+
+    if (name == "split_with_sizes" || name == "tensor_split") fix_split(site, name == "tensor_split", options);
 
     Opaque call = named;
     std::vector<Operand> operands;
-    for (const Json input : items(member(site.node, "inputs"))) {
-      const std::string_view argument = text(member(input, "name"));
-      call.arguments.push_back(
-          {std::string(argument), attribute(argument, member(input, "arg"), *site.scope, operands)});
-    }
+    add_arguments(site, call, operands);
     // A decomposed program returns the new running statistics, but writing those back would upset autograd, which has
     // saved the old ones. So they are updated in place again, as they were in the model.
     const bool returns_statistics = name == "_native_batch_norm_legit_functional";
@@ -182,7 +194,12 @@ class CallImporter {
     const AnyNode added = graph_->node(add_call(call, std::move(operands), options, &site).node);
 
     std::vector<Binding> results;
-    for (std::uint32_t i = 0; i < added.outputs().size(); ++i) results.emplace_back(added.value(i));
+    for (std::uint32_t i = 0; i < added.outputs().size(); ++i) {
+      // An op without a rule may return a number or an object.
+      const bool is_no_tensor =
+          added.is<Opaque>() && !added.output(i).defined() && !site.records->has_tensor(site.names[i]);
+      results.push_back(is_no_tensor ? Binding(FromData{}) : added.value(i));
+    }
     if (returns_statistics) {
       for (const Operand& statistic : added.operands() | std::views::drop(3)) {
         results.push_back(statistic.value() ? Binding(*statistic.value()) : Binding());
@@ -195,52 +212,42 @@ class CallImporter {
     return results;
   }
 
-  static std::string_view result_kind(const Site& site) {
-    const JsonArray outputs = items(member(site.node, "outputs"));
-    return outputs.size() == 1 && !site.names.empty() && !site.names[0].empty() ? alternative(*outputs.begin()).kind
-                                                                                : "";
+  // A higher-order op passes on arguments without their names.
+  void add_arguments(const Site& site, Opaque& call, std::vector<Operand>& operands) {
+    const bool lacks_names = site.first_argument > 0 && context_->argument_names;
+    const std::vector<std::string> formals = lacks_names ? context_->argument_names(call) : std::vector<std::string>();
+    for (std::size_t position = 0; const Json input : items(member(site.node, "inputs"))) {
+      if (position++ < site.first_argument) continue;
+      std::string_view name = text(member(input, "name"));
+      if (name.empty() && call.arguments.size() < formals.size()) name = formals[call.arguments.size()];
+      call.arguments.push_back({std::string(name), attribute(name, member(input, "arg"), *site.scope, operands)});
+    }
   }
 
-  [[nodiscard]] Binding item(const Site& site) const {
+  void fix_split(const Site& site, bool is_at_offsets, const NodeOptions& options) {
+    const std::vector<Json> arguments = arguments_of(site.node);
+    if (context_->is_to_run || arguments.size() < 2 || alternative(arguments[1]).kind != "as_sym_ints") return;
+    const Int dim = arguments.size() > 2 ? exact(resolve(arguments[2], *site.scope)).to_int() : 0;
+    const Int total = graph_->metadata(operand_of(resolve(arguments[0], *site.scope))).size(dim);
+    const auto fix_numbers = is_at_offsets ? &fix_offsets : &fix_counts;
+    if (fix_numbers(site, alternative(arguments[1]).value, total, *context_->course)) {
+      add_once(graph_->annotations().assumptions,
+               concat("The counts of a split", options.module.empty() ? "" : " in ", options.module,
+                      " depend on data. One part gets as much as it can, whichever makes each total largest."));
+    }
+  }
+
+  Binding item(const Site& site) {
+    const std::vector<Json> arguments = arguments_of(site.node);
+    const Binding tensor = arguments.empty() ? Binding() : resolve(arguments.front(), *site.scope);
+    if (const auto value = known_[operand_of(tensor)]) return *value;
     if (result_kind(site) != "as_sym_int") return FromData{.is_floating_point = result_kind(site) == "as_sym_float"};
     return item_of(site.records->integer(site.names[0]), context_->ranges, context_->symbols);
   }
 
-  Binding compute_size(const Site& site, std::string_view function) {
-    const std::vector<Json> arguments = arguments_of(site.node);
-    require<Error>(!arguments.empty(), "the program is malformed: an argument was expected");
-    if (function == "_assert_scalar") {
-      const Binding holds = resolve(arguments.front(), *site.scope);
-      require(is_from_data(holds) || size_arithmetic::truth(exact(holds)),
-              "the program does not allow these sizes: ", text(alternative(arguments.back()).value));
-      return {};
-    }
-    std::vector<Binding> given;
-    for (const Json argument : arguments) append_resolved(given, argument, *site.scope);
-    if (alternative(arguments[0]).kind == "as_tensor") {
-      const Scalar answer = query(function, graph_->metadata(operand_of(given.at(0))), given.back());
-      const bool is_bound = result_kind(site) == "as_sym_int" && site.records->has_integers() &&
-                            is_from_data(site.records->integer(site.names[0]));
-      return is_bound ? Binding(FromData{answer}) : answer;
-    }
-    if (std::ranges::any_of(given, [](const Binding& binding) { return is_from_data(binding); })) {
-      return apply_to_bounds(function, given, result_kind(site) == "as_sym_float");
-    }
-    std::vector<Scalar> values(given.size());
-    std::ranges::transform(given, values.begin(), &exact);
-    return apply_size_function(function, values);
-  }
-
-  static Int query(std::string_view function, const MetaTensor& tensor, const Binding& dim) {
-    if (function == "sym_numel") return tensor.numel();
-    if (function == "sym_storage_offset") return tensor.storage_offset;
-    if (function == "sym_size") return tensor.size(exact(dim).to_int());
-    require<Error>(function == "sym_stride", "this query of a tensor is not supported");
-    return tensor.stride(exact(dim).to_int());
-  }
-
   AnyGraph* graph_;
   const CallContext* context_;
+  KnownScalars known_;
   std::vector<MetaTensor> operand_metadata_;
 };
 

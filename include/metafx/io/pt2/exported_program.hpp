@@ -66,10 +66,13 @@ class ExportedProgram {
   // a size or a branch that depends on data is refused.
   [[nodiscard]] AnyGraph read(const InputSizes& sizes, const detail::pt2::ImportOptions& options) const;
 
-  /// The record that holds the storage of the tensor at `path`, or nothing if the file has no values for it.
+  /// The record that holds the values of the tensor at `path`, or nothing if the file has none for it.
   [[nodiscard]] std::optional<std::string> record_of(std::string_view path) const;
 
-  /// The conditions on sizes that export recorded as Python code. `graph` checks ranges, but not these.
+  // The records in which an older file has all its tensors, each as `torch.save` writes a dict of them.
+  [[nodiscard]] const std::vector<std::string>& state_dict_records() const;
+
+  /// The conditions on sizes that export recorded as Python code. `graph` refuses sizes that fail one.
   [[nodiscard]] std::vector<std::string> guards() const;
 
  private:

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <metafx/io/zip/zip_checksums.hpp>
 #include <metafx/support/file.hpp>
 #include <metafx/support/text.hpp>
 #include <string>
@@ -52,9 +53,6 @@ inline FileKind file_kind(std::string_view head, std::string_view tail) {
   require<Error>(head.starts_with('{'), "it is not a .pt2 archive: ", how_to_export);
   return FileKind::Json;
 }
-
-// A zip archive ends with its directory and a comment of up to 64 KiB.
-inline constexpr std::uintmax_t zip_tail_bytes = 66'000;
 
 inline FileKind file_kind(const std::filesystem::path& file) {
   const std::string head = read_head(file, 256);

@@ -1,11 +1,12 @@
 #pragma once
 
-// Walks the graphs of an exported program, and inlines its blocks and branches.
+// Walks the graphs of an exported program, and inlines its blocks, branches and loops.
 
+#include <algorithm>
 #include <array>
-#include <functional>
-#include <map>
+#include <metafx/io/pt2/autocast_blocks.hpp>
 #include <metafx/io/pt2/calls.hpp>
+#include <metafx/io/pt2/loops.hpp>
 #include <metafx/io/pt2/modules.hpp>
 #include <string>
 #include <utility>
@@ -13,17 +14,9 @@
 
 namespace metafx::detail::pt2 {
 
-struct Choice {
-  bool takes_true = true;
-  bool is_certain = true;
-};
-
 struct Context : CallContext {
-  // The type of device on which the program was exported.
-  std::string_view device{};
+  AutocastBlocks autocast{};
   ModuleStacks modules{};
-  // By where a cond is in the file. Without it, nested ones would be weighed again at every level.
-  std::map<const char*, Choice> choices{};
 };
 
 class Importer : public CallImporter {
@@ -51,68 +44,110 @@ class Importer : public CallImporter {
 
  private:
   static constexpr std::string_view higher_order = "torch.ops.higher_order.";
+  // These only call the graph that they are given first.
+  static constexpr auto wrappers = std::to_array<std::string_view>(
+      {"hints_wrapper", "invoke_quant", "invoke_subgraph", "strict_mode", "tag_activation_checkpoint", "wrap"});
 
-  // A no_grad or autocast block is inlined, and its nodes remember the mode.
-  void add_higher_order(const Site& site, std::string_view name, NodeOptions options) {
+  static Json argument_at(const Site& site, std::size_t position) {
     const std::vector<Json> arguments = arguments_of(site.node);
-    const auto argument = [&](std::size_t position) {
-      require<Error>(position < arguments.size(), "the program is malformed: ", name, " lacks arguments");
-      return alternative(arguments[position]).value;
+    if (position >= arguments.size()) fail_at(site.node, text(member(site.node, "target")), " lacks arguments");
+    return arguments[position];
+  }
+
+  static Json value_at(const Site& site, std::size_t position) {
+    return alternative(argument_at(site, position)).value;
+  }
+
+  static std::vector<Binding> operands_at(const Site& site, std::size_t position) {
+    std::vector<Binding> operands;
+    append_resolved(operands, argument_at(site, position), *site.scope);
+    return operands;
+  }
+
+  // A name among them, such as `invoke_subgraph` has, is no operand.
+  static std::vector<Binding> operands_after(const Site& site, std::size_t position) {
+    std::vector<Binding> operands;
+    for (const Json argument : arguments_of(site.node) | std::views::drop(position + 1)) {
+      if (alternative(argument).kind != "as_string") append_resolved(operands, argument, *site.scope);
+    }
+    return operands;
+  }
+
+  // The graph that is argument `position`, as a function that inlines it.
+  Subgraph subgraph_at(const Site& site, std::size_t position, const NodeOptions& options) {
+    return [this, graph = member(value_at(site, position), "graph"), options](std::span<const Binding> operands) {
+      Scope scope;
+      for (const Json input : items(member(graph, "inputs"))) {
+        if (operands.empty()) fail_at(input, "the subgraph is given no operand for this input");
+        scope[name_in(input).value_or("")] = operands.front();
+        operands = operands.subspan(1);
+      }
+      return add_graph(graph, std::move(scope), options);
     };
-    const auto operands_after = [&](std::size_t position) {
-      std::vector<Binding> operands;
-      for (++position; position < arguments.size(); ++position)
-        append_resolved(operands, arguments[position], *site.scope);
-      return operands;
-    };
+  }
+
+  void add_higher_order(Site site, std::string_view name, const NodeOptions& options) {
     // It stands for a custom op that writes to its operands, and returns copies of those too.
     if (name.starts_with("auto_functionalized"))
-      return add_node(site, {call_named(text(argument(0))).name, std::string(name)}, options);
-
-    std::vector<Binding> results;
-    if (name == "cond") {
-      const std::array branches{argument(1), argument(2)};
-      results = add_cond(site, resolve(arguments[0], *site.scope), branches, operands_after(2), options);
-    } else if (name == "wrap_with_autocast") {
-      apply_autocast(argument(0), argument(1), argument(2), options.mode);
-      results = add_block(argument(4), operands_after(4), options);
-    } else {
-      require<Error>(name == "wrap_with_set_grad_enabled", place_of(options.module, name, name),
-                     ": this higher-order op is not supported");
-      options.mode.grad_enabled = boolean(argument(0));
-      results = add_block(argument(1), operands_after(1), options);
+      return add_node(site, {call_named(text(value_at(site, 0))).name, std::string(name)}, options);
+    // The token that it takes and returns only orders it among its like, as the graph's own order does.
+    if (name == "with_effects" && !site.names.empty()) {
+      (*site.scope)[site.names.front()] = {};
+      site.names.erase(site.names.begin());
+      site.first_argument = 2;
+      return add_node(site, call_named(text(value_at(site, 1))), options);
     }
-    define(site.names, results, *site.scope);
+    if (name == "print") return;
+    const std::optional<std::vector<Binding>> results = inlined(site, name, options);
+    if (!results) return add_node(site, {concat("higher_order::", name)}, options);
+    define(site.names, *results, *site.scope);
   }
 
-  std::vector<Binding> add_block(Json block, std::span<const Binding> operands, const NodeOptions& options) {
-    const Json graph = member(block, "graph");
-    Scope scope;
-    for (const Json input : items(member(graph, "inputs"))) {
-      require<Error>(!operands.empty(), "the program is malformed: a block lacks arguments");
-      scope[name_in(input).value_or("")] = operands.front();
-      operands = operands.subspan(1);
+  // Nothing, if the op is not known. The nodes of a no_grad or autocast block remember its mode.
+  std::optional<std::vector<Binding>> inlined(const Site& site, std::string_view name, NodeOptions options) {
+    const auto call = [&](std::size_t position) {
+      return subgraph_at(site, position, options)(operands_after(site, position));
+    };
+    if (name == "wrap_with_autocast") {
+      options.mode = context_->autocast.mode_in(AutocastBlock(site.node), options.mode, graph_->annotations());
+      return call(4);
     }
-    return add_graph(graph, std::move(scope), options);
+    if (name == "wrap_with_set_grad_enabled") {
+      options.mode.grad_enabled = boolean(value_at(site, 0));
+      return call(1);
+    }
+    if (std::ranges::find(wrappers, name) != wrappers.end()) return call(0);
+    if (name == "cond") return add_cond(site, options);
+
+    const Loops loops(*this, *graph_, options, context_->is_to_run);
+    if (name == "scan")
+      return loops.scan(subgraph_at(site, 0, options), operands_at(site, 1), operands_at(site, 2),
+                        operands_at(site, 3));
+    if (name == "map_impl")
+      return loops.scan(subgraph_at(site, 0, options), {}, operands_at(site, 1), operands_at(site, 2));
+    if (name != "while_loop") return std::nullopt;
+    return loops.while_loop(subgraph_at(site, 0, options), subgraph_at(site, 1, options), operands_at(site, 2),
+                            operands_at(site, 3));
   }
 
-  // Where no dtype is given, `lower` is that of a None.
-  void apply_autocast(Json device, Json lower, Json is_enabled, Mode& mode) const {
-    if (context_->device != "meta" && text(device) != context_->device) return;
-    const DType usual = text(device) == "cuda" ? DType::Float16 : DType::BFloat16;
-    const DType precision = lower.is_int64() ? dtype(lower) : usual;
-    mode.autocast = boolean(is_enabled) && precision != DType::Float32 ? std::optional(precision) : std::nullopt;
-    mode.autocast_disabled = !mode.autocast;
-  }
+  std::vector<Binding> add_cond(const Site& site, const NodeOptions& options) {
+    const std::vector<Binding> operands = operands_after(site, 2);
+    const auto add_branch = [&](bool takes_true) { return subgraph_at(site, takes_true ? 1 : 2, options)(operands); };
+    if (const auto predicate = known()[operand_of(resolve(argument_at(site, 0), *site.scope))])
+      return add_branch(size_arithmetic::truth(*predicate));
 
-  std::vector<Binding> add_cond(const Site& site, const Binding& predicate, const std::array<Json, 2>& branches,
-                                std::span<const Binding> operands, const NodeOptions& options) {
-    const bool is_known = std::holds_alternative<Scalar>(predicate);
-    const bool takes_true =
-        is_known ? size_arithmetic::truth(exact(predicate)) : takes_true_as_costlier(site, branches, operands, options);
-    std::vector<Binding> results = add_block(branches[takes_true ? 0 : 1], operands, options);
-    // For all that is known, the model needs the weights of the other branch too.
-    if (is_known) return results;
+    const std::string place = concat("torch.cond", options.module.empty() ? "" : " in ", options.module);
+    require<Error>(!context_->is_to_run, place,
+                   ": its branch depends on data, and a graph holds only one: it can be profiled, but not run");
+    const bool takes_true = context_->course->choice_at(site.node) == 0;
+    std::vector<Binding> results = add_branch(takes_true);
+    context_->course->note_fork(site.node, 2);
+    graph_->annotations().upper_bound = true;
+    add_once(graph_->annotations().assumptions,
+             concat(place, " takes whichever branch makes each total largest. The rows show its ",
+                    takes_true ? "true" : "false", " branch."));
+
+    // The model needs the weights of the other branch too.
     for (const Binding& operand : operands) {
       State* const* state = std::get_if<State*>(&operand);
       if (state != nullptr && !(*state)->value)
@@ -120,43 +155,6 @@ class Importer : public CallImporter {
                  {.module = options.module});
     }
     return results;
-  }
-
-  bool takes_true_as_costlier(const Site& site, const std::array<Json, 2>& branches, std::span<const Binding> operands,
-                              const NodeOptions& options) {
-    const std::string place = concat("torch.cond", options.module.empty() ? "" : " in ", options.module);
-    require<Error>(!context_->is_to_run, place,
-                   ": its branch depends on data, and a graph holds only one: it can be profiled, but not run");
-    const char* const position = std::to_address(text(member(site.node, "target")).begin());
-    if (!context_->choices.contains(position)) {
-      const KnownCost if_true = cost_of(branches[0], operands, options);
-      const KnownCost if_false = cost_of(branches[1], operands, options);
-      const auto weight = [](const KnownCost& known) { return std::pair(known.cost.flops, known.cost.bytes_moved); };
-      const bool takes_true = weight(if_true) >= weight(if_false);
-      context_->choices[position] = {takes_true, (takes_true ? if_false : if_true).is_complete};
-    }
-    const auto [takes_true, is_certain] = context_->choices.at(position);
-    graph_->annotations().upper_bound = true;
-    add_once(graph_->annotations().assumptions,
-             concat(place, " takes its ", takes_true ? "true" : "false", " branch, whose forward is the costlier",
-                    is_certain ? "" : " as far as costs are known", ". The other may need more memory."));
-    return takes_true;
-  }
-
-  KnownCost cost_of(Json branch, std::span<const Binding> operands, const NodeOptions& options) {
-    AnyGraph alone;
-    std::vector<Binding> inputs(operands.begin(), operands.end());
-    for (Binding& input : inputs) {
-      if (!std::holds_alternative<Value>(input) && !std::holds_alternative<State*>(input)) continue;
-      MetaTensor tensor = std::holds_alternative<Value>(input) ? graph_->metadata(std::get<Value>(input))
-                                                               : std::get<State*>(input)->tensor;
-      tensor.storage = StorageId::New;
-      tensor.requires_grad = false;
-      input = alone.placeholder("input", tensor);
-    }
-    Importer(alone, *context_).add_block(branch, inputs, options);
-    alone.output({});
-    return context_->cost_of_branch(alone);
   }
 
   AnyGraph* graph_;

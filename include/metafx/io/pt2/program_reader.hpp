@@ -7,6 +7,7 @@
 #include <deque>
 #include <map>
 #include <metafx/analysis/ties.hpp>
+#include <metafx/io/pt2/guards.hpp>
 #include <metafx/io/pt2/importer.hpp>
 #include <metafx/io/pt2/results.hpp>
 #include <metafx/io/pt2/symbols.hpp>
@@ -42,11 +43,18 @@ class ProgramReader {
     context.ranges = member(program_, "range_constraints");
     const Symbols symbols(input_records(), context.ranges, sizes);
     context.symbols = symbols.values();
+    if (symbols.is_resized()) check_guards(context.symbols);
     needs_gradient_ = &sizes.requires_grad;
     Scope scope = bind_inputs(context.symbols);
-    context.device = device_;
+    context.autocast = {graph_json_, device_};
     Importer importer(graph_, context);
     add_outputs(importer, importer.add_graph(graph_json_, scope), scope);
+    if (has_transforms(graph_)) {
+      require<Error>(context.lower_transforms != nullptr,
+                     "the program uses vmap or jvp, and only LibTorch knows what they run: use import_graph, with "
+                     "nlohmann/json.hpp on the include path");
+      context.lower_transforms(graph_);
+    }
     fix_input_shapes(graph_);
     graph_.annotations().modules = context.modules.types();
     note_unread_state();
@@ -54,6 +62,17 @@ class ProgramReader {
   }
 
  private:
+  void check_guards(const SymbolValues& symbols) {
+    std::vector<std::string_view> inputs;
+    for (const Json spec : input_specs()) {
+      const auto [kind, value] = alternative(spec);
+      if (kind == "user_input") inputs.push_back(name_in(member(value, "arg")).value_or(""));
+      if (kind == "constant_input") inputs.push_back(text(member(value, "name")));
+    }
+    const Guards guards(inputs, records_, symbols);
+    for (const std::string& guard : texts(program_, "guards_code")) guards.check(guard);
+  }
+
   void note_unread_state() {
     std::set<StorageId> counted;
     for (const State& state : states_) {
@@ -103,8 +122,10 @@ class ProgramReader {
         bind_state(value, "buffer_name", Role::Buffer, symbols, scope);
       } else if (kind == "tensor_constant") {
         bind_state(value, "tensor_constant_name", Role::Constant, symbols, scope);
+      } else if (kind == "token" || kind == "custom_obj") {
+        scope[text(member(member(value, "arg"), "name"))] = {};
       } else {
-        require<Error>(kind == "constant_input", "an input of the kind '", kind, "' is not supported");
+        require<Error>(kind == "constant_input", "an input of the kind '", kind, "' is not supported: update metafx");
       }
     }
     return scope;
@@ -120,6 +141,8 @@ class ProgramReader {
   void bind_user_input(Json argument, const SymbolValues& symbols, Scope& scope) {
     const auto [kind, value] = alternative(argument);
     if (kind == "as_sym_int") scope[text(member(value, "as_name"))] = Scalar(size(recorded_integer(value), symbols));
+    if (const auto name = name_in(argument); name && (kind == "as_sym_float" || kind == "as_sym_bool"))
+      scope[*name] = FromData{.is_floating_point = kind == "as_sym_float"};
     if (kind != "as_tensor") return;
     const std::string_view name = text(member(value, "name"));
     MetaTensor meta = source_tensor(name, symbols);
@@ -164,6 +187,9 @@ class ProgramReader {
       require<Error>(next < outputs.size(), "the program is malformed: its signature has more outputs than its graph");
       const Operand output = importer.operand_of(outputs[next++]);
       const auto [kind, value] = alternative(spec);
+      if (kind == "token") continue;
+      require<Error>(!kind.starts_with("gradient_to"),
+                     "the program has its own backward pass: export only its forward");
       if (kind == "user_output" || kind == "loss_output") {
         if (output.value()) results.push_back(output);
         if (output.value() && user_outputs < paths.size())

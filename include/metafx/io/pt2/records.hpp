@@ -21,8 +21,7 @@ inline double floating_point(Json value) {
   if (!value.is_string()) return as<double>(value, "a number");
   constexpr double infinity = std::numeric_limits<double>::infinity();
   if (text(value) == "NaN") return std::numeric_limits<double>::quiet_NaN();
-  require<Error>(text(value) == "Infinity" || text(value) == "-Infinity",
-                 "the program is malformed: a number was expected");
+  if (text(value) != "Infinity" && text(value) != "-Infinity") fail_to_read(value, "a number");
   return text(value) == "Infinity" ? infinity : -infinity;
 }
 
@@ -34,7 +33,7 @@ struct Alternative {
 
 inline Alternative alternative(Json value) {
   const JsonObject object = members(value);
-  require<Error>(object.size() == 1, "the program is malformed: an object with one key was expected");
+  if (object.size() != 1) fail_to_read(value, "an object with one key");
   return {object.begin().key(), object.begin().value()};
 }
 
@@ -83,6 +82,15 @@ inline MetaTensor tensor(Json tensor_meta, const SymbolValues& value_of) {
   meta.check_geometry();
   meta.storage_bytes = meta.extent_bytes();
   return meta;
+}
+
+// What `sym_size` and its kin answer.
+inline Int query_size(std::string_view function, const MetaTensor& tensor, Int dim) {
+  if (function == "sym_numel") return tensor.numel();
+  if (function == "sym_storage_offset") return tensor.storage_offset;
+  if (function == "sym_size") return tensor.size(dim);
+  require<Error>(function == "sym_stride", "the query ", function, " of a tensor is not supported");
+  return tensor.stride(dim);
 }
 
 }  // namespace metafx::detail::pt2

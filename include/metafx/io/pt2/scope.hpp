@@ -24,6 +24,7 @@ struct State {
 struct FromData {
   std::optional<Scalar> most{};
   bool is_floating_point = false;
+  Int least = 0;
 };
 
 using Binding = std::variant<std::monostate, Value, Scalar, FromData, State*>;
@@ -51,24 +52,46 @@ inline Binding resolve(Json argument, const Scope& scope) {
   if (kind == "as_int") return Scalar(integer(value));
   if (kind == "as_float") return Scalar(floating_point(value));
   if (kind == "as_bool") return Scalar(boolean(value));
+  if (kind == "as_complex")
+    return Scalar::complex(floating_point(member(value, "real")), floating_point(member(value, "imag")));
   return kind.starts_with("as_sym_") ? resolve(value, scope) : Binding();
 }
 
-// Appends what `argument` stands for or, if it is a list, what each item does.
-inline void append_resolved(std::vector<Binding>& bindings, Json argument, const Scope& scope) {
-  const auto [kind, value] = alternative(argument);
-  if (!value.is_array()) return bindings.push_back(resolve(argument, scope));
-  for (const Json item : items(value)) {
-    if (kind == "as_tensors") {
-      bindings.push_back(look_up(text(member(item, "name")), scope));
-    } else {
-      bindings.push_back(item.is_object() ? resolve(item, scope) : Scalar(integer(item)));
+// Appends the tensors and numbers in a list, which may hold other lists.
+inline void append_items(std::vector<Binding>& bindings, Json list, const Scope& scope) {
+  for (const Json item : items(list)) {
+    if (item.is_array()) {
+      append_items(bindings, item, scope);
+    } else if (item.is_object()) {
+      const std::optional<Json> tensor_name = optional_member(item, "name");
+      bindings.push_back(tensor_name ? look_up(text(*tensor_name), scope) : resolve(item, scope));
+    } else if (item.is_bool()) {
+      bindings.emplace_back(Scalar(boolean(item)));
+    } else if (item.is_number()) {
+      bindings.emplace_back(item.is_int64() ? Scalar(integer(item)) : Scalar(floating_point(item)));
     }
   }
 }
 
+// Appends what `argument` stands for or, if it is a list or a dict, what each item does.
+inline void append_resolved(std::vector<Binding>& bindings, Json argument, const Scope& scope) {
+  const auto [kind, value] = alternative(argument);
+  if (kind == "as_string_to_argument") {
+    for (const auto [key, entry] : members(value)) append_resolved(bindings, entry, scope);
+  } else if (value.is_array()) {
+    append_items(bindings, value, scope);
+  } else {
+    bindings.push_back(resolve(argument, scope));
+  }
+}
+
+inline bool is_tensor(const Binding& binding) {
+  return std::holds_alternative<Value>(binding) || std::holds_alternative<State*>(binding);
+}
+
 inline Scalar exact(const Binding& binding) {
-  require<Error>(std::holds_alternative<Scalar>(binding), "the program is malformed: a number was expected");
+  require<Error>(std::holds_alternative<Scalar>(binding),
+                 "a number was expected, and the program has something else here");
   return std::get<Scalar>(binding);
 }
 
@@ -112,17 +135,23 @@ class Records {
   explicit Records(Json graph) : graph_(graph) {}
 
   Json tensor(std::string_view name) { return find(tensors_, "tensor_values", name); }
+  [[nodiscard]] Json graph() const { return graph_; }
+  [[nodiscard]] bool has_tensor(std::string_view name) { return index(tensors_, "tensor_values").contains(name); }
   [[nodiscard]] bool has_integers() const { return optional_member(graph_, "sym_int_values").has_value(); }
   Json integer(std::string_view name) { return find(integers_, "sym_int_values", name); }
 
  private:
   using Table = std::unordered_map<std::string_view, Json>;
 
-  Json find(Table& table, std::string_view key, std::string_view name) {
+  const Table& index(Table& table, std::string_view key) {
     if (table.empty()) {
       for (const auto [recorded, value] : members(member(graph_, key))) table.emplace(recorded, value);
     }
-    const auto found = table.find(name);
+    return table;
+  }
+
+  Json find(Table& table, std::string_view key, std::string_view name) {
+    const auto found = index(table, key).find(name);
     require<Error>(found != table.end(), "the program is malformed: it has no record of '", name, "'");
     return found->second;
   }
@@ -130,6 +159,16 @@ class Records {
   Json graph_;
   Table tensors_;
   Table integers_;
+};
+
+// A node of the file, with the names and records of the graph that it is in.
+struct Site {
+  Json node;
+  std::vector<std::string_view> names;
+  Scope* scope;
+  Records* records;
+  // The call's own arguments begin here, after those of an op that wraps it.
+  std::size_t first_argument = 0;
 };
 
 }  // namespace metafx::detail::pt2

@@ -28,7 +28,12 @@ class Symbols {
     const auto hints = std::ranges::stable_partition(demands, &Demand::is_asked_for);
     for (const Demand& demand : demands) solve(demand);
     for (const Demand& demand : std::span(demands.begin(), hints.begin())) check(demand);
+    is_resized_ = std::ranges::any_of(
+        demands, [](const Demand& demand) { return demand.size != exported_size(demand.recorded); });
   }
+
+  // Whether some size is not as it was exported.
+  [[nodiscard]] bool is_resized() const { return is_resized_; }
 
   [[nodiscard]] SymbolValues values() const {
     return [this](std::string_view symbol) {
@@ -134,6 +139,7 @@ class Symbols {
   }
 
   Json ranges_;
+  bool is_resized_ = false;
   std::map<std::string_view, Int> values_;
 };
 

@@ -21,7 +21,7 @@ inline Json document(simdjson::dom::parser& parser, const std::string& source, s
                  ": write one with save_", kind);
   require<Error>(text(*format) == concat("metafx-", kind), "it is a ", text(*format), " file, not a metafx-", kind,
                  " file");
-  const Int version = integer(member(root, "version"));
+  const Int version = naming_keys(root, [&] { return integer(member(root, "version")); });
   require<Error>(version >= 1 && version <= newest, "it has version ", version,
                  " of the format, and this metafx reads up to version ", newest, ": update metafx");
   return root;
@@ -30,8 +30,9 @@ inline Json document(simdjson::dom::parser& parser, const std::string& source, s
 inline auto load(const std::filesystem::path& file, const auto& parse_text) {
   try {
     return parse_text(as_utf8(read_file(file, std::uintmax_t{1} << 31U)));
-  } catch (const Error& error) {
-    fail(file.string(), ": ", error.what());
+  } catch (Error& error) {
+    error.prepend(file.string());
+    throw;
   }
 }
 

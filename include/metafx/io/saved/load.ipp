@@ -16,17 +16,59 @@ namespace metafx {
 
 namespace detail {
 
+namespace saved {
+
+inline std::vector<Json> other_cases_in(Json graph) {
+  std::vector<Json> cases;
+  if (const auto list = optional_member(graph, "other_cases")) {
+    for (const Json other : items(*list)) cases.push_back(other);
+  }
+  return cases;
+}
+
+// `origins` are the ids of its forward graph, if it is a joint one.
+inline AnyGraph whole_graph(Json source, const OpTable& table, const Ids* origins = nullptr) {
+  AnyGraph graph = GraphReader(source, table, origins).take();
+  if (const auto other = optional_member(source, "with_cross_entropy"))
+    graph.set_with_cross_entropy(GraphReader(*other, table, origins).take());
+  return graph;
+}
+
+inline AnyGraph graph(Json source, const OpTable& table) {
+  AnyGraph read = whole_graph(source, table);
+  for (const Json other : other_cases_in(source)) read.other_cases().push_back(whole_graph(other, table));
+  return read;
+}
+
+inline AnyStep step(Json root, const OpTable& table) {
+  const auto one_case = [&](Json forward_source, Json joint_source) {
+    GraphReader forward(forward_source, table);
+    AnyGraph joint = whole_graph(joint_source, table, &forward.ids());
+    return AnyStep{forward.take(), std::move(joint), step_options(member(root, "options"))};
+  };
+  AnyStep read = one_case(member(root, "forward"), member(root, "joint"));
+  const std::vector<Json> forwards = other_cases_in(member(root, "forward"));
+  const std::vector<Json> joints = other_cases_in(member(root, "joint"));
+  for (std::size_t i = 0; i < std::min(forwards.size(), joints.size()); ++i) {
+    AnyStep other = one_case(forwards[i], joints[i]);
+    read.forward.other_cases().push_back(std::move(other.forward));
+    read.joint.other_cases().push_back(std::move(other.joint));
+  }
+  return read;
+}
+
+}  // namespace saved
+
 METAFX_INLINE AnyGraph parse_graph(const std::string& json, const OpTable& table) {
   simdjson::dom::parser parser;
-  return saved::GraphReader(saved::document(parser, json, "graph", graph_format_version), table).take();
+  const saved::Json root = saved::document(parser, json, "graph", graph_format_version);
+  return saved::naming_keys(root, [&] { return saved::graph(root, table); });
 }
 
 METAFX_INLINE AnyStep parse_step(const std::string& json, const OpTable& table) {
   simdjson::dom::parser parser;
   const saved::Json root = saved::document(parser, json, "step", graph_format_version);
-  saved::GraphReader forward(saved::member(root, "forward"), table);
-  saved::GraphReader joint(saved::member(root, "joint"), table, &forward.ids());
-  return {forward.take(), joint.take(), saved::step_options(saved::member(root, "options"))};
+  return saved::naming_keys(root, [&] { return saved::step(root, table); });
 }
 
 METAFX_INLINE AnyGraph load_graph(const std::filesystem::path& file, const OpTable& table) {
@@ -43,19 +85,7 @@ METAFX_INLINE Plan parse_plan(const std::string& json) {
   using namespace detail::saved;
   simdjson::dom::parser parser;
   const Json root = document(parser, with_long_integers_quoted(json), "plan", detail::plan_format_version);
-  Plan plan{.name = std::string(text(member(root, "name"))),
-            .planner = std::string(text(member(root, "planner"))),
-            .signature = signature(member(root, "signature")),
-            .options = step_options(member(root, "options")),
-            .budget_bytes = integer(member(root, "budget_bytes")),
-            .recomputation = recomputation(root)};
-  for (const Json input : items(member(root, "inputs"))) {
-    const MetaTensor tensor = MetaTensor{}.new_empty_strided(
-        dims(member(input, "shape")), dims(member(input, "strides")), dtype(member(input, "dtype")));
-    plan.inputs.push_back({std::string(text(member(input, "name"))), tensor});
-  }
-  read_figures(root, plan);
-  return plan;
+  return naming_keys(root, [&] { return detail::saved::plan(root); });
 }
 
 METAFX_INLINE Plan load_plan(const std::filesystem::path& file) { return detail::saved::load(file, &parse_plan); }
@@ -63,7 +93,8 @@ METAFX_INLINE Plan load_plan(const std::filesystem::path& file) { return detail:
 METAFX_INLINE AnyDevice load_device(const std::filesystem::path& file) {
   return detail::saved::load(file, [](const std::string& json) {
     simdjson::dom::parser parser;
-    return detail::saved::described_device(detail::json::parse(parser, json, "it"));
+    const detail::json::Json root = detail::json::parse(parser, json, "it");
+    return detail::json::naming_keys(root, [&] { return detail::saved::described_device(root); });
   });
 }
 

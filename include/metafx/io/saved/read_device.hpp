@@ -13,13 +13,15 @@
 
 namespace metafx::detail::saved {
 
-// `read` of the member `key`. An error names the key.
+// `read` of the member `key`. Any error is about that value.
 auto read_key(Json object, std::string_view key, const auto& read) {
   const Json value = member(object, key);
   try {
     return read(value);
+  } catch (const ValueError&) {
+    throw;
   } catch (const Error& error) {
-    fail('\'', key, "': ", error.what());
+    fail_at(value, error.what());
   }
 }
 

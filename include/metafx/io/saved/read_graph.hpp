@@ -127,7 +127,8 @@ class GraphReader {
                                          CallModule{target}, Output{}}) {
       if (opcode_of(kind) == opcode) return kind;
     }
-    fail("the file is malformed: '", opcode, "' is no kind of node");
+    fail_at(member(node, "op"), '\'', opcode,
+            "' is no kind of node: there are placeholder, get_attr, call_function, call_method, call_module, output");
   }
 
   std::optional<std::vector<MetaTensor>> read_outputs(Json node) {
@@ -179,7 +180,7 @@ class GraphReader {
     facts.lost_gradients = texts(source, "lost_gradients");
     facts.ops_without_rule = texts(source, "ops_without_rule");
     facts.assumptions = texts(source, "assumptions");
-    if (const auto is_bound = optional_member(source, "upper_bound")) facts.upper_bound = boolean(*is_bound);
+    facts.upper_bound = flag(source, "upper_bound");
     for (const Json parameter : items(member(source, "unread_parameters"))) {
       facts.unread_parameters.push_back(
           {std::string(text(member(parameter, "name"))), tensor(member(parameter, "tensor"))});

@@ -15,8 +15,8 @@ inline double real(Json value) { return as<double>(value, "a number"); }
 // A misspelt key must not pass for a missing one.
 inline void require_known_keys(Json object, std::initializer_list<std::string_view> known) {
   for (const auto [key, value] : members(object)) {
-    require<Error>(std::ranges::find(known, key) != known.end(), "the key '", key, "' is not known: there are ",
-                   join(known));
+    if (std::ranges::find(known, key) == known.end())
+      fail_at(object, "the key '", key, "' is not known: there are ", join(known));
   }
 }
 
@@ -51,6 +51,9 @@ inline StepOptions step_options(Json source) {
                    .master_weights = boolean(member(source, "master_weights")),
                    .zero = {static_cast<int>(position(member(source, "zero"))), integer(member(source, "ranks"))}};
   if (const auto precision = optional_member(source, "autocast")) read.autocast = dtype(*precision);
+  if (read.loss == Loss::Sum && !flag(source, "sum_is_chosen")) read.loss = Loss::Unstated;
+  read.fused = flag(source, "fused");
+  read.eval_mode = flag(source, "eval_mode");
   check_options(read);
   return read;
 }

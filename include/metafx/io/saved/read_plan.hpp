@@ -16,7 +16,7 @@ inline Count count(Json value) {
   if (value.is_string()) {
     Count read;
     for (const char digit : text(value)) {
-      require<Error>(is_digit(digit), "the file is malformed: a count was expected");
+      if (!is_digit(digit)) fail_to_read(value, "a count");
       read = (read * 10) + (digit - '0');
     }
     return read;
@@ -28,8 +28,7 @@ inline std::uint64_t signature(Json value) {
   const std::string_view digits = text(value);
   std::uint64_t read = 0;
   const auto [end, error] = std::from_chars(std::to_address(digits.begin()), std::to_address(digits.end()), read);
-  require<Error>(error == std::errc() && end == std::to_address(digits.end()), "the file is malformed: '", digits,
-                 "' is no signature");
+  if (error != std::errc() || end != std::to_address(digits.end())) fail_to_read(value, "a signature of digits");
   return read;
 }
 
@@ -68,6 +67,22 @@ inline void read_figures(Json source, Plan& plan) {
                             integer(member(module, "bytes")), count(member(module, "flops")),
                             real(member(module, "seconds"))});
   }
+}
+
+inline Plan plan(Json root) {
+  Plan plan{.name = std::string(text(member(root, "name"))),
+            .planner = std::string(text(member(root, "planner"))),
+            .signature = signature(member(root, "signature")),
+            .options = step_options(member(root, "options")),
+            .budget_bytes = integer(member(root, "budget_bytes")),
+            .recomputation = recomputation(root)};
+  for (const Json input : items(member(root, "inputs"))) {
+    const MetaTensor tensor = MetaTensor{}.new_empty_strided(
+        dims(member(input, "shape")), dims(member(input, "strides")), dtype(member(input, "dtype")));
+    plan.inputs.push_back({std::string(text(member(input, "name"))), tensor});
+  }
+  read_figures(root, plan);
+  return plan;
 }
 
 }  // namespace metafx::detail::saved

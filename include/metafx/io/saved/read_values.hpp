@@ -18,8 +18,7 @@ namespace metafx::detail::saved {
 using namespace json;
 
 inline std::uint32_t position(Json value) {
-  require<Error>(integer(value) >= 0 && integer(value) < INT32_MAX, "the file is malformed: ", integer(value),
-                 " is no position");
+  if (integer(value) < 0 || integer(value) >= INT32_MAX) fail_to_read(value, "a position");
   return static_cast<std::uint32_t>(integer(value));
 }
 
@@ -41,20 +40,27 @@ Enum named(Json value) {
   std::vector<std::string> names;
   names.reserve(Count);
   for (int i = 0; i < Count; ++i) names.push_back(spelling_of(static_cast<Enum>(i)));
-  fail("the file is malformed: '", text(value), "' is not known: there are ", join(names));
+  fail_at(value, '\'', text(value), "' is not known: there are ", join(names));
 }
 
 inline DType dtype(Json value) { return named<DType, dtype_facts.size()>(value); }
 
-inline bool is_number(Json value) { return value.is_number() || value.is_bool() || optional_member(value, "float"); }
+inline bool is_number(Json value) {
+  return value.is_number() || value.is_bool() || optional_member(value, "float") || optional_member(value, "complex");
+}
 
 inline Scalar number(Json value) {
   if (value.is_bool()) return boolean(value);
   if (value.is_int64()) return integer(value);
   if (!value.is_object()) return as<double>(value, "a number");
+  if (const auto parts = optional_member(value, "complex")) {
+    if (items(*parts).size() != 2) fail_to_read(*parts, "a real and an imaginary part");
+    return Scalar::complex(number(items(*parts).at(0).value()).to_double(),
+                           number(items(*parts).at(1).value()).to_double());
+  }
   const std::string_view special = text(member(value, "float"));
   if (special.ends_with("nan")) return std::numeric_limits<double>::quiet_NaN();
-  require<Error>(special == "inf" || special == "-inf", "the file is malformed: a number was expected");
+  if (special != "inf" && special != "-inf") fail_to_read(value, "inf, -inf or nan");
   return std::numeric_limits<double>::infinity() * (special == "inf" ? 1 : -1);
 }
 
@@ -84,7 +90,8 @@ inline Mode mode(Json call) {
   Mode read;
   if (const auto found = optional_member(call, "grad_enabled")) read.grad_enabled = boolean(*found);
   if (const auto found = optional_member(call, "autocast")) read.autocast = dtype(*found);
-  if (const auto found = optional_member(call, "autocast_disabled")) read.autocast_disabled = boolean(*found);
+  read.autocast_disabled = flag(call, "autocast_disabled");
+  if (const auto found = optional_member(call, "cuda_autocast")) read.cuda_autocast = dtype(*found);
   return read;
 }
 
@@ -99,8 +106,7 @@ inline MetaTensor tensor(Json source) {
                         .requires_grad = boolean(member(source, "requires_grad"))};
   if (!read.defined()) return {};
   read.check_geometry();
-  require<Error>(read.storage_bytes >= read.extent_bytes(), "the file is malformed: ", read,
-                 " is larger than its storage");
+  if (read.storage_bytes < read.extent_bytes()) fail_at(source, read, " is larger than its storage");
   return read;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <filesystem>
@@ -35,6 +36,14 @@ class GraphJson {
     write_regions();
     write_program_facts(graph_->annotations());
     write_step_facts(graph_->annotations());
+    const auto write_graph = [&](const AnyGraph& other) {
+      json_->object([&] { GraphJson(other, *json_).write_members(); });
+    };
+    if (!graph_->other_cases().empty()) json_->key("other_cases").array(graph_->other_cases(), write_graph);
+    if (const AnyGraph* other = graph_->with_cross_entropy()) {
+      json_->key("with_cross_entropy");
+      write_graph(*other);
+    }
   }
 
  private:
@@ -43,9 +52,13 @@ class GraphJson {
   }
 
   void write(Scalar number) {
+    if (number.is_complex()) {
+      const std::array<Scalar, 2> parts{number.to_double(), number.imaginary()};
+      return json_->object([&] { json_->key("complex").array(parts, [&](Scalar part) { write(part); }); });
+    }
     if (number.is_floating_point() && !std::isfinite(number.to_double()))
       return tagged("float", concat(number.to_double()));
-    number.dtype() == DType::Int64 ? json_->value(number.to_int()) : json_->literal(concat(number));
+    json_->literal(concat(number));
   }
 
   void write(Value value) {
@@ -100,6 +113,7 @@ class GraphJson {
     if (!mode.grad_enabled) json_->key("grad_enabled").value(false);
     if (mode.autocast) json_->key("autocast").value(name_of(*mode.autocast));
     if (mode.autocast_disabled) json_->key("autocast_disabled").value(true);
+    if (mode.cuda_autocast) json_->key("cuda_autocast").value(name_of(*mode.cuda_autocast));
   }
 
   void write_body(const Body& body) {

@@ -74,7 +74,11 @@ class ArgumentBuilder {
   using Converted = std::optional<c10::IValue>;
 
   static Converted convert(std::monostate /*none*/, const c10::Type& /*type*/) { return c10::IValue(); }
-  static Converted convert(const std::string& text, const c10::Type& /*type*/) { return c10::IValue(text); }
+  static Converted convert(const std::string& text, const c10::Type& type) {
+    require<MissingRuleError>(type.kind() == c10::TypeKind::StringType, "a graph holds an argument of the type ",
+                              type.str(), " only as text, and cannot pass it");
+    return c10::IValue(text);
+  }
   static Converted convert(DType dtype, const c10::Type& /*type*/) { return c10::IValue(to_scalar_type(dtype)); }
   static Converted convert(MemoryFormat format, const c10::Type& /*type*/) {
     return c10::IValue(static_cast<at::MemoryFormat>(format));

@@ -54,7 +54,9 @@ inline Attribute attribute_of(const c10::Argument& formal, const c10::IValue& va
   }
   if (value.isScalar()) return scalar_of(value.toScalar());
   if (value.isString()) return value.toStringRef();
-  require<Error>(value.isList(), "argument '", formal.name(), "' is a ", value.tagKind(), ", which is not supported");
+  // Only custom ops take anything else, such as lists of strings or of lists, and objects. That stays as text.
+  if (!value.isList()) return value.tagKind();
+  if (!std::ranges::all_of(value.toListRef(), &c10::IValue::isScalar)) return concat(value);
   std::vector<Scalar> numbers;
   numbers.reserve(value.toListRef().size());
   for (const c10::IValue& item : value.toListRef()) numbers.push_back(scalar_of(item.toScalar()));

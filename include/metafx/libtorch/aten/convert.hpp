@@ -51,12 +51,13 @@ static_assert(static_cast<int>(MemoryFormat::Preserve) == static_cast<int>(at::M
 inline at::IntArrayRef to_aten(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
 inline at::Scalar to_aten(Scalar number) {
+  if (number.is_complex()) return c10::complex<double>(number.to_double(), number.imaginary());
   if (number.is_floating_point()) return number.to_double();
   return number.dtype() == DType::Bool ? at::Scalar(number.to_int() != 0) : at::Scalar(number.to_int());
 }
 
 inline Scalar scalar_of(const at::Scalar& number) {
-  require<Error>(!number.isComplex(), "complex numbers as arguments are not supported");
+  if (number.isComplex()) return Scalar::complex(number.toComplexDouble().real(), number.toComplexDouble().imag());
   if (number.isFloatingPoint()) return number.toDouble();
   return number.isBoolean() ? Scalar(number.toBool()) : Scalar(number.toLong());
 }
@@ -67,6 +68,7 @@ inline bool is_wrapped_number(const at::Tensor& tensor) { return tensor.unsafeGe
 inline Scalar unwrap_number(const at::Tensor& tensor) {
   switch (tensor.scalar_type()) {
     case at::kDouble: return *tensor.const_data_ptr<double>();
+    case at::kComplexDouble: return scalar_of(*tensor.const_data_ptr<c10::complex<double>>());
     case at::kLong: return *tensor.const_data_ptr<std::int64_t>();
     case at::kBool: return *tensor.const_data_ptr<bool>();
     default: fail(tensor.scalar_type(), " numbers as arguments are not supported");

@@ -64,6 +64,7 @@ class StepAutocast {
 /// Calls `body` under a node's mode. That can turn gradients off and set autocast, and leaves the rest to the caller.
 template <class Body>
 auto in_mode(Mode mode, at::Device device, const Body& body) {
+  mode = mode.on(device.is_cuda() ? Device::CUDA : Device::CPU);
   std::optional<at::NoGradGuard> no_grad;
   if (!mode.grad_enabled) no_grad.emplace();
   std::optional<detail::AutocastScope> autocast;

@@ -8,6 +8,7 @@
 #include <concepts>
 #include <functional>
 #include <map>
+#include <memory>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/libtorch/aten/convert.hpp>
 #include <metafx/libtorch/aten/inventory.hpp>
@@ -36,6 +37,22 @@ concept Model =
     !std::derived_from<std::remove_cvref_t<T>, AnyGraph> && !std::same_as<std::remove_cvref_t<T>, ExportedProgram>;
 
 namespace detail {
+
+template <class F>
+struct WithForward {
+  std::shared_ptr<torch::nn::Module> module;
+  F function;
+
+  template <class... Args>
+  auto operator()(Args&&... args) -> std::invoke_result_t<F&, Args...> {
+    return std::invoke(function, std::forward<Args>(args)...);
+  }
+};
+
+template <class M>
+inline constexpr bool is_with_forward = false;
+template <class F>
+inline constexpr bool is_with_forward<WithForward<F>> = true;
 
 template <class T>
 concept ModuleObject = std::derived_from<std::remove_cvref_t<T>, torch::nn::Module>;
@@ -115,10 +132,22 @@ template <class M>
 Inventory inventory_of(const M& model) {
   Inventory inventory;
   if constexpr (ModuleObject<M> || ScriptModule<M>) add_to_inventory(inventory, model, "");
+  if constexpr (is_with_forward<M>) add_to_inventory(inventory, *model.module, "");
   return inventory;
 }
 
 }  // namespace detail
+
+/// A model with the parameters, paths and mode of `module`, a holder or a `std::shared_ptr`, that runs `function` in
+/// the place of `forward`: `with_forward(vae, [=](torch::Tensor x) { return vae->forward(x).image; })`.
+template <detail::ModulePointer M, class F>
+detail::WithForward<F> with_forward(const M& module, F function) {
+  if constexpr (requires { module.ptr(); }) {
+    return {module.ptr(), std::move(function)};
+  } else {
+    return {module, std::move(function)};
+  }
+}
 }  // namespace metafx
 
 #ifndef METAFX_COMPILED

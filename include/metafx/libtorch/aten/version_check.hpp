@@ -8,6 +8,14 @@
 
 #include <torch/version.h>
 
+#include <metafx/op/libtorch_release.hpp>
+
 #if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR < 211
 #error "metafx needs LibTorch 2.11 or newer"
 #endif
+
+namespace metafx::detail {
+
+inline const int linked_libtorch_release = libtorch_release = (100 * TORCH_VERSION_MAJOR) + TORCH_VERSION_MINOR;
+
+}  // namespace metafx::detail

@@ -23,7 +23,7 @@ Step<Ops> capture_step(M&& model, const StepOptions& options, Args&&... args) {
   auto& root = detail::unwrap_model(model);
   const auto forward = [&](detail::InputMaker& maker) {
     const auto make_input = [&](const auto& tensor) { return maker.make_input(tensor); };
-    return detail::call_with_inputs(root, make_input, std::forward<Args>(args)...);
+    return detail::call_with_inputs(root, make_input, args...);
   };
   return detail::record_model_step(OpTable::of<Ops>(), options, detail::inventory_of(root), forward)
       .template typed<Ops>();
@@ -46,7 +46,11 @@ Step<Ops> capture_step(Graph<Ops> forward, const StepOptions& options = {}) {
 /// allocated.
 template <class Ops = DefaultOps, Model M, class... Args>
 Graph<Ops> meta_trace(M&& model, Args&&... args) {
-  return capture_step<Ops>(std::forward<M>(model), std::forward<Args>(args)...).joint;
+  if constexpr (detail::NoneIs<StepOptions, Args...>) {
+    return capture_step<Ops>(std::forward<M>(model), StepOptions{.loss = Loss::Sum}, std::forward<Args>(args)...).joint;
+  } else {
+    return capture_step<Ops>(std::forward<M>(model), std::forward<Args>(args)...).joint;
+  }
 }
 
 }  // namespace metafx

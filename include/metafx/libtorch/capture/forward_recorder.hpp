@@ -72,10 +72,9 @@ class ForwardRecorder {
         return proceed(NodeId::None);
       const NodeId id = add_call(call, proceed, {.module = module, .mode = current_mode(), .region = regions_.back()});
       if (!is_owned && !inventory_.is_script) unplaced_.insert(unplaced_.end(), id);
-    } catch (const ShapeError& error) {
-      fail<ShapeError>(place(), ": ", error.what());
-    } catch (const Error& error) {
-      fail(place(), ": ", error.what());
+    } catch (Error& error) {
+      error.prepend(place());
+      throw;
     } catch (const c10::Error& error) {
       fail(place(), ": ", first_line_of(error));
     }

@@ -14,7 +14,9 @@
 #include <metafx/libtorch/capture/kernel_log.hpp>
 #include <metafx/libtorch/capture/save_tracker.hpp>
 #include <metafx/libtorch/capture/stand_in.hpp>
+#include <metafx/libtorch/capture/step_sources.hpp>
 #include <metafx/libtorch/dataless/session.hpp>
+#include <metafx/ops/statistics.hpp>
 #include <metafx/step/step_options.hpp>
 #include <span>
 #include <string>
@@ -29,8 +31,8 @@ class JointRecorder : public SessionListener {
   JointRecorder(const OpTable& table, const StepOptions& options)
       : device_(options.device.kind),
         tracks_saves_(!options.inference),
-        has_earlier_gradients_(options.accumulation > 1),
-        session_(table, this, options.device) {}
+        session_(table, this, options.device),
+        sources_(log_, session_.ledger(), options.accumulation - 1) {}
 
   Attribution& attribution() { return attribution_; }
   SaveTracker& saves() { return saves_; }
@@ -42,19 +44,22 @@ class JointRecorder : public SessionListener {
   at::Tensor make_source(std::string_view name, const MetaTensor& meta, Role role, NodeId origin,
                          c10::Storage storage = {}) {
     at::Tensor tensor = make_leaf(meta, session_.ledger(), std::move(storage));
-    // Made at the first use, the accumulator's reference to the tensor would look like a save.
-    if (tensor.requires_grad()) accumulators_.push_back(torch::autograd::impl::gradient_edge(tensor));
+    sources_.hold_accumulator(tensor);
     add_source(name, tensor, role, origin);
     return tensor;
   }
 
-  // Makes a call that has no rule. `results` are the metadata of its results.
-  Tensors stand_in(BoundCall call, MetaTensors results) {
-    add_once(annotations().lost_gradients, call.op.name() + " has no rule");
-    const auto record = [this](BoundCall kernel, const Tensors& made) { on_kernel(std::move(kernel), made); };
-    Tensors made;
-    attribution_.attribute([&] { made = run_stand_in(std::move(call), results, session_.ledger(), record); });
-    return made;
+  // Makes a call that LibTorch cannot. If its op has no rule, `recorded` are the metadata of its results.
+  Tensors stand_in(const BoundCall& call, MetaTensors recorded) {
+    std::vector<MetaTensor> metas(recorded.begin(), recorded.end());
+    if (call.op.is_typed()) call.op.infer(positional_metadata(call.operands, device_), metas, false);
+    Tensors results = make_results(metas, session_.ledger());
+    attribution_.attribute([&] {
+      on_kernel(call, results);
+      if (needs_gradient(call)) stand_in_for_backward(call, results);
+    });
+    if (!call.op.is_typed()) add_once(annotations().lost_gradients, call.op.name() + " has no rule");
+    return results;
   }
 
   // Forward has returned these. What follows is the loss.
@@ -67,16 +72,7 @@ class JointRecorder : public SessionListener {
 
   // Notes the gradients that backward has left, and appends them to `results`.
   void collect_gradients(Tensors& results) {
-    for (const auto& [source, node, earlier_gradient] : sources_) {
-      if (!source.is_leaf() || !source.grad().defined()) continue;
-      // No earlier batch gave this parameter a gradient either.
-      if (earlier_gradient != NodeId::None && log_.graph().node(earlier_gradient).uses().empty()) {
-        log_.graph().erase(earlier_gradient);
-        continue;
-      }
-      results.push_back(source.grad());
-      annotations().gradients.push_back({value_of(source.grad()), node});
-    }
+    sources_.collect_gradients(results, attribution_.kernel_options());
     for (at::Tensor& gradient : session_.twins().stray_gradients()) results.push_back(std::move(gradient));
   }
 
@@ -90,8 +86,7 @@ class JointRecorder : public SessionListener {
   }
 
   void on_twin(const at::Tensor& original, const at::Tensor& twin) override {
-    add_source("constant", twin, Role::Constant, NodeId::None);
-    constants_.emplace(sources_.back().node, original);
+    constants_.emplace(sources_.add("constant", twin, Role::Constant, NodeId::None), original);
   }
 
   void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
@@ -99,11 +94,18 @@ class JointRecorder : public SessionListener {
       add_once(annotations().assumptions,
                concat(short_name(call.schema), " runs as on the CPU: cuDNN has the same FLOPs, but other memory."));
     }
-    const auto run = [&] {
-      if (tracks_saves_ && phase() == Phase::Forward) {
-        saves_.watch(call, attribution_.origin(), proceed);
+    const auto with_history = [&] {
+      if (call.facts.lacks_derivative && call.facts.returns_tensors) {
+        call_without_derivative(call, proceed);
       } else {
         proceed();
+      }
+    };
+    const auto run = [&] {
+      if (tracks_saves_ && phase() == Phase::Forward) {
+        saves_.watch(call, attribution_.origin(), with_history);
+      } else {
+        with_history();
       }
     };
     if (call.is_outermost) {
@@ -115,8 +117,14 @@ class JointRecorder : public SessionListener {
 
   void on_kernel(BoundCall call, const Tensors& results) override {
     if (phase() == Phase::Backward) attribution_.follow_autograd();
+    if (const auto count = call.op.as<ops::Bincount>()) {
+      add_once(annotations().assumptions, concat("The values that bincount counts are below ",
+                                                 count->minlength > 0 ? "its minlength." : "their number."));
+    }
     log_.add_kernel(std::move(call), results, attribution_.kernel_options());
   }
+
+  void on_largest_size() override { annotations().upper_bound = true; }
 
   // Some of LibTorch's derivatives look for zeros or NaNs, and have a slower formula for them.
   bool assumes_ordinary_data(Peculiarity question) override {
@@ -165,40 +173,50 @@ class JointRecorder : public SessionListener {
   [[nodiscard]] Phase phase() const { return attribution_.phase(); }
 
   void add_source(std::string_view name, const at::Tensor& tensor, Role role, NodeId origin) {
-    sources_.push_back({tensor, log_.add_source(name, tensor, role, origin)});
-    if (!has_earlier_gradients_ || role != Role::Parameter || !tensor.requires_grad()) return;
-    const at::Tensor earlier = make_leaf(empty_like(meta_of(tensor)), session_.ledger());
-    sources_.back().earlier_gradient = log_.add_source(concat(name, ".grad"), earlier, Role::Gradient, NodeId::None);
-    tensor.mutable_grad() = earlier;
+    sources_.add(name, tensor, role, origin);
   }
 
  private:
-  struct Source {
-    at::Tensor tensor;
-    NodeId node;
-    NodeId earlier_gradient = NodeId::None;
-  };
-
   struct Checkpoint {
     std::size_t first_call;
     std::size_t first_save;
   };
+
+  void stand_in_for_backward(const BoundCall& call, const Tensors& results) {
+    attach_backward(call, results, session_.ledger(),
+                    [this](BoundCall kernel, const Tensors& made) { on_kernel(std::move(kernel), made); });
+  }
+
+  // Autograd would stop at such an op, and so hide the cost of all that is before it.
+  void call_without_derivative(const DispatchedCall& call, c10::function_ref<void()> proceed) {
+    const BoundCall bound = bind_call(call.facts.arguments, call.schema, call.arguments());
+    if (!needs_gradient(bound)) return proceed();
+    {
+      const at::NoGradGuard no_grad;
+      proceed();
+    }
+    stand_in_for_backward(bound, tensors_among(call.results()));
+    add_once(annotations().lost_gradients, bound.op.name() + " has no derivative");
+    add_once(annotations().assumptions,
+             bound.op.name() +
+                 " has no derivative in LibTorch. It keeps its operands for backward, and gives each a gradient.");
+  }
 
   Annotations& annotations() { return log_.annotations(); }
   Value value_of(const at::Tensor& tensor) { return log_.value_of(tensor, attribution_.kernel_options()); }
 
   Device device_;
   bool tracks_saves_;
-  bool has_earlier_gradients_;
+
   std::map<NodeId, at::Tensor> constants_;
-  std::vector<Source> sources_;
-  std::vector<torch::autograd::Edge> accumulators_;
+
   std::vector<Checkpoint> checkpoints_;
   Attribution attribution_;
   c10::InferenceMode ordinary_tensors_{false};
   Session session_;
   KernelLog log_{*session_.ledger()};
   SaveTracker saves_{log_, *session_.ledger()};
+  StepSources sources_;
 };
 
 }  // namespace metafx::detail

@@ -25,7 +25,7 @@ class KernelLog {
   }
 
   void add_kernel(BoundCall call, std::span<const at::Tensor> results, const NodeOptions& options) {
-    note_direct_writes(call);
+    note_hidden_effects(call);
     std::vector<Operand> operands = builder_.operands_for(call.operands, options);
     ledger_->advance_to(builder_.add(CallFunction{}, std::move(call.op), std::move(operands), results, options));
   }
@@ -51,12 +51,14 @@ class KernelLog {
   }
 
  private:
-  // Values that were written through a pointer are in no kernel, so the graph could not make them again.
-  void note_direct_writes(const BoundCall& call) {
+  // Values that were written through a pointer, and a lazy conjugation, are in no kernel: the graph could not repeat
+  // them.
+  void note_hidden_effects(const BoundCall& call) {
     for (const CallOperand& operand : call.operands) {
       const DatalessStorage* storage = dataless_storage(operand.tensor);
-      if (storage == nullptr || !storage->was_written_directly() || !annotations().lost_gradients.empty()) continue;
-      annotations().lost_gradients.push_back(concat(call.op.name(), " reads values that no kernel wrote"));
+      if (storage == nullptr || !annotations().lost_gradients.empty()) continue;
+      if (storage->was_written_directly() || is_lazy(operand.tensor))
+        annotations().lost_gradients.push_back(concat(call.op.name(), " reads values that no kernel wrote"));
     }
   }
 

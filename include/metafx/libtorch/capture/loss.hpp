@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <metafx/libtorch/aten/convert.hpp>
+#include <metafx/step/open_questions.hpp>
 #include <metafx/step/step_options.hpp>
 #include <span>
 
@@ -19,20 +20,19 @@ inline at::Tensor sum_of(std::span<const at::Tensor> outputs, bool (at::TensorBa
   return total;
 }
 
-// The classes are last for a batch of rows or of sequences, and second for one of images.
 inline at::Tensor cross_entropy_of(const at::Tensor& scores,
                                    c10::function_ref<at::Tensor(const MetaTensor&)> make_target) {
   require<Error>(scores.dim() >= 1, "cross-entropy needs scores by class, and the output is ", meta_of(scores));
   const at::Tensor rows = scores.dim() == 3 ? scores.flatten(0, 1) : scores;
   Dims positions = meta_of(rows).sizes;
-  positions.erase(std::min<Int>(rows.dim() - 1, 1));
+  positions.erase(class_dim(rows.dim()));
   return at::cross_entropy_loss(rows, make_target(meta(positions, DType::Int64)));
 }
 
 // It is undefined if no output needs a gradient.
 inline at::Tensor loss_of(std::span<const at::Tensor> outputs, Loss loss,
                           c10::function_ref<at::Tensor(const MetaTensor&)> make_target) {
-  if (loss == Loss::Sum) return sum_of(outputs, &at::TensorBase::requires_grad);
+  if (loss != Loss::CrossEntropy) return sum_of(outputs, &at::TensorBase::requires_grad);
   const auto scores = std::ranges::find_if(
       outputs, [](const at::Tensor& output) { return output.defined() && output.requires_grad(); });
   return scores != outputs.end() ? cross_entropy_of(*scores, make_target) : at::Tensor();

@@ -28,8 +28,9 @@ struct RecordedJoint {
   std::map<NodeId, at::Tensor> constants;
 };
 
-// One step of a model. `forward` makes its inputs, and calls it.
-AnyStep record_model_step(const OpTable& table, const StepOptions& options, Inventory inventory,
+// One step of a model. `forward` makes its inputs, and calls it. It is called again if cross-entropy is to be tried
+// too.
+AnyStep record_model_step(const OpTable& table, const StepOptions& options, const Inventory& inventory,
                           c10::function_ref<Flattened(InputMaker&)> forward);
 
 // One step of a forward graph.

@@ -11,7 +11,9 @@
 #include <metafx/libtorch/capture/step_driver.hpp>
 #include <metafx/libtorch/capture/trace_recorder.hpp>
 #include <metafx/libtorch/run/executable.hpp>
+#include <metafx/step/open_questions.hpp>
 #include <metafx/support/compiled.hpp>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -61,10 +63,13 @@ inline RecordedJoint run_graph_step(const AnyGraph& forward, const OpTable& tabl
   JointRecorder recorder(table, options);
   StepDriver driver(recorder, options, output_gradients);
   require_metadata(forward);
-  const Executable executable(forward, [&](AnyNode node, std::span<const c10::IValue> operands) {
-    return recorder.stand_in({node.op(), std::vector<CallOperand>(operands.begin(), operands.end())},
-                             forward.node(node.origin()).outputs());
-  });
+  const Executable executable(
+      forward,
+      [&](AnyNode node, std::span<const c10::IValue> operands) {
+        return recorder.stand_in({node.op(), std::vector<CallOperand>(operands.begin(), operands.end())},
+                                 forward.node(node.origin()).outputs());
+      },
+      options.device.kind);
   GraphSources sources(recorder);
   Tensors inputs;
   for (const AnyNode node : placeholders(forward)) inputs.push_back(sources(node));
@@ -86,8 +91,8 @@ inline void adopt_results(AnyGraph& forward, SeenResults seen) {
   });
 }
 
-METAFX_INLINE AnyStep record_model_step(const OpTable& table, const StepOptions& options, Inventory inventory,
-                                        c10::function_ref<Flattened(InputMaker&)> forward) {
+inline AnyStep run_model_step(const OpTable& table, const StepOptions& options, Inventory inventory,
+                              c10::function_ref<Flattened(InputMaker&)> forward) {
   ModelRecorder recorder(table, options, std::move(inventory));
   StepDriver driver(recorder, options);
   Flattened results = forward(recorder);
@@ -96,11 +101,47 @@ METAFX_INLINE AnyStep record_model_step(const OpTable& table, const StepOptions&
   return {std::move(calls), std::move(kernels), options};
 }
 
-METAFX_INLINE AnyStep record_graph_step(AnyGraph forward, const OpTable& table, const StepOptions& options) {
+inline AnyGraph record_case(AnyGraph& forward, const OpTable& table, const StepOptions& options) {
   const bool results_differ = options.autocast || options.device.kind != Device::CPU;
   SeenResults seen(results_differ ? forward.id_limit() : 0);
   AnyGraph joint = run_graph_step(forward, table, options, nullptr, results_differ ? &seen : nullptr).graph;
+  if (could_take_cross_entropy(forward, options))
+    joint.set_with_cross_entropy(record_joint(forward, table, with_loss(options, Loss::CrossEntropy)).graph);
   if (results_differ) adopt_results(forward, std::move(seen));
+  return joint;
+}
+
+// Earlier steps may have taken the other case, and left gradients and state for its parameters.
+inline void add_state_of(const AnyGraph& earlier, AnyGraph& joint) {
+  std::set<std::string> present;
+  for (const AnyNode source : placeholders(joint)) present.insert(source.target());
+  for (const AnyNode source : placeholders(earlier)) {
+    const bool is_left_behind = source.role() == Role::OptimizerState || source.role() == Role::Gradient;
+    if (is_left_behind && !present.contains(source.target()))
+      joint.placeholder(source.target(), empty_like(source.output()), *source.role());
+  }
+  if (joint.with_cross_entropy() == nullptr) return;
+  AnyGraph variant = *joint.with_cross_entropy();
+  add_state_of(earlier, variant);
+  joint.set_with_cross_entropy(std::move(variant));
+}
+
+METAFX_INLINE AnyStep record_model_step(const OpTable& table, const StepOptions& options, const Inventory& inventory,
+                                        c10::function_ref<Flattened(InputMaker&)> forward) {
+  AnyStep step = run_model_step(table, options, inventory, forward);
+  if (could_take_cross_entropy(step.forward, options))
+    step.joint.set_with_cross_entropy(
+        run_model_step(table, with_loss(options, Loss::CrossEntropy), inventory, forward).joint);
+  return step;
+}
+
+METAFX_INLINE AnyStep record_graph_step(AnyGraph forward, const OpTable& table, const StepOptions& options) {
+  AnyGraph joint = record_case(forward, table, options);
+  std::vector<AnyGraph> others;
+  for (AnyGraph& other : forward.other_cases())
+    add_state_of(others.emplace_back(record_case(other, table, options)), joint);
+  for (AnyGraph& each : others) add_state_of(std::as_const(joint), each);
+  joint.other_cases() = std::move(others);
   return {std::move(forward), std::move(joint), options};
 }
 

@@ -80,7 +80,7 @@ class StepDriver {
       if (!output.requires_grad()) continue;
       if (next == layouts->size()) {
         MetaTensor likely = empty_like(meta_of(output), MemoryFormat::Contiguous);
-        if (likely_loss == Loss::Sum) likely.strides = Dims::filled(likely.dim(), 0);
+        if (likely_loss != Loss::CrossEntropy) likely.strides = Dims::filled(likely.dim(), 0);
         layouts->push_back(OutputGradients::layout_of(likely));
       }
       const MetaTensor& layout = (*layouts)[next++];
@@ -97,10 +97,9 @@ class StepDriver {
       recorder_->saves().note_those_freed_by([&] { torch::autograd::backward(roots.tensors, roots.gradients); });
     } catch (const c10::Error& error) {
       fail("backward: ", first_line_of(error));
-    } catch (const CheckpointError& error) {
-      fail<CheckpointError>("backward: ", error.what());
-    } catch (const Error& error) {
-      fail("backward: ", error.what());
+    } catch (Error& error) {
+      error.prepend("backward");
+      throw;
     }
   }
 

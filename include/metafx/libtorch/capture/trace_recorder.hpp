@@ -42,8 +42,12 @@ class TraceRecorder final : SessionListener {
 
   void on_kernel(BoundCall call, const std::vector<at::Tensor>& /*results*/) override {
     if (options_.data_dependent_sizes || !call.op.is_typed() || info_of(call.op).is_upper_bound == nullptr) return;
+    if (call.op.is_upper_bound(positional_metadata(call.operands))) on_largest_size();
+  }
+
+  void on_largest_size() override {
     require<Error>(
-        !call.op.is_upper_bound(positional_metadata(call.operands)),
+        options_.data_dependent_sizes,
         "its sizes depend on data, and a trace knows only their upper bounds: if the model does not read them, set "
         "the option data_dependent_sizes");
   }

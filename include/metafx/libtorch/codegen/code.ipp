@@ -74,6 +74,8 @@ class FunctionCode {
     if (mode.autocast)
       settings.push_back(".autocast = metafx::to_dtype(" + dtype_code(to_scalar_type(*mode.autocast)) + ')');
     if (mode.autocast_disabled) settings.emplace_back(".autocast_disabled = true");
+    if (mode.cuda_autocast)
+      settings.push_back(".cuda_autocast = metafx::to_dtype(" + dtype_code(to_scalar_type(*mode.cuda_autocast)) + ')');
     return concat("metafx::in_mode({", join(settings), "}, device, [&] { return ", call, "; })");
   }
 

@@ -73,6 +73,8 @@ inline std::string string_code(std::string_view text) {
 
 inline std::string number_code(Scalar number) {
   const double value = number.to_double();
+  if (number.is_complex())
+    return concat("c10::complex<double>(", number_code(value), ", ", number_code(number.imaginary()), ')');
   if (std::isnan(value)) return "std::numeric_limits<double>::quiet_NaN()";
   if (std::isinf(value)) return concat(value < 0 ? "-" : "", "std::numeric_limits<double>::infinity()");
   if (number == Scalar(INT64_MAX)) return "INT64_MAX";

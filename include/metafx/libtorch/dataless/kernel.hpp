@@ -12,6 +12,7 @@
 #include <metafx/libtorch/dataless/tensor.hpp>
 #include <metafx/ops/cuda.hpp>
 #include <metafx/ops/fused_layers.hpp>
+#include <metafx/ops/zero_tensor.hpp>
 #include <span>
 #include <utility>
 #include <vector>
@@ -68,9 +69,12 @@ inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall&
   const auto materialize = [&](const MetaTensor& meta) -> at::Tensor {
     if (!meta.defined()) return {};
     if (meta.storage == StorageId::New) {
-      return make_dataless(meta, make_storage(std::max(meta.storage_bytes, meta.extent_bytes()), ledger));
+      const auto lazy =
+          call.op.is<ops::ZeroTensor>() ? c10::DispatchKeySet(c10::DispatchKey::ZeroTensor) : c10::DispatchKeySet();
+      return make_dataless(meta, make_storage(std::max(meta.storage_bytes, meta.extent_bytes()), ledger), lazy);
     }
-    return make_dataless(meta, call.operands.at(static_cast<std::size_t>(meta.storage) - 1).tensor.storage());
+    const at::Tensor& base = call.operands.at(static_cast<std::size_t>(meta.storage) - 1).tensor;
+    return make_dataless(meta, base.storage(), base.key_set() & lazy_keys);
   };
 
   if (schema.returns().size() == 1 && is_tensor_list_type(*schema.returns()[0].type())) {
@@ -89,10 +93,25 @@ inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall&
     results.emplace_back(written);
   }
   for (const MetaTensor& meta : std::span(metas).subspan(results.size())) results.emplace_back(materialize(meta));
+
   if (has_lengths)
     results.insert(results.begin() + position_of_lengths,
                    {call.operands[0].tensor.size(2), call.operands[1].tensor.size(2)});
   return results;
+}
+
+// The kernels for zero tensors work out their results on the meta device. Makes such a copy, or returns false if the
+// call is none.
+inline bool copy_to_meta_device(const c10::FunctionSchema& schema, Stack& stack) {
+  if (schema.name() != "aten::to" && schema.name() != "aten::_to_copy") return false;
+  const auto arguments = torch::jit::last(stack, schema.arguments().size());
+  if (std::ranges::none_of(arguments,
+                           [](const c10::IValue& value) { return value.isDevice() && value.toDevice().is_meta(); }))
+    return false;
+  const at::Tensor self = arguments.front().toTensor();
+  torch::jit::drop(stack, arguments.size());
+  stack.emplace_back(at::Tensor(at::detail::empty_strided_meta(self.sizes(), self.strides(), self.scalar_type())));
+  return true;
 }
 
 // Runs LibTorch's own meta kernel, on a tensor of the meta device for each data-less one.

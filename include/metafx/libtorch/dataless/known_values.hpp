@@ -57,7 +57,7 @@ class KnownValues {
     const std::vector<at::Tensor> results = is_known_ ? tensors_among(boxed_results) : std::vector<at::Tensor>();
     const auto fits = [](const at::Tensor& result) {
       const DatalessStorage* storage = dataless_storage(result);
-      return storage == nullptr || storage->has_values() || storage->could_have_values();
+      return storage == nullptr || storage->has_values() || (storage->could_have_values() && !is_lazy(result));
     };
     const bool is_computed = is_known_ && all_have_values() && std::ranges::all_of(results, fits);
     if (is_computed) compute(results);
@@ -80,7 +80,7 @@ class KnownValues {
     for (const c10::IValue& argument : arguments_) {
       for_each_tensor(argument, [&](const at::Tensor& tensor) {
         const DatalessStorage* storage = dataless_storage(tensor);
-        all = all && (storage == nullptr || storage->has_values());
+        all = all && (storage == nullptr || (storage->has_values() && !is_lazy(tensor)));
       });
     }
     return all;

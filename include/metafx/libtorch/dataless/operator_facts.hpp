@@ -6,7 +6,9 @@
 #include <map>
 #include <metafx/libtorch/aten/bind_call.hpp>
 #include <metafx/libtorch/aten/hooks.hpp>
+#include <metafx/libtorch/dataless/packed_sequences.hpp>
 #include <mutex>
+#include <optional>
 #include <string_view>
 
 namespace metafx::detail {
@@ -22,6 +24,8 @@ enum class Peculiarity : std::uint8_t {
   DirectKernel,     // where it needs no gradient, runs a kernel without the dispatcher
   FusedOnlyOnCuda,  // gets a kernel for the sake of its derivative, and its composite is called by hand for the CPU
   Recurrent,        // runs in cuDNN on a GPU
+  ChecksArguments,  // reads a flag only to check its arguments
+  MakesSparse,      // may return a sparse tensor, though it is given none
 };
 
 struct OperatorFacts {
@@ -31,7 +35,11 @@ struct OperatorFacts {
   bool has_composite_kernel = false;
   bool has_meta_kernel = false;
   bool returns_tensors = false;
+  // It is a custom operator for which autograd knows no formula.
+  bool lacks_derivative = false;
   Peculiarity peculiarity = Peculiarity::None;
+  // Of an operator on packed sequences.
+  std::optional<std::size_t> position_of_packing{};
   ArgumentMap arguments{};
 };
 
@@ -47,7 +55,12 @@ inline Peculiarity peculiarity_of(const c10::FunctionSchema& schema) {
                                                               {"lstm", Recurrent},
                                                               {"gru", Recurrent},
                                                               {"rnn_tanh", Recurrent},
-                                                              {"rnn_relu", Recurrent}};
+                                                              {"rnn_relu", Recurrent},
+                                                              {"quantile", ChecksArguments},
+                                                              {"nanquantile", ChecksArguments},
+                                                              {"_sparse_coo_tensor_unsafe", MakesSparse},
+                                                              {"_sparse_coo_tensor_with_dims_and_tensors", MakesSparse},
+                                                              {"_embedding_bag_backward", MakesSparse}};
   const auto found = listed.find(short_name(schema));
   return found != listed.end() && !schema.is_mutable() ? found->second : None;
 }
@@ -75,7 +88,11 @@ inline OperatorFacts register_and_describe(const c10::OperatorHandle& op, const 
                                                    return is_tensor_type(*result.type()) ||
                                                           is_tensor_list_type(*result.type());
                                                  }),
+          .lacks_derivative = !op.schema().name().starts_with("aten::") && (has_cpu || has_explicit) &&
+                              !op.hasKernelForAnyDispatchKey(c10::autograd_dispatch_keyset) &&
+                              !op.hasKernelForDispatchKey(Key::Autograd),
           .peculiarity = peculiarity,
+          .position_of_packing = position_of_packing(op.schema()),
           .arguments = map_schema(table, op.schema())};
 }
 

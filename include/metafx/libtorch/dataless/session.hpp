@@ -17,6 +17,7 @@
 #include <metafx/libtorch/dataless/kernel.hpp>
 #include <metafx/libtorch/dataless/known_values.hpp>
 #include <metafx/libtorch/dataless/operator_facts.hpp>
+#include <metafx/libtorch/dataless/sparse.hpp>
 #include <metafx/libtorch/dataless/twins.hpp>
 #include <mutex>
 #include <unordered_map>
@@ -46,6 +47,8 @@ class SessionListener : public TraceEvents {
   // Must call `proceed` once.
   virtual void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) = 0;
   virtual void on_kernel(BoundCall call, const std::vector<at::Tensor>& results) = 0;
+  // A size depends on data, and the largest was taken.
+  virtual void on_largest_size() {}
   // Whether a question about data may be given the answer for data without zeros, NaNs or repeats.
   virtual bool assumes_ordinary_data(Peculiarity question) { return question == Peculiarity::Equality; }
 };
@@ -63,7 +66,7 @@ class Session final : Interceptor {
   [[nodiscard]] const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
   Twins& twins() { return twins_; }
   // Whether an operator is running, as opposed to the program's own code.
-  [[nodiscard]] bool in_call() const { return in_call_; }
+  [[nodiscard]] bool in_call() const { return context_.in_call; }
 
   // Whether the session may use `tensor` as it is. One that records nothing may use any data-less tensor.
   [[nodiscard]] bool owns(const at::Tensor& tensor) const {
@@ -82,6 +85,19 @@ class Session final : Interceptor {
   }
 
  private:
+  // What holds for the running calls.
+  struct Context {
+    bool in_call = false;
+    bool has_zero_operand = false;
+    bool checks_arguments = false;
+  };
+
+  void give_packing_values(const c10::FunctionSchema& schema, std::size_t position, std::span<c10::IValue> arguments) {
+    if (!assume_full_length(schema, position, arguments)) return;
+    arguments[position] = adopt(arguments[position].toTensor());
+    if (listener_ != nullptr) listener_->on_largest_size();
+  }
+
   // Makes the call if the device decides how, and otherwise leaves in `keys` those that are still to see it.
   bool call_for_device(const c10::OperatorHandle& op, const OperatorFacts& facts, c10::DispatchKeySet& keys,
                        Stack& stack) const {
@@ -117,7 +133,12 @@ class Session final : Interceptor {
   }
 
   void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) override {
+    // vmap and jvp turn the call into others, which come here once they have left all transforms.
+    if (keys.has(c10::DispatchKey::FuncTorchDynamicLayerBackMode))
+      return op.redispatchBoxed(below_call_key(keys), &stack);
     const OperatorFacts& facts = facts_of(op);
+    if (SparseCall::run(op, keys, facts.peculiarity == Peculiarity::MakesSparse, stack)) return;
+    if (context_.has_zero_operand && copy_to_meta_device(op.schema(), stack)) return;
     const auto arguments = std::span(stack).last(op.schema().arguments().size());
     bool has_dataless = false;
     bool has_foreign = false;
@@ -139,8 +160,11 @@ class Session final : Interceptor {
       return op.callBoxed(stack);  // the dispatcher must work out the keys again
     }
 
-    const DispatchedCall call{op.schema(), facts, stack, !in_call_};
+    // The copy with which a kernel resolves a lazy conjugation is its scratch space.
+    keys = keys.remove(c10::DispatchKey::Conjugate).remove(c10::DispatchKey::Negative);
+    const DispatchedCall call{op.schema(), facts, stack, !context_.in_call};
     const auto run = [&] {
+      if (facts.position_of_packing) give_packing_values(op.schema(), *facts.position_of_packing, arguments);
       if (has_dataless && call_for_device(op, facts, keys, stack)) return;
       if (has_dataless ? reads_data_itself(call) : facts.returns_tensors && !facts.is_composite) {
         kernel(op, stack);  // no argument would lead the dispatcher to our kernel
@@ -152,7 +176,10 @@ class Session final : Interceptor {
       }
     };
     const auto proceed = [&] {
-      const auto leave = c10::make_scope_exit([this, outer = std::exchange(in_call_, true)] { in_call_ = outer; });
+      const auto leave = c10::make_scope_exit([this, outer = context_] { context_ = outer; });
+      context_.in_call = true;
+      context_.has_zero_operand |= keys.has(c10::DispatchKey::ZeroTensor);
+      context_.checks_arguments |= facts.peculiarity == Peculiarity::ChecksArguments;
       run_watched(call.is_outermost ? current_hooks().watcher : nullptr, op.schema(), stack, run);
     };
     if (listener_ != nullptr) {
@@ -177,7 +204,12 @@ class Session final : Interceptor {
     BoundCall call = bind_call(facts.arguments, schema, arguments);
     if (!call.op.is_typed() && facts.has_composite_kernel && !facts.has_meta_kernel) {
       const at::AutoDispatchBelowADInplaceOrView below_autograd;
-      return op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+      op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+      // What the kernel wrote through a pointer is its result, and no constant of the program.
+      for (const at::Tensor& result : tensors_among(torch::jit::last(stack, schema.returns().size()))) {
+        if (DatalessStorage* storage = dataless_storage(result)) storage->account_for_values();
+      }
+      return;
     }
     if (!call.op.is_typed()) require_meta_kernel(schema, facts);
 
@@ -208,6 +240,7 @@ class Session final : Interceptor {
       case Peculiarity::Equality: break;
       default: return false;
     }
+    if (context_.checks_arguments) return answer(true);
     // MultiheadAttention asks this to learn whether it can fuse its projections.
     const MetaTensor first = meta_of(given[0].toTensor());
     const MetaTensor second = meta_of(given[1].toTensor());
@@ -237,7 +270,7 @@ class Session final : Interceptor {
   std::unordered_map<const c10::FunctionSchema*, OperatorFacts> facts_;
   // A kernel is most often that of the latest call.
   const std::pair<const c10::FunctionSchema* const, OperatorFacts>* latest_ = nullptr;
-  bool in_call_ = false;
+  Context context_;
   HookScope hooks_;
 };
 

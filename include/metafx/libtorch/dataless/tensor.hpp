@@ -149,9 +149,15 @@ inline void set_geometry(const at::Tensor& tensor, const MetaTensor& meta) {
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(to_aten(meta.sizes), to_aten(meta.strides), meta.storage_offset);
 }
 
-inline at::Tensor make_dataless(const MetaTensor& meta, c10::Storage storage) {
+// A tensor with one of these keys has other values than its storage: their conjugates, their negatives, or zeros.
+inline constexpr c10::DispatchKeySet lazy_keys{c10::DispatchKey::Conjugate, c10::DispatchKey::Negative,
+                                               c10::DispatchKey::ZeroTensor};
+
+inline bool is_lazy(const at::Tensor& tensor) { return !(tensor.key_set() & lazy_keys).empty(); }
+
+inline at::Tensor make_dataless(const MetaTensor& meta, c10::Storage storage, c10::DispatchKeySet lazy = {}) {
   const c10::DispatchKeySet keys{c10::DispatchKey::CPU, c10::DispatchKey::AutocastCPU, kernel_key};
-  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys,
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys | lazy,
                                                                c10::scalarTypeToTypeMeta(to_scalar_type(meta.dtype)));
   set_geometry(tensor, meta);
   return tensor;

@@ -56,7 +56,8 @@ inline double gradient_norm(const torch::nn::Module& module) {
   for (const at::Tensor& parameter : distinct_parameters(module)) {
     if (!parameter.grad().defined()) continue;
     const at::ScalarType wide = parameter.is_complex() ? at::kComplexDouble : at::kDouble;
-    squares += std::pow(at::linalg_vector_norm(parameter.grad(), 2, std::nullopt, false, wide).item<double>(), 2);
+    const at::Tensor gradient = parameter.grad().is_sparse() ? parameter.grad().coalesce().values() : parameter.grad();
+    squares += std::pow(at::linalg_vector_norm(gradient, 2, std::nullopt, false, wide).item<double>(), 2);
   }
   return std::sqrt(squares);
 }
@@ -67,8 +68,9 @@ METAFX_INLINE Measurement run_step(detail::AnyGraphModule& module, const std::ve
                                    const StepOptions& options) {
   detail::check_options(options);
   const at::Device device = detail::real_device(options.device.kind);
-  require<Error>(!options.foreach && !options.master_weights && options.zero.stage == 0,
-                 "foreach, master weights and ZeRO are modelled, and cannot be run: torch::optim has none of them");
+  require<Error>(
+      !options.foreach && !options.fused && !options.master_weights && options.zero.stage == 0,
+      "foreach, fused, master weights and ZeRO are modelled, and cannot be run: torch::optim has none of them");
   const at::AutoGradMode grad_mode(!options.inference);
   module.zero_grad(true);
   const auto resident = [&] {

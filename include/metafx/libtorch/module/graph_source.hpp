@@ -21,6 +21,8 @@ struct GraphSource {
   std::function<void(bool)> train{};
   // The root is a copy of the user's, which has only the children in common with it.
   bool is_copy = false;
+  // It may call modules whose modes are not known.
+  bool is_callable = false;
 };
 
 }  // namespace metafx::detail

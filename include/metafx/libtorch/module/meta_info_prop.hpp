@@ -25,7 +25,7 @@ class MetaInfoProp {
   template <class... Args>
   MetaInfo run(const Args&... args) {
     module_->propagate_shapes(args...);
-    MetaInfo infos = detail::meta_info(capture_step(module_->graph()));
+    MetaInfo infos = detail::meta_info(capture_step(module_->graph(), {.loss = Loss::Sum}));
     auto& self = static_cast<std::conditional_t<std::is_void_v<Derived>, MetaInfoProp, Derived>&>(*this);
     for (const Node<Ops> node : module_->graph().nodes()) {
       NodeInfo& info = infos[node];

@@ -17,8 +17,8 @@ AnyStep record_planned_step(AnyGraph forward, const OpTable& table, const Plan& 
 template <class Ops>
 PlanProblem plan_problem(const Graph<Ops>& forward, Int budget_bytes, const StepOptions& options = {},
                          KernelTimeModel times = {}) {
-  const auto capture = [options](const AnyGraph& graph) {
-    return detail::record_joint(graph, OpTable::of<Ops>(), options).graph;
+  const auto capture = [](const AnyGraph& graph, const StepOptions& step) {
+    return detail::record_joint(graph, OpTable::of<Ops>(), step).graph;
   };
   return {forward, options, budget_bytes, capture, std::move(times)};
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <metafx/analysis/training_mode.hpp>
 #include <metafx/ir/fingerprint.hpp>
 #include <metafx/ir/input_shapes.hpp>
 #include <metafx/libtorch/module/bound_graph.hpp>
@@ -17,24 +18,6 @@
 #include <vector>
 
 namespace metafx::detail {
-
-// Whether some call would differ in the other mode, and if so whether one trains.
-inline std::optional<bool> mode_of_calls(const AnyGraph& graph) {
-  std::optional<bool> trains;
-  for (const AnyNode node : graph.nodes()) {
-    if (!node.is_call() || node.op().work() == Work::None) continue;
-    const Opaque call = node.op().spelled(node.op_operands().size());
-    const auto number = [&](std::string_view name) {
-      const auto* found = std::get_if<Scalar>(call.find(name));
-      return found != nullptr ? std::optional(found->to_double()) : std::nullopt;
-    };
-    const auto flag = number("train") ? number("train") : number("training");
-    if (number("dropout_p") > 0) return true;
-    if (flag && number("p") != 0 && number("dropout") != 0) trains = trains.value_or(false) || *flag != 0;
-    if (call.name.ends_with("no_training")) trains = trains.value_or(false);
-  }
-  return trains;
-}
 
 // `graph` is always the one that the user sees and edits, which the GraphModule holds.
 class TraceCache {
@@ -72,7 +55,11 @@ class TraceCache {
   void follow_mode(AnyGraph& graph, bool is_training) {
     if (source_.modes ? source_.modes() == modes_ : is_training == modes_.front()) return;
     const char* wanted = is_training ? "training" : "evaluation";
+    if (!source_.modes && source_.is_callable && !is_edited(graph)) return follow_callable(graph, is_training);
     if (!source_.modes) {
+      require<Error>(
+          !source_.is_callable || is_training || !draws_random_numbers(graph),
+          "the graph draws random numbers, and was edited in training mode: set the mode, and then trace and edit");
       require<Error>(mode_of_calls(graph).value_or(is_training) == is_training,
                      "the graph's dropout or batch norm is not in ", wanted,
                      " mode, and a graph cannot change its mode: trace or export the model in that mode");
@@ -123,6 +110,25 @@ class TraceCache {
 
   [[nodiscard]] bool is_edited(const AnyGraph& graph) const {
     return graph.revision() != traced_->revision() && fingerprint(graph) != fingerprint(*traced_);
+  }
+
+  static bool draws_random_numbers(const AnyGraph& graph) {
+    return std::ranges::any_of(graph.nodes(),
+                               [](AnyNode node) { return node.op().is_typed() && node.op().effects().random; });
+  }
+
+  // A callable's modules are out of reach, so their user sets their mode. If the trace stays as it was though it
+  // depends on the mode, or could, that was forgotten.
+  void follow_callable(AnyGraph& graph, bool is_training) {
+    Capture fresh = source_.capture(input_metadata(*traced_));
+    const bool is_unchanged = fingerprint(fresh.graph) == fingerprint(*traced_);
+    const std::optional<bool> trains = mode_of_calls(fresh.graph);
+    const bool may_sample_in_training = !trains && !is_training && is_unchanged && draws_random_numbers(fresh.graph);
+    require<Error>(trains.value_or(is_training) == is_training && !may_sample_in_training,
+                   "the callable does not run in ", is_training ? "training" : "evaluation",
+                   " mode, and a GraphModule cannot reach the modules that a callable calls: call ",
+                   is_training ? "train()" : "eval()", " on them too, or trace with_forward(module, callable)");
+    adopt(graph, std::move(fresh), is_training);
   }
 
   static void check_dtypes(const AnyGraph& graph, MetaTensors inputs) {

@@ -125,7 +125,9 @@ Flattened call_with_all(M& model, const std::vector<at::Tensor>& inputs, const G
 template <class M>
 void describe_model(TracedRoot& root, const std::shared_ptr<M>& model) {
   root.inventory = [model] { return inventory_of(*model); };
-  if constexpr (ModuleObject<M>) {
+  if constexpr (is_with_forward<M>) {
+    describe_model(root, model->module);
+  } else if constexpr (ModuleObject<M>) {
     root.name = class_name(model->name());
     root.module = model;
     root.modes = [model] {

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <metafx/io/pt2/file_kind.hpp>
-#include <metafx/io/pt2/zip_checksums.hpp>
+#include <metafx/io/zip/zip_checksums.hpp>
 #include <metafx/libtorch/aten/convert.hpp>
 #include <metafx/support/file.hpp>
 #include <optional>
@@ -72,8 +72,9 @@ auto with_archive(const std::filesystem::path& file, const Use& use) {
   try {
     ZipArchive archive(file);
     return use(archive);
-  } catch (const Error& error) {
-    fail(file.string(), ": ", error.what());
+  } catch (Error& error) {
+    error.prepend(file.string());
+    throw;
   } catch (const c10::Error& error) {
     fail(file.string(), ": the archive is damaged or incomplete (", first_line_of(error), ")");
   }

@@ -16,6 +16,7 @@
 #include <metafx/libtorch/dataless/dataless_rule.hpp>
 #include <metafx/libtorch/module/graph_module.hpp>
 #include <metafx/libtorch/pt2/archive.hpp>
+#include <metafx/libtorch/pt2/import_options.hpp>
 #include <metafx/support/compiled.hpp>
 #include <optional>
 #include <string>
@@ -33,6 +34,7 @@ class WeightReader {
     require<Error>(!archive.size_of("byteorder") || archive.read("byteorder") == "little",
                    "its weights are big-endian");
     if (seed) random_.emplace(*seed);
+    for (const std::string& record : program.state_dict_records()) read_state_dict(record);
   }
 
   NamedTensors read(const AnyGraph& graph) {
@@ -51,8 +53,34 @@ class WeightReader {
   }
 
  private:
+  // LibTorch's unpickler builds tensors and containers, and runs no code.
+  void read_state_dict(const std::string& record) {
+    const c10::Storage bytes = archive_->read_storage(record);
+    const std::span saved(static_cast<const char*>(bytes.data()), bytes.nbytes());
+    try {
+      const c10::IValue dict = torch::pickle_load({saved.begin(), saved.end()});
+      for (const auto& entry : dict.toGenericDict()) {
+        if (entry.value().isTensor()) state_dict_[entry.key().toStringRef()] = entry.value().toTensor().detach();
+      }
+    } catch (const c10::Error& error) {
+      fail("its weights are in the older record ", record, ", which cannot be read without Python (",
+           first_line_of(error), "): load and save the file again with torch.export");
+    }
+  }
+
+  [[nodiscard]] at::Tensor from_state_dict(const std::string& path, const MetaTensor& meta) const {
+    const auto found = state_dict_.find(path);
+    require<Error>(found != state_dict_.end(), "it has no values for ", path);
+    const MetaTensor stored = meta_of(found->second);
+    require<Error>(
+        stored.sizes == meta.sizes && stored.dtype == meta.dtype && stored.extent_bytes() <= stored.storage_bytes,
+        "it stores ", path, " as ", stored, ", and its program reads ", meta);
+    return found->second.cpu().set_requires_grad(meta.requires_grad);
+  }
+
   at::Tensor tensor_at(const std::string& path, const MetaTensor& meta, Role role) {
     const std::optional<std::string> record = program_->record_of(path);
+    if (std::ranges::count(program_->state_dict_records(), record) > 0) return from_state_dict(path, meta);
     if (!record) {
       require<Error>(random_ || meta.numel() == 0, "it has no values for ", path,
                      ": export the model with its weights, or pass a seed for random ones");
@@ -68,6 +96,7 @@ class WeightReader {
   const ExportedProgram* program_;
   std::optional<RandomTensors> random_;
   std::map<std::string, c10::Storage> storages_;
+  NamedTensors state_dict_;
 };
 
 METAFX_INLINE void read_module(const std::filesystem::path& file, const LoadOptions& options, const OpTable& table,
@@ -76,7 +105,7 @@ METAFX_INLINE void read_module(const std::filesystem::path& file, const LoadOpti
   with_archive(file, [&](ZipArchive& archive) {
     const ExportedProgram program(archive);
     const auto import = [program, &table](const InputSizes& sizes) {
-      return program.read(sizes, {.table = &table, .fallback = DatalessRule(table), .is_to_run = true});
+      return program.read(sizes, pt2::with_libtorch(table, true));
     };
     AnyGraph graph = import(options.sizes);
     std::vector<std::string> names;

@@ -14,8 +14,8 @@ class Executable {
   // Makes a call in LibTorch's place, and returns its results.
   using StandIn = std::function<Tensors(AnyNode, std::span<const c10::IValue>)>;
 
-  // `stand_in` is for the graph's ops without a rule.
-  explicit Executable(const AnyGraph& graph, StandIn stand_in = {});
+  // `stand_in` is for the ops that LibTorch cannot run. With `modelled`, the tensors stand for those of that device.
+  explicit Executable(const AnyGraph& graph, StandIn stand_in = {}, Device modelled = Device::CPU);
 
   // The nodes that `attributes` and `observer` are given have as their origins those of the graph.
   [[nodiscard]] Tensors run(const Tensors& inputs, at::Device device, AtenDomain::Attributes attributes,

@@ -17,18 +17,22 @@
 
 namespace metafx::detail {
 
-// The main graph or a region, with the call of each node. A region's node and an op that is `left_out` have none.
+// The main graph or a region, with the call of each node. A region's node has none. Given `left_out`, nor have those
+// ops and the typed ones that LibTorch lacks.
 struct Executable::Function {
-  Function(const LoweredGraph& source, PreparedCalls& prepared, std::span<const std::string> left_out)
+  Function(const LoweredGraph& source, PreparedCalls& prepared, std::optional<std::span<const std::string>> left_out)
       : lowered(&source), calls(source.graph.id_limit()) {
     for (const LoweredGraph& region : source.regions) regions.emplace_back(region, prepared, left_out);
     for (const AnyNode node : source.graph.nodes()) {
       if (!node.is_call() || source.callees.contains(node.id())) continue;
-      if (!left_out.empty() && std::ranges::find(left_out, node.op().name()) != left_out.end()) continue;
+      if (left_out && !left_out->empty() && std::ranges::find(*left_out, node.op().name()) != left_out->end()) continue;
       try {
         calls[to_index(node.id())] = &prepared[node];
-      } catch (const Error& error) {
-        fail(node.place(), ": ", error.what());
+      } catch (Error& error) {
+        const bool needs_only_its_rule = node.op().is_typed() && dynamic_cast<MissingRuleError*>(&error) != nullptr;
+        if (left_out && needs_only_its_rule) continue;
+        error.prepend(node.place());
+        throw;
       }
     }
   }
@@ -39,14 +43,19 @@ struct Executable::Function {
 };
 
 struct Executable::Prepared {
-  Prepared(const AnyGraph& graph, StandIn for_ops_without_rule)
-      : stand_in(std::move(for_ops_without_rule)),
+  Prepared(const AnyGraph& graph, StandIn for_missing_ops, Device modelled_device)
+      : stand_in(std::move(for_missing_ops)),
+        modelled(modelled_device),
+        has_cuda_autocast(
+            std::ranges::any_of(graph.all_nodes(), [](AnyNode node) { return node.mode().cuda_autocast.has_value(); })),
         lost_gradients(graph.annotations().lost_gradients),
         lowered(lower(graph)),
-        main(lowered, calls,
-             stand_in ? std::span(graph.annotations().ops_without_rule) : std::span<const std::string>()) {}
+        main(lowered, calls, stand_in ? std::optional(std::span(graph.annotations().ops_without_rule)) : std::nullopt) {
+  }
 
   StandIn stand_in;
+  Device modelled;
+  bool has_cuda_autocast;
   std::vector<std::string> lost_gradients;
   LoweredGraph lowered;
   PreparedCalls calls;
@@ -56,7 +65,9 @@ struct Executable::Prepared {
 // A checkpoint keeps a copy of it until backward.
 struct Executable::Run {
   Tensors operator()(const Function& function, const Tensors& inputs) const {
-    const bool is_under_autocast = current_autocast(device.type()).has_value();
+    const Device kind = device.is_cuda() ? Device::CUDA : owner->modelled;
+    const bool is_under_autocast =
+        current_autocast(device.type()) || (owner->has_cuda_autocast && kind == Device::CUDA);
     const auto call = [&](AnyNode node, std::span<const c10::IValue> operands, Stack& results) {
       const PreparedCall* const prepared = function.calls[to_index(node.id())];
       if (prepared == nullptr) {
@@ -65,7 +76,7 @@ struct Executable::Run {
       }
       // A file asserts the dtypes that it was exported with, and autocast changes them.
       if (is_under_autocast && node.is<ops::AssertTensorMetadata>()) return;
-      in_mode(node.mode(), device, [&] { prepared->run_flat(operands, device, results); });
+      in_mode(node.mode().on(kind), device, [&] { prepared->run_flat(operands, device, results); });
     };
     Interpreter interpreter(AtenDomain([this](AnyNode node) { return attributes(node); }, std::cref(call)),
                             std::cref(observer));
@@ -89,8 +100,8 @@ struct Executable::Run {
   AnyObserver observer;
 };
 
-METAFX_INLINE Executable::Executable(const AnyGraph& graph, StandIn stand_in)
-    : prepared_(std::make_shared<const Prepared>(graph, std::move(stand_in))) {}
+METAFX_INLINE Executable::Executable(const AnyGraph& graph, StandIn stand_in, Device modelled)
+    : prepared_(std::make_shared<const Prepared>(graph, std::move(stand_in), modelled)) {}
 
 METAFX_INLINE Tensors Executable::run(const Tensors& inputs, at::Device device, AtenDomain::Attributes attributes,
                                       AnyObserver observer) const {

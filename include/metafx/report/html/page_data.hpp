@@ -109,7 +109,7 @@ inline std::string page_data(const Page& page) {
   JsonWriter json(out, 0);
   json.object([&] {
     json.key("name").value(profile.name.empty() ? "model" : printable(profile.name));
-    json.key("title").value(concat(step_title(profile.options), ", ", profile.kernels, " kernels"));
+    json.key("title").value(concat(step_title(profile.options, profile.eval_mode), ", ", profile.kernels, " kernels"));
     json.key("summary").array(page.summary,
                               [&](const auto& row) { json.array(std::vector{row.first, printable(row.second)}); });
     json.key("notes").value(notes.str());

@@ -5,14 +5,16 @@
 #include <filesystem>
 #include <functional>
 #include <map>
-#include <metafx/io/pt2/crc32.hpp>
-#include <metafx/io/pt2/file_kind.hpp>
+#include <metafx/io/zip/crc32.hpp>
 #include <metafx/support/file.hpp>
 #include <metafx/support/text.hpp>
 #include <string>
 #include <string_view>
 
 namespace metafx::detail {
+
+// A zip archive ends with its directory and a comment of up to 64 KiB.
+inline constexpr std::uintmax_t zip_tail_bytes = 66'000;
 
 // The checksums in the directory of a zip archive. LibTorch's reader neither checks them nor tells them.
 class ZipChecksums {

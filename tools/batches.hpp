@@ -1,0 +1,76 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <metafx/plan/largest_batch.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "subject.hpp"
+
+namespace metafx::cli {
+
+// The model at every batch size.
+class Batches {
+ public:
+  explicit Batches(const Subject& subject) : subject_(&subject) {
+    const std::vector<MetaTensor> inputs = detail::input_metadata(subject.graph());
+    require<Error>(!inputs.empty() && inputs[0].dim() > 0, "the model has no input with a batch dimension");
+    usual_ = std::max<Int>(inputs[0].size(0), 1);
+    require<Error>(next_allowed(1).has_value(), refusal_);
+  }
+
+  // The least batch from `batch` on that the model takes. Its guards may allow only some, such as the multiples of 8.
+  std::optional<Int> next_allowed(Int batch) {
+    for (Int tried = batch; tried < batch + (subject_->has_guards() ? widest_gap : 1); ++tried) {
+      if (graph_for(tried)) return tried;
+    }
+    const Int multiple = detail::ceil_div(batch, usual_) * usual_;
+    return graph_for(multiple) ? std::optional(multiple) : std::nullopt;
+  }
+
+  // Nothing, if the model refuses that size.
+  const std::optional<Graph<>>& graph_for(Int batch) {
+    if (batch == std::exchange(latest_batch_, batch)) return latest_;
+    InputSizes sizes = subject_->options().sizes;
+    if (sizes.inputs.empty()) sizes.batch = batch;
+    for (auto& [name, given] : sizes.inputs) given[0] = batch;
+    try {
+      latest_ = subject_->graph_for(sizes);
+    } catch (const Error& error) {
+      refusal_ = error.what();
+      latest_.reset();
+    }
+    return latest_;
+  }
+
+  // The largest batch from `least` on that is allowed and `fits`, or else the one before `least`.
+  Int largest(Int least, const std::function<bool(const Graph<>&)>& fits) {
+    Int found = least - 1;
+    largest_batch(
+        [&](Int batch) {
+          if (batch <= found) return true;
+          const std::optional<Int> allowed = next_allowed(batch);
+          if (!allowed || !fits(graph_for(*allowed).value())) return false;
+          found = *allowed;
+          return true;
+        },
+        least);
+    return found;
+  }
+
+  [[nodiscard]] const std::string& refusal() const { return refusal_; }
+
+ private:
+  static constexpr Int widest_gap = 128;
+
+  const Subject* subject_;
+  Int usual_ = 1;
+  Int latest_batch_ = 0;
+  std::optional<Graph<>> latest_;
+  std::string refusal_;
+};
+
+}  // namespace metafx::cli
