@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <concepts>
+#include <cstdint>
 #include <metafx/meta/dtype.hpp>
 #include <metafx/support/text.hpp>
 #include <ostream>
@@ -16,14 +17,15 @@ class Scalar {
 
   template <std::integral T>
   constexpr Scalar(T value)
-      : bits_(static_cast<Int>(value)), dtype_(std::same_as<T, bool> ? DType::Bool : DType::Int64) {}
+      : bits_(std::bit_cast<Bits>(static_cast<Int>(value))),
+        dtype_(std::same_as<T, bool> ? DType::Bool : DType::Int64) {}
 
   template <std::floating_point T>
-  constexpr Scalar(T value) : bits_(std::bit_cast<Int>(static_cast<double>(value))), dtype_(DType::Float64) {}
+  constexpr Scalar(T value) : bits_(std::bit_cast<Bits>(static_cast<double>(value))), dtype_(DType::Float64) {}
 
   static constexpr Scalar complex(double real, double imaginary) {
     Scalar number(real);
-    number.imaginary_bits_ = std::bit_cast<Int>(imaginary);
+    number.imaginary_bits_ = std::bit_cast<Bits>(imaginary);
     number.dtype_ = DType::Complex128;
     return number;
   }
@@ -36,7 +38,7 @@ class Scalar {
 
   /// Of a complex number, the real part.
   [[nodiscard]] constexpr double to_double() const {
-    return is_integral() ? static_cast<double>(bits_) : std::bit_cast<double>(bits_);
+    return is_integral() ? static_cast<double>(std::bit_cast<Int>(bits_)) : std::bit_cast<double>(bits_);
   }
   [[nodiscard]] constexpr double imaginary() const { return std::bit_cast<double>(imaginary_bits_); }
 
@@ -46,7 +48,7 @@ class Scalar {
   }
   /// Rounds towards zero.
   [[nodiscard]] constexpr Int to_int() const {
-    if (is_integral()) return bits_;
+    if (is_integral()) return std::bit_cast<Int>(bits_);
     return to_double() < 0 ? detail::ceil_to_int(to_double()) : detail::floor_to_int(to_double());
   }
 
@@ -60,15 +62,23 @@ class Scalar {
                  << imaginary << "j)";
     }
     if (number.is_floating_point()) return out << detail::float_text(number.to_double());
-    if (number.dtype_ == DType::Bool) return out << (number.bits_ != 0 ? "true" : "false");
-    return out << number.bits_;
+    if (number.dtype_ == DType::Bool) return out << (number.to_int() != 0 ? "true" : "false");
+    return out << number.to_int();
   }
 
  private:
+  // In halves, so as to need no alignment to 8 bytes. That keeps a MetaTensor within the 256 that g++ copies inline.
+  struct Bits {
+    std::uint32_t first = 0;
+    std::uint32_t second = 0;
+
+    friend constexpr bool operator==(const Bits&, const Bits&) = default;
+  };
+
   [[nodiscard]] constexpr bool is_integral() const { return !is_floating_point() && !is_complex(); }
 
-  Int bits_ = 0;
-  Int imaginary_bits_ = 0;
+  Bits bits_{};
+  Bits imaginary_bits_{};
   DType dtype_ = DType::Int64;
 };
 

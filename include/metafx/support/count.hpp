@@ -23,7 +23,8 @@ class Count {
   constexpr explicit operator double() const { return static_cast<double>(value_); }
 
   constexpr Count& operator+=(Count other) {
-    require<Error>(!__builtin_add_overflow(value_, other.value_, &value_), "a count overflows 128 bits");
+    require<detail::OverflowError>(!__builtin_add_overflow(value_, other.value_, &value_),
+                                   "a count overflows 128 bits");
     return *this;
   }
   constexpr Count& operator-=(Count other) {
@@ -33,7 +34,8 @@ class Count {
   }
 
   constexpr Count& operator*=(Count other) {
-    require<Error>(!__builtin_mul_overflow(value_, other.value_, &value_), "a count overflows 128 bits");
+    require<detail::OverflowError>(!__builtin_mul_overflow(value_, other.value_, &value_),
+                                   "a count overflows 128 bits");
     return *this;
   }
   constexpr Count& operator/=(Count other) {
