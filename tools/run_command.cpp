@@ -131,7 +131,7 @@ SubjectOptions RunCommand::read_plan(SubjectOptions options) {
   plan = load_plan(*plan_file);
   // torch::optim updates one tensor at a time, which takes no more memory.
   plan->options.foreach = options.step.foreach;
-  plan->options.fused = options.step.fused;
+
   StepOptions given = options.step;
   if (given.loss == Loss::Unstated || name_of(given.loss) == name_of(plan->options.loss))
     given.loss = plan->options.loss;

@@ -82,3 +82,10 @@ class Verdicts(Profiles):
                 report["seconds"]["optimizer"] * report["options"]["device"]["bandwidth"] / moved, 1, delta=1e-6
             )
         self.assertIn("both", self.refusal(2, "profile", CNN, "--optimizer", "adam", "--fused", "--foreach"))
+
+    def test_a_plan_for_a_fused_optimizer_is_not_run_with_one_that_needs_more(self):
+        plan = self.folder / "plan.json"
+        self.assertEqual(
+            metafx("plan", CNN, "--budget", "1GB", "--optimizer", "adam", "--fused", "-o", plan).returncode, 0
+        )
+        self.assertIn("cannot be run", self.refusal(1, "run", CNN, "--plan", plan))
