@@ -24,8 +24,8 @@ inline std::optional<bool> mode_of_calls(const AnyGraph& graph) {
     if (!could_have_mode(node.op())) continue;
     const Opaque call = node.op().spelled(node.op_operands().size());
     const auto number = [&](std::string_view name) {
-      const auto* found = std::get_if<Scalar>(call.find(name));
-      return found != nullptr ? std::optional(found->to_double()) : std::nullopt;
+      const auto found = number_argument(call, name);
+      return found ? std::optional(found->to_double()) : std::nullopt;
     };
     const auto flag = number("train") ? number("train") : number("training");
     const bool has_mode = flag && number("p") != 0 && number("dropout") != 0;

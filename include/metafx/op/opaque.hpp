@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <metafx/op/attribute.hpp>
 #include <metafx/op/packing.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,11 @@ struct Opaque {
 };
 
 namespace detail {
+
+inline std::optional<Scalar> number_argument(const Opaque& call, std::string_view name) {
+  const auto* found = std::get_if<Scalar>(call.find(name));
+  return found != nullptr ? std::optional(*found) : std::nullopt;
+}
 
 inline Words pack_opaque(const Opaque& call) {
   Words words;

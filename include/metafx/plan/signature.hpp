@@ -20,8 +20,7 @@ inline std::uint64_t hash_sizes(std::uint64_t hash, const MetaTensor& tensor) {
 inline std::uint64_t hash_training(std::uint64_t hash, AnyNode call) {
   const Opaque spelled = call.op().spelled(call.op_operands().size());
   for (const std::string_view name : {"train", "training", "dropout_p"}) {
-    const auto* setting = std::get_if<Scalar>(spelled.find(name));
-    if (setting != nullptr && setting->to_double() != 0) hash = hash_text(name, hash);
+    if (number_argument(spelled, name).value_or(0).to_double() != 0) hash = hash_text(name, hash);
   }
   return hash_word(hash_text(spelled.name, hash), call.mode().grad_enabled ? 1 : 0);
 }

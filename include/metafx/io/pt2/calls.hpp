@@ -25,6 +25,11 @@ struct CallContext : ImportOptions {
   Course* course = nullptr;
 };
 
+// "torch.cond in layers.0", for a message.
+inline std::string in_module(std::string_view what, const NodeOptions& options) {
+  return concat(what, options.module.empty() ? "" : " in ", options.module);
+}
+
 inline constexpr std::string_view operators_prefix = "torch.ops.";
 
 // "torch.ops.aten.add.Tensor" is the overload "Tensor" of "add".
@@ -232,7 +237,7 @@ class CallImporter {
     const auto fix_numbers = is_at_offsets ? &fix_offsets : &fix_counts;
     if (fix_numbers(site, alternative(arguments[1]).value, total, *context_->course)) {
       add_once(graph_->annotations().assumptions,
-               concat("The counts of a split", options.module.empty() ? "" : " in ", options.module,
+               concat("The counts of ", in_module("a split", options),
                       " depend on data. One part gets as much as it can, whichever makes each total largest."));
     }
   }

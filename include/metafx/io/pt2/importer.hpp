@@ -136,7 +136,7 @@ class Importer : public CallImporter {
     if (const auto predicate = known()[operand_of(resolve(argument_at(site, 0), *site.scope))])
       return add_branch(size_arithmetic::truth(*predicate));
 
-    const std::string place = concat("torch.cond", options.module.empty() ? "" : " in ", options.module);
+    const std::string place = in_module("torch.cond", options);
     require<Error>(!context_->is_to_run, place,
                    ": its branch depends on data, and a graph holds only one: it can be profiled, but not run");
     const bool takes_true = context_->course->choice_at(site.node) == 0;

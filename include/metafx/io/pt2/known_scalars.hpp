@@ -100,10 +100,7 @@ class KnownScalars {
       return found != constants_->end() ? std::optional(found->second) : std::nullopt;
     }
     const Opaque call = node.op().spelled(node.operands().size());
-    const auto number = [&](std::string_view name) {
-      const auto* found = std::get_if<Scalar>(call.find(name));
-      return found != nullptr ? std::optional(*found) : std::nullopt;
-    };
+    const auto number = [&](std::string_view name) { return number_argument(call, name); };
     if (node.op().work() == Work::Fill) {
       if (call.name.find("zeros") != std::string::npos) return 0;
       if (call.name.find("ones") != std::string::npos) return 1;

@@ -28,7 +28,8 @@ class Loops {
       slices.push_back(importer_->add_call(unbind, {importer_->operand_of(sequence)}, options_).node);
     }
     const std::size_t length = slices.empty() ? 0 : graph_->node(slices.front()).outputs().size();
-    require<Error>(length > 0, place("a scan or map"), " has no steps, so the sizes of its results are not known");
+    require<Error>(length > 0, in_module("a scan or map", options_),
+                   " has no steps, so the sizes of its results are not known");
 
     std::vector<std::vector<Operand>> results;
     for (std::uint32_t step = 0; step < length; ++step) {
@@ -36,7 +37,7 @@ class Loops {
       for (const NodeId sequence : slices) operands.emplace_back(Value{sequence, step});
       operands.insert(operands.end(), shared.begin(), shared.end());
       const std::vector<Binding> made = body(operands);
-      require<Error>(made.size() >= carry.size(), place("a scan"), " returns less than its carry");
+      require<Error>(made.size() >= carry.size(), in_module("a scan", options_), " returns less than its carry");
       std::copy_n(made.begin(), carry.size(), carry.begin());
       results.resize(made.size() - carry.size());
       for (std::size_t i = 0; i < results.size(); ++i)
@@ -55,15 +56,11 @@ class Loops {
       if (!goes_on(condition(operands))) return carry;
       carry = body(operands);
     }
-    fail(place("while_loop"), " runs more often than the limit of ", most_steps, " times");
+    fail(in_module("while_loop", options_), " runs more often than the limit of ", most_steps, " times");
   }
 
  private:
   static constexpr int most_steps = 100'000;
-
-  [[nodiscard]] std::string place(std::string_view loop) const {
-    return concat(loop, options_.module.empty() ? "" : " in ", options_.module);
-  }
 
   [[nodiscard]] Binding stacked(const std::vector<Operand>& slices) const {
     if (!slices.front().value()) return {};
@@ -75,10 +72,10 @@ class Loops {
     const Operand condition = answer.empty() ? Operand() : importer_->operand_of(answer.front());
     const std::optional<bool> may_hold = importer_->known().may_hold(condition);
     require<Error>(
-        may_hold.has_value(), place("while_loop"),
+        may_hold.has_value(), in_module("while_loop", options_),
         ": how often it runs depends on data, and has no bound: add a counter to its condition, as in (i < 100) & ...");
     if (!*may_hold || importer_->known()[condition]) return *may_hold;
-    require<Error>(!is_to_run_, place("while_loop"),
+    require<Error>(!is_to_run_, in_module("while_loop", options_),
                    ": how often it runs depends on data: it can be profiled, but not run");
     graph_->annotations().upper_bound = true;
     return true;

@@ -65,6 +65,9 @@ struct PreparedCall {
   }
 };
 
+// The dispatcher's spelling of an operator.
+c10::OperatorName qualified_name(const std::string& name, std::string_view overload);
+
 c10::OperatorHandle find_operator(const std::string& name, std::string_view overload);
 
 // The first overload of `op` that can take its attributes and operands.

@@ -124,9 +124,13 @@ class ArgumentBuilder {
   std::span<const Operand> operands_;
 };
 
+METAFX_INLINE c10::OperatorName qualified_name(const std::string& name, std::string_view overload) {
+  return {name.find("::") == std::string::npos ? "aten::" + name : name,
+          overload == "default" ? "" : std::string(overload)};
+}
+
 METAFX_INLINE c10::OperatorHandle find_operator(const std::string& name, std::string_view overload) {
-  const c10::OperatorName qualified(name.find("::") == std::string::npos ? "aten::" + name : name,
-                                    overload == "default" ? "" : std::string(overload));
+  const c10::OperatorName qualified = qualified_name(name, overload);
   const auto found = c10::Dispatcher::singleton().findSchema(qualified);
   if (!found)
     fail<MissingRuleError>("LibTorch ", TORCH_VERSION, " has no operator ", qualified,

@@ -35,7 +35,6 @@ class SparseCall {
  public:
   // Replaces the call's arguments by its results, or returns false if it is about no sparse tensor.
   static bool run(const c10::OperatorHandle& op, c10::DispatchKeySet keys, bool makes_sparse, Stack& stack) {
-    const std::size_t count = op.schema().arguments().size();
     if (!keys.has(c10::DispatchKey::Sparse) && !makes_sparse) return false;
     const std::string_view name = short_name(op.schema());
     if (std::ranges::find(queries, name) != queries.end()) {
@@ -45,6 +44,7 @@ class SparseCall {
       if (name == "_indices" || name == "_values") stack.back() = stack.back().toTensor().tensor_data();
       return true;
     }
+    const std::size_t count = op.schema().arguments().size();
     at::Tensor result = SparseCall(op.schema(), torch::jit::last(stack, count)).result(name);
     if (!result.defined()) return false;
     torch::jit::drop(stack, count);

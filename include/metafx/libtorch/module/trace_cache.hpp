@@ -54,14 +54,13 @@ class TraceCache {
   // A graph has its mode baked in. One that cannot be traced again refuses to run in another.
   void follow_mode(AnyGraph& graph, bool is_training) {
     if (source_.modes ? source_.modes() == modes_ : is_training == modes_.front()) return;
-    const char* wanted = is_training ? "training" : "evaluation";
-    if (!source_.modes && source_.is_callable && !is_edited(graph)) return follow_callable(graph, is_training);
     if (!source_.modes) {
+      if (source_.is_callable && !is_edited(graph)) return follow_callable(graph, is_training);
       require<Error>(
           !source_.is_callable || is_training || !draws_random_numbers(graph),
           "the graph draws random numbers, and was edited in training mode: set the mode, and then trace and edit");
       require<Error>(mode_of_calls(graph).value_or(is_training) == is_training,
-                     "the graph's dropout or batch norm is not in ", wanted,
+                     "the graph's dropout or batch norm is not in ", is_training ? "training" : "evaluation",
                      " mode, and a graph cannot change its mode: trace or export the model in that mode");
       modes_ = {is_training};
       return;

@@ -5,6 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <metafx/io/pt2/import_options.hpp>
+#include <metafx/libtorch/aten/aten_call.hpp>
 #include <metafx/libtorch/capture/recording.hpp>
 #include <metafx/libtorch/dataless/dataless_rule.hpp>
 #include <metafx/step/summarize.hpp>
@@ -35,9 +36,7 @@ inline Figures step_figures(const AnyGraph& forward, const OpTable& table) {
 }
 
 inline std::vector<std::string> argument_names(const Opaque& call) {
-  const std::string library = call.name.find("::") == std::string::npos ? "aten::" : "";
-  const auto found =
-      c10::Dispatcher::singleton().findSchema({library + call.name, call.overload == "default" ? "" : call.overload});
+  const auto found = c10::Dispatcher::singleton().findSchema(qualified_name(call.name, call.overload));
   std::vector<std::string> names;
   if (!found) return names;
   for (const c10::Argument& argument : found->schema().arguments()) names.push_back(argument.name());
