@@ -2,7 +2,7 @@
 channels:
   - conda-forge
 dependencies:
-  - libtorch=2.13.*=cpu*
+  - pytorch=2.13.*=cpu*  # with LibTorch and pybind11
   - gxx=14
   - meson
   - ninja
@@ -26,3 +26,14 @@ dependencies:
   - ruff
   - mypy
   - biome=2.4
+  # To build and test the Python package.
+  - python=3.11
+  - pip
+  - meson-python
+  - python-build
+  - pytest
+  - torchvision
+  - timm
+  - transformers=5
+  - accelerate
+  - peft

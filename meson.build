@@ -9,6 +9,8 @@ project(
 
 fs = import('fs')
 cpp = meson.get_compiler('cpp')
+# A wheel has only the Python package.
+is_whole_project = not meson.is_subproject() and not get_option('wheel')
 add_project_arguments(cpp.get_supported_arguments('-Wshadow', '-Wconversion'), language: 'cpp')
 
 # For a machine that is offline, and may have no pkg-config: see ./dev gpu-kit.
@@ -20,9 +22,21 @@ if get_option('kit') != ''
   endforeach
 endif
 
+python_inputs = {}
+if get_option('python').enabled()
+  python = import('python').find_installation(pure: false)
+  probe = run_command(python, files('python/build_inputs.py'), check: false)
+  assert(probe.returncode() == 0, probe.stderr())
+  foreach line : probe.stdout().splitlines()
+    python_inputs += {line.split('\t')[0]: line.split('\t')[1]}
+  endforeach
+endif
+
 # The core. Boost's headers may also be on the compiler's own path, where the look-up does not find them.
 boost = dependency('boost', include_type: 'system', required: false)
-if not cpp.has_header('boost/hana/basic_tuple.hpp', dependencies: boost)
+if 'boost_include' in python_inputs
+  boost = declare_dependency(compile_args: '-isystem' + python_inputs['boost_include'])
+elif not cpp.has_header('boost/hana/basic_tuple.hpp', dependencies: boost)
   boost = dependency('hana', include_type: 'system')
 endif
 boost_include = boost.found() ? boost.get_variable(system: 'includedir', pkgconfig: 'includedir', internal: 'includedir', default_value: '') : ''
@@ -30,7 +44,7 @@ metafx_dep = declare_dependency(include_directories: 'include', dependencies: bo
 meson.override_dependency('metafx', metafx_dep)
 
 # What the system lacks comes from the wraps in subprojects/, unless metafx is itself a subproject.
-simdjson = dependency('simdjson', include_type: 'system', required: get_option('command').enabled(), allow_fallback: not meson.is_subproject())
+simdjson = dependency('simdjson', include_type: 'system', required: get_option('command').enabled(), allow_fallback: is_whole_project)
 if simdjson.found()
   metafx_io_dep = declare_dependency(dependencies: [metafx_dep, simdjson])
   meson.override_dependency('metafx-io', metafx_io_dep)
@@ -39,7 +53,7 @@ endif
 # LibTorch's CMake package does not link under Meson, so its folder is found by its headers.
 libtorch = dependency('', required: false)
 if get_option('libtorch').allowed()
-  roots = [get_option('libtorch_root')]
+  roots = [python_inputs.get('torch_root', get_option('libtorch_root'))]
   if roots[0] == ''
     roots = run_command(find_program('scripts/libtorch-candidates'), check: true).stdout().splitlines()
   endif
@@ -64,7 +78,7 @@ endif
 
 if libtorch.found()
   # For files with vmap or jvp: the headers of functorch include it, and LibTorch does not ship it.
-  nlohmann_json = dependency('nlohmann_json', include_type: 'system', required: get_option('command').enabled(), allow_fallback: not meson.is_subproject())
+  nlohmann_json = dependency('nlohmann_json', include_type: 'system', required: get_option('command').enabled(), allow_fallback: is_whole_project)
   # LibTorch comes first, as the folder of Boost or simdjson may hold another.
   metafx_libtorch_dep = declare_dependency(dependencies: [libtorch, metafx_dep, simdjson, nlohmann_json])
   meson.override_dependency('metafx-libtorch', metafx_libtorch_dep)
@@ -97,16 +111,19 @@ if nvcc.found()
 endif
 
 has_command = false
-if not meson.is_subproject()
+if is_whole_project
   cli11 = dependency('CLI11', include_type: 'system', required: get_option('command'), allow_fallback: true)
   has_command = libtorch.found() and simdjson.found() and cli11.found()
 endif
 
 # The command needs the libraries anyway.
-installs_libraries = not meson.is_subproject() and (get_option('libraries').enabled() or (get_option('libraries').auto() and has_command))
+installs_libraries = is_whole_project and (get_option('libraries').enabled() or (get_option('libraries').auto() and has_command))
 subdir('src')
+if get_option('python').enabled()
+  subdir('python/metafx')
+endif
 
-if not meson.is_subproject()
+if is_whole_project
   subdir('packaging')
 
   example_models_dep = declare_dependency(include_directories: 'examples')

@@ -2,19 +2,19 @@
 
 // Numbers, names and sizes as people type them.
 
+#include <metafx/support/spellings.hpp>
 #include <CLI/CLI.hpp>
-#include <algorithm>
-#include <array>
 #include <charconv>
 #include <metafx/support/parse_bytes.hpp>
 #include <metafx/support/text.hpp>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include "subject.hpp"
 
 namespace metafx::cli {
+
+using detail::usual_spelling;
 
 // Decimal only: CLI11's own conversion would read 010 as eight.
 inline Int parse_count(const std::string& option, std::string_view text, Int least) {
@@ -27,33 +27,7 @@ inline Int parse_count(const std::string& option, std::string_view text, Int lea
   return count;
 }
 
-// What a name is in our own words: PyTorch's and other spellings of a dtype, a device or a choice.
-inline std::string usual_spelling(std::string_view text) {
-  static constexpr auto others =
-      std::to_array<std::pair<std::string_view, std::string_view>>({{"long", "int64"},
-                                                                    {"int", "int32"},
-                                                                    {"short", "int16"},
-                                                                    {"double", "float64"},
-                                                                    {"fp64", "float64"},
-                                                                    {"float", "float32"},
-                                                                    {"fp32", "float32"},
-                                                                    {"half", "float16"},
-                                                                    {"fp16", "float16"},
-                                                                    {"bf16", "bfloat16"},
-                                                                    {"gpu", "cuda"},
-                                                                    {"cross_entropy", "cross-entropy"},
-                                                                    {"crossentropy", "cross-entropy"},
-                                                                    {"min_cut", "min-cut"},
-                                                                    {"mincut", "min-cut"}});
-  std::string name = detail::lower_case(detail::trimmed(text));
-  if (name.starts_with("torch.")) name.erase(0, name.rfind('.') + 1);
-  if (name.starts_with("cuda:") && name.size() > 5 && std::ranges::all_of(name.substr(5), detail::is_digit))
-    return "cuda";
-  for (const auto& [other, usual] : others) {
-    if (name == other) return std::string(usual);
-  }
-  return name;
-}
+
 
 // `4,2048`, `4x2048`, `[4, 2048]` or `(4,)`.
 inline Dims parse_sizes(std::string_view text) {

@@ -55,9 +55,19 @@ constexpr bool only_returned_its_operand(const AnyOp& op, MetaTensors operands, 
          results[0].storage != StorageId::New && results[0].storage == operands[0].storage;
 }
 
+// An opaque call has the FLOPs that its user has stated in an argument of this name.
+inline constexpr auto stated_flops_argument = "metafx::flops";
+
+inline std::optional<Cost> stated_cost(const Opaque& call, MetaTensors operands, MetaTensors results) {
+  const std::optional<Scalar> flops = number_argument(call, stated_flops_argument);
+  if (!flops) return std::nullopt;
+  return Cost{.flops = flops->to_int(), .bytes_moved = bytes_of(operands) + bytes_of(results)};
+}
+
 // The cost of one call, or nothing if it is unknown.
 constexpr std::optional<Cost> cost_of(const AnyOp& op, MetaTensors operands, MetaTensors results) {
-  const std::optional<Count> flops = op.flops(operands);
+  if (op.is<Opaque>()) return stated_cost(op.get<Opaque>(), operands, results);
+ const std::optional<Count> flops = op.flops(operands);
   if (!flops) return std::nullopt;
   if (op.work() == Work::None || only_returned_its_operand(op, operands, results)) return Cost{};
 

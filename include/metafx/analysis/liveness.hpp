@@ -13,7 +13,7 @@
 namespace metafx {
 
 /// What a storage is for.
-enum class MemoryKind : std::uint8_t { Parameter, Buffer, Input, Gradient, Saved, Temporary, OptimizerState };
+enum class MemoryKind : std::uint8_t { Parameter, Buffer, Input, Gradient, Saved, Temporary, OptimizerState, Cache };
 
 /// Bytes by what they are for.
 struct MemoryBreakdown {
@@ -28,6 +28,8 @@ struct MemoryBreakdown {
   Int temporaries = 0;
   /// With the master weights.
   Int optimizer_state = 0;
+  /// In serving, what one pass leaves to the next.
+  Int kv_cache = 0;
 
   constexpr Int& operator[](MemoryKind kind) {
     switch (kind) {
@@ -37,7 +39,8 @@ struct MemoryBreakdown {
       case MemoryKind::Gradient: return gradients;
       case MemoryKind::Saved: return saved_activations;
       case MemoryKind::OptimizerState: return optimizer_state;
-      default: return temporaries;
+      case MemoryKind::Cache: return kv_cache;
+ default: return temporaries;
     }
   }
 
@@ -115,7 +118,8 @@ class Liveness {
       case Role::Parameter: return MemoryKind::Parameter;
       case Role::Gradient: return MemoryKind::Gradient;
       case Role::OptimizerState: return MemoryKind::OptimizerState;
-      default: return MemoryKind::Buffer;
+      case Role::Cache: return MemoryKind::Cache;
+ default: return MemoryKind::Buffer;
     }
   }
 
@@ -144,6 +148,12 @@ class Liveness {
       if (!graph.contains(hold.value.node) || until == NodeId::None) continue;
       detail::Lifetime& life = lifetime_of(graph, hold.value);
       life.last = std::max(life.last, positions_[graph.node(until)]);
+    }
+    for (const detail::Stay& stay : graph.annotations().stays) {
+      detail::Lifetime& life = lifetime_of(graph, stay.value);
+      life.kind = kind_of(stay.role);
+      if (stay.from != NodeId::None) life.first = positions_[graph.node(stay.from)] + 1;
+      if (stay.until != NodeId::None) life.last = positions_[graph.node(stay.until)];
     }
     for (const detail::Save& save : graph.annotations().saves) {
       if (!graph.contains(save.value.node)) continue;

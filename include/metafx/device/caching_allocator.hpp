@@ -76,6 +76,12 @@ class CachingAllocator {
     });
   }
 
+  /// As `torch.cuda.reset_peak_memory_stats`.
+  void reset_peaks() {
+    peak_allocated_ = allocated_;
+    peak_reserved_ = reserved_;
+  }
+
   /// As `torch.cuda.memory_allocated` and `memory_reserved`, and their maxima.
   [[nodiscard]] Int allocated_bytes() const { return allocated_; }
   [[nodiscard]] Int reserved_bytes() const { return reserved_; }

@@ -3,6 +3,8 @@
 // Which kernel CUDA PyTorch picks for a call, with its default settings. The conditions are those of sdp_utils.cpp and
 // Normalization.cpp.
 
+#include <metafx/ops/matmul.hpp>
+#include <metafx/op/any_op.hpp>
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -57,10 +59,16 @@ constexpr bool suits_efficient_attention(const AttentionCall& call, int capabili
          (!mask.defined() || (mask.dim() > 0 && mask.stride(-1) == 1));
 }
 
-constexpr AttentionKernel attention_kernel(const AttentionCall& call, int capability) {
+// The kernels that the program allows, as with `sdpa_kernel`.
+struct AllowedAttention {
+  bool flash = true;
+  bool efficient = true;
+};
+
+constexpr AttentionKernel attention_kernel(const AttentionCall& call, int capability, AllowedAttention allowed = {}) {
   if (!suits_fused_attention(call)) return AttentionKernel::Math;
-  if (suits_flash_attention(call, capability)) return AttentionKernel::Flash;
-  return suits_efficient_attention(call, capability) ? AttentionKernel::Efficient : AttentionKernel::Math;
+  if (allowed.flash && suits_flash_attention(call, capability)) return AttentionKernel::Flash;
+  return allowed.efficient && suits_efficient_attention(call, capability) ? AttentionKernel::Efficient : AttentionKernel::Math;
 }
 
 // `state` is the weight, the bias and the two running statistics.
@@ -71,6 +79,16 @@ constexpr bool suits_cudnn_batch_norm(const MetaTensor& input, const std::array<
   return input.dtype != DType::BFloat16 && weight.dtype == wanted && bias.defined() && has_statistics &&
          input.dim() >= 3 && input.size(0) <= (training ? 880'801 : 65'535) && input.numel() > 0 &&
          input.numel() < INT32_MAX;
+}
+
+inline bool runs_in_cublas(const AnyOp& op) {
+    return op.is<ops::Mm>() || op.is<ops::Addmm>() || op.is<ops::Bmm>() || op.is<ops::Baddbmm>() || op.is<ops::Mv>() ||
+           op.is<ops::Addmv>() || op.is<ops::Dot>() || op.is<ops::Addbmm>();
+  }
+
+// From CublasHandlePool.cpp.
+constexpr Int cublas_workspace_bytes(int capability) {
+  return capability >= 90 ? Int{32} << 20U : (Int{8} << 20U) + (Int{128} << 10U);
 }
 
 }  // namespace metafx::detail

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+#include <cstdint>
 #include <concepts>
 #include <initializer_list>
 #include <metafx/meta/device.hpp>
@@ -123,5 +125,21 @@ inline std::optional<AnyDevice> device_named(std::string_view name) {
   }
   return std::nullopt;
 }
+
+namespace detail {
+
+inline void check_device(const AnyDevice& device) {
+  const auto is_rate = [](double rate) { return std::isfinite(rate) && rate >= 0; };
+  for (const double rate : {device.flops.float64, device.flops.float32, device.flops.tf32, device.flops.float16,
+                            device.flops.float8, device.bandwidth}) {
+    require<Error>(is_rate(rate), "device ", device.name, " cannot have the rate ", rate);
+  }
+  require<Error>(device.flops.float32 > 0 && device.bandwidth > 0, "device ", device.name,
+                 " needs its bandwidth and its FLOP/s in float32");
+  require<Error>(device.context_bytes >= 0 && device.memory_bytes.value_or(INT64_MAX) > device.context_bytes, "device ",
+                 device.name, " has no memory beside its context of ", device.context_bytes, " bytes");
+}
+
+}  // namespace detail
 
 }  // namespace metafx

@@ -43,6 +43,15 @@ struct Save {
   NodeId by = NodeId::None;
 };
 
+// What an eager program used the storage of `value` for. A placeholder's is there only after the kernel `from` and
+// up to the kernel `until`, where those are given.
+struct Stay {
+  Value value;
+  Role role = Role::Input;
+  NodeId from = NodeId::None;
+  NodeId until = NodeId::None;
+};
+
 // The kernel `node` runs with the random numbers that the kernel `of` drew.
 struct Redraw {
   NodeId node = NodeId::None;
@@ -72,6 +81,7 @@ struct IdleTensor {
 struct Annotations {
   std::vector<Hold> holds{};
   std::vector<Save> saves{};
+  std::vector<Stay> stays{};
   // In a joint graph: the gradients, and what forward returned.
   std::vector<Gradient> gradients{};
   std::vector<Value> model_outputs{};
@@ -89,6 +99,10 @@ struct Annotations {
   std::vector<std::string> ops_without_rule{};
   // A size or a branch depends on data, and the graph has the costliest.
   bool upper_bound = false;
+  // Sizes that depend on data are the true ones, unless `upper_bound` is set.
+  bool follows_data = false;
+// The program asked for `torch.compile`, and ran without it.
+bool compile_ignored = false;
   // What was taken for granted because there is no data, each as a sentence.
   std::vector<std::string> assumptions{};
   // By result; none if the results are a flat list.

@@ -143,6 +143,7 @@ class AnyGraph {
     // Calls come in runs of one module.
     if (data_.names[latest_module_] != options.module) latest_module_ = data_.names.intern(options.module);
     added.module = latest_module_;
+    if (!options.source.empty()) added.source = data_.names.intern(options.source);
     added.op = std::move(op);
     added.operands = std::move(operands);
     added.body = std::move(body);

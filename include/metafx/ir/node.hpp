@@ -34,6 +34,8 @@ struct NodeOptions {
   RegionId region = RegionId::None;
   /// The calls that the node stands for, which are copied.
   const Body* body = nullptr;
+  /// Where the program made the call, such as `"model.py:12"`.
+  std::string_view source{};
 };
 
 namespace detail {
@@ -44,6 +46,7 @@ struct NodeData {
   NameId target{};
   NameId name{};
   NameId module{};
+  NameId source{};
   AnyOp op{};
   std::vector<Operand> operands{};
   std::vector<Use> uses{};
@@ -172,6 +175,8 @@ class AnyNode {
 
   /// The path of the innermost module that made the call, such as `"layer1.0.conv1"`. The root's is empty.
   [[nodiscard]] constexpr std::string_view module() const { return graph_->names[data().module]; }
+  /// The file and line of the call. It is empty where that is not known.
+  [[nodiscard]] constexpr std::string_view source() const { return graph_->names[data().source]; }
   [[nodiscard]] constexpr Mode mode() const { return data().mode; }
   [[nodiscard]] constexpr Phase phase() const { return data().phase; }
   /// In a joint graph, the node of the forward graph that caused this kernel, or `NodeId::None`.
@@ -186,7 +191,7 @@ class AnyNode {
 
   /// The options that would make a node like this one.
   [[nodiscard]] constexpr NodeOptions options() const {
-    return {name(), module(), mode(), phase(), origin(), region(), body()};
+    return {name(), module(), mode(), phase(), origin(), region(), body(), source()};
   }
 
   /// The node after this one, or `NodeId::None`.

@@ -19,11 +19,12 @@ enum class Role : std::uint8_t {
   Constant,
   Gradient,        ///< In a joint graph: one that earlier batches have left, or that backward is given.
   OptimizerState,  ///< In a joint graph.
+  Cache,  ///< In a joint graph: what one pass of inference leaves to the next, such as keys and values.
 };
 
 /// The role in lower case, such as `"parameter"`.
 constexpr std::string_view name_of(Role role) {
-  constexpr std::array names{"input", "parameter", "buffer", "constant", "gradient", "optimizer_state"};
+  constexpr std::array names{"input", "parameter", "buffer", "constant", "gradient", "optimizer_state", "cache"};
   return names[static_cast<std::size_t>(role)];
 }
 

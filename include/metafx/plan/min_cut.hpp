@@ -20,7 +20,8 @@ class KernelSearch {
         activations_(&problem.activations()),
         descent_(*activations_, costs(), problem.options().zero) {}
 
-  // On a GPU, what the allocator cannot use shows only in a replay. The target then falls by growing steps.
+  // What a GPU's allocator cannot use, and what eager code holds on to, shows only in the step itself. The target then
+  // falls by growing steps.
   Candidate solve() {
     Int target = problem_->budget_bytes() - problem_->unplanned_footprint().overhead_bytes();
     for (Int step = 1 + (problem_->budget_bytes() / 400);; step += (step / 2) + 1) {

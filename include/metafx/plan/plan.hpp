@@ -27,6 +27,15 @@ struct RecomputedModule {
   friend bool operator==(const RecomputedModule&, const RecomputedModule&) = default;
 };
 
+/// The modules of an eager program to wrap in `torch.utils.checkpoint`, and the step that this gives.
+struct ModuleCheckpoints {
+  std::vector<std::string> paths{};
+  Int peak_bytes = 0;
+  double seconds = 0;
+  /// If not, these are all of the model's blocks.
+  bool fits = false;
+};
+
 /// What to recompute so that one step of one graph fits a budget. Print it with `<<`, and keep it with `save_plan`.
 struct Plan {
   /// What the report calls the model.
@@ -55,6 +64,8 @@ struct Plan {
   std::vector<std::string> assumptions{};
   /// In the order of forward.
   std::vector<RecomputedModule> modules{};
+  /// For an eager program: what comes nearest to the plan in PyTorch's own terms. It is not saved.
+  std::optional<ModuleCheckpoints> nearest{};
 };
 
 /// No plan fits the budget.

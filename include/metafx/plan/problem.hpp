@@ -13,6 +13,8 @@
 
 namespace metafx {
 
+class PlanProblem;
+
 namespace detail {
 
 class Activations;
@@ -27,6 +29,9 @@ namespace detail {
 
 // Gives the joint graph of one step of a forward graph.
 using JointCapture = std::function<AnyGraph(const AnyGraph& forward, const StepOptions& options)>;
+
+// Gives the joint graph of a step that drops results, where that is not simply `problem.joint()` rewritten.
+using DroppingCapture = std::function<AnyGraph(const PlanProblem& problem, const DroppedResults& dropped)>;
 
 }  // namespace detail
 
@@ -51,7 +56,7 @@ class PlanProblem {
  public:
   /// The regions of `forward` are dropped. Kernels that `times` does not know take their roofline time.
   PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes, detail::JointCapture capture,
-              KernelTimeModel times = {});
+              KernelTimeModel times = {}, detail::DroppingCapture dropping = {});
 
   [[nodiscard]] const AnyGraph& forward() const { return forward_; }
   /// The step without recomputation.
@@ -88,6 +93,7 @@ class PlanProblem {
   Int budget_bytes_;
   detail::JointCapture capture_;
   KernelTimeModel times_;
+ detail::DroppingCapture dropping_;
   std::shared_ptr<const Unplanned> unplanned_;
   // The problem with the loss that needs less, which a candidate must fit too. It may be null.
   std::shared_ptr<const PlanProblem> other_loss_;

@@ -29,12 +29,12 @@ struct PlanProblem::Unplanned {
 };
 
 METAFX_INLINE PlanProblem::PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes,
-                                       detail::JointCapture capture, KernelTimeModel times)
+                                       detail::JointCapture capture, KernelTimeModel times, detail::DroppingCapture dropping)
     : forward_(detail::with_checkpoints(std::move(forward), {})),
       options_(std::move(options)),
       budget_bytes_(budget_bytes),
       capture_(std::move(capture)),
-      times_(std::move(times)),
+      times_(std::move(times)), dropping_(std::move(dropping)),
       unplanned_(std::make_shared<const Unplanned>(capture_(forward_, options_), *this)) {
   if (options_.device.kind != Device::CUDA) return;
   require<Error>(
@@ -43,7 +43,7 @@ METAFX_INLINE PlanProblem::PlanProblem(AnyGraph forward, StepOptions options, In
       detail::how_to_state_the_mode);
   if (!detail::could_take_cross_entropy(forward_, options_)) return;
   options_.loss = Loss::Sum;
-  PlanProblem other(forward_, detail::with_loss(options_, Loss::CrossEntropy), budget_bytes_, capture_, times_);
+  PlanProblem other(forward_, detail::with_loss(options_, Loss::CrossEntropy), budget_bytes_, capture_, times_, dropping_);
   if (other.unplanned_footprint().peak_bytes() > unplanned_footprint().peak_bytes()) std::swap(*this, other);
   other_loss_ = std::make_shared<const PlanProblem>(std::move(other));
 }
@@ -98,7 +98,7 @@ METAFX_INLINE Candidate PlanProblem::evaluate(Recomputation recomputation) const
 
 METAFX_INLINE AnyGraph PlanProblem::joint_for(const Recomputation& recomputation) const {
   if (const auto* dropped = std::get_if<DroppedResults>(&recomputation))
-    return detail::rematerialize(forward_, activations(), *dropped);
+    return dropping_ ? dropping_(*this, *dropped) : detail::rematerialize(forward_, activations(), *dropped);
   const auto& checkpoints = std::get<Checkpoints>(recomputation);
   return checkpoints.regions.empty() ? joint() : capture_(detail::with_checkpoints(forward_, checkpoints), options_);
 }

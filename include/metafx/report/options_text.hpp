@@ -56,7 +56,8 @@ inline std::string step_settings(const StepOptions& options) {
   std::vector<std::string> settings;
   if (options.autocast) settings.push_back(concat("autocast to ", *options.autocast));
   if (options.loss == Loss::CrossEntropy) settings.emplace_back(name_of(options.loss));
-  if (options.keep_outputs) settings.emplace_back("outputs kept");
+  if (options.loss == Loss::Own) settings.emplace_back("its own loss");
+ if (options.keep_outputs) settings.emplace_back("outputs kept");
   if (options.accumulation > 1)
     settings.push_back(concat("the last of ", options.accumulation, " accumulated batches"));
   if (options.optimizer != Optimizer::None) {
@@ -77,10 +78,10 @@ inline std::string cuda_memory_text(const CudaMemory& memory) {
 }
 
 // `figures` is a profile or a plan.
-void print_step_notes(const auto& figures, std::ostream& out) {
+void print_step_notes(const auto& figures, std::ostream& out, bool is_whole_job = false) {
   const StepOptions& options = figures.options;
   out << "Memory: the most alive between two kernels, without their scratch space"
-      << (options.optimizer == Optimizer::None ? " or an optimizer.\n" : ".\n");
+      << (options.optimizer == Optimizer::None && !is_whole_job ? " or an optimizer.\n" : ".\n");
   if (options.device.kind == Device::CUDA) {
     out << "Modelled: the GPU's kernels and allocator follow PyTorch's source, and have not been compared with a "
            "GPU.\n";

@@ -111,6 +111,17 @@ inline std::string decision_text(const Plan& plan) {
   return concat("checkpoint ", regions, regions == 1 ? " region (" : " regions (", printable(plan.planner), ')');
 }
 
+inline std::string nearest_text(const Plan& plan, const ModuleCheckpoints& nearest) {
+  std::map<ModuleFamily::Stem, ModuleFamily> families;
+  for (const std::string& path : nearest.paths) families[ModuleFamily::split(path).first].add({path});
+  std::vector<std::string> names;
+  names.reserve(families.size());
+  for (const auto& family : families) names.push_back(family.second.sum().path);
+  const double added = 100 * (nearest.seconds - plan.unplanned_seconds) / plan.unplanned_seconds;
+  return concat(nearest.fits ? "" : "it is not enough to ", "wrap ", join(names), " in checkpoint: peak ",
+                format_bytes(nearest.peak_bytes), ", and ", fixed(added, 1), "% more time");
+}
+
 METAFX_INLINE Summary summary_of(const Plan& plan) {
   Summary rows;
   rows.emplace_back("inputs", first_few(plan.inputs));
@@ -123,9 +134,9 @@ METAFX_INLINE Summary summary_of(const Plan& plan) {
     const double added = 100 * (plan.seconds - plan.unplanned_seconds) / plan.unplanned_seconds;
     rows.emplace_back("recomputed", concat(format_flops(plan.recompute_flops), ", or ",
                                            percent(plan.recompute_flops, plan.forward_flops), " of forward's"));
-    rows.emplace_back("time", concat(format_seconds(plan.seconds), " modelled, or ", fixed(added, 1), "% more"));
-  }
-  return rows;
+    rows.emplace_back("time", concat(format_seconds(plan.seconds), " modelled, or ", fixed(added, 1), "% more")); }
+ if (plan.nearest) rows.emplace_back("in PyTorch", nearest_text(plan, *plan.nearest));
+ return rows;
 }
 
 }  // namespace detail

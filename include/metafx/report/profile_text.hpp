@@ -25,6 +25,7 @@ namespace detail {
 
 // The parts of the text that the page shows too.
 std::string first_few(MetaTensors tensors);
+std::string title_of(const Profile& profile);
 Summary summary_of(const Profile& profile);
 void print_notes(const Profile& profile, std::ostream& out);
 

@@ -58,13 +58,43 @@ inline bool lacks_loss(const Profile& profile) {
          std::ranges::none_of(profile.outputs, could_be_loss);
 }
 
-inline std::string verdict_text(const MemoryProfile& memory, Int capacity) {
-  if (!memory.fits) return concat("no verdict: ", how_to_state_the_mode);
+inline std::string verdict_text(const Profile& profile, Int capacity) {
+  const MemoryProfile& memory = profile.memory;
+  if (!memory.fits) return concat("no verdict: ", profile.eager ? how_to_state_an_eager_mode : how_to_state_the_mode);
   const std::string device = concat("the device has ", format_bytes(capacity));
   if (*memory.fits) return concat(memory.cross_entropy ? "yes, with either loss: " : "yes: ", device);
   const std::optional<CrossEntropyMemory>& other = memory.cross_entropy;
   const bool is_due_to_loss = other && other->fits == false && memory.peak_bytes < capacity;
   return concat(is_due_to_loss ? "no, not with cross-entropy: " : "no: ", device);
+}
+
+inline std::string job_text(const Job& job) {
+  if (job.serving) return concat("the last request, of ", job.serving->decode.passes + 1, " passes");
+  std::vector<std::string> parts = job.optimizers;
+  if (job.backward_passes > 1) parts.push_back(concat(job.backward_passes, " backward passes, whose figures are added"));
+  if (job.steps > 1) parts.push_back(concat("the last of ", job.steps, " steps"));
+  return join(parts);
+}
+
+inline std::string stage_text(const ServingStage& stage, const AnyDevice& device) {
+  std::string text = format_flops(stage.flops);
+  if (device != AnyDevice()) text += " in " + format_seconds(stage.seconds);
+  if (stage.passes > 1) text += concat(" for ", stage.passes, " passes");
+  return concat(text, "; peak ", format_bytes(stage.peak_bytes), ", KV cache ", format_bytes(stage.kv_cache_bytes));
+}
+
+inline void add_job_rows(const Profile& profile, const Job& job, Summary& rows) {
+  if (job.serving) {
+    rows.emplace_back("prefill", stage_text(job.serving->prefill, profile.options.device));
+    rows.emplace_back("decode", stage_text(job.serving->decode, profile.options.device));
+  }
+  if (job.peak_bytes - (job.peak_bytes / 100) > profile.memory.peak_bytes)
+    rows.emplace_back("whole job", concat("its peak is higher, outside this step: ", format_bytes(job.peak_bytes)));
+}
+
+METAFX_INLINE std::string title_of(const Profile& profile) {
+  return concat(step_title(profile.options, profile.eval_mode), profile.compile_ignored ? " without torch.compile" : "",
+                ", ", profile.kernels, " kernels");
 }
 
 METAFX_INLINE Summary summary_of(const Profile& profile) {
@@ -73,8 +103,8 @@ METAFX_INLINE Summary summary_of(const Profile& profile) {
   Summary rows;
   rows.emplace_back("inputs", first_few(profile.inputs));
   rows.emplace_back("outputs", first_few(profile.outputs));
-  if (const std::string settings = step_settings(profile.options); !settings.empty())
-    rows.emplace_back("step", settings);
+  const std::string settings = profile.job ? job_text(*profile.job) : step_settings(profile.options);
+  if (!settings.empty()) rows.emplace_back("step", settings);
   if (lacks_loss(profile)) rows.emplace_back("loss", loss_text(profile));
   rows.emplace_back("parameters", format_count(profile.parameters));
   if (profile.options.inference) {
@@ -86,10 +116,12 @@ METAFX_INLINE Summary summary_of(const Profile& profile) {
     if (profile.recompute_flops > 0) rows.emplace_back("recomputed", format_flops(profile.recompute_flops) + " more");
     rows.emplace_back("saved", format_bytes(memory.saved_bytes) + " of activations are kept for backward");
   }
+  if (profile.optimizer_flops > 0) rows.emplace_back("update", format_flops(profile.optimizer_flops) + " more");
+  if (profile.job) add_job_rows(profile, *profile.job, rows);
   if (profile.options.device != AnyDevice()) rows.emplace_back("time", at_least + time_text(profile));
   if (memory.cuda) rows.emplace_back("GPU memory", cuda_memory_text(*memory.cuda));
   if (const auto capacity = profile.options.device.memory_bytes) {
-    rows.emplace_back("fits", verdict_text(memory, *capacity));
+    rows.emplace_back("fits", verdict_text(profile, *capacity));
   }
   rows.emplace_back("peak memory", concat(format_bytes(memory.peak_bytes), " in ", name_of(memory.peak_phase), ", at ",
                                           place_of(memory.peak_module, memory.peak_node, memory.peak_op)));
@@ -102,8 +134,8 @@ inline void print_peak(const MemoryProfile& memory, std::ostream& out) {
   for (const auto& [label, bytes] :
        {std::pair("parameters", alive.parameters), std::pair("gradients", alive.gradients),
         std::pair("optimizer state", alive.optimizer_state), std::pair("saved activations", alive.saved_activations),
-        std::pair("temporaries", alive.temporaries), std::pair("inputs and buffers", alive.inputs + alive.buffers)}) {
-    if (bytes == 0 && label == std::string_view("optimizer state")) continue;
+        std::pair("KV cache", alive.kv_cache), std::pair("temporaries", alive.temporaries), std::pair("inputs and buffers", alive.inputs + alive.buffers)}) {
+    if (bytes == 0 && (label == std::string_view("optimizer state") || label == std::string_view("KV cache"))) continue;
     table.add_row({concat("  ", label), format_bytes(bytes), percent(bytes, memory.peak_bytes)});
   }
   out << table;
@@ -183,9 +215,13 @@ inline FigureTable op_table(const Profile& profile) {
 }
 
 inline FigureTable node_table(const Profile& profile) {
-  FigureTable table(profile, {"node", "op", "module", "results"});
+  const auto labels = [&](std::vector<std::string> common, const std::string& source) {
+    if (profile.eager) common.push_back(source);
+    return common;
+  };
+  FigureTable table(profile, labels({"node", "op", "module", "results"}, "line"));
   for (const NodeProfile& node : profile.nodes)
-    table.add_row({node.name, node.op, node.module, first_few(node.outputs)}, node);
+    table.add_row(labels({node.name, node.op, node.module, first_few(node.outputs)}, node.source), node);
   return table;
 }
 
@@ -228,7 +264,7 @@ inline TextTable comparison_table(std::span<const Profile> profiles) {
 METAFX_INLINE void print_notes(const Profile& profile, std::ostream& out) {
   out << "FLOPs: 2 per multiply-add of matrix products, convolutions and attention, without bias.\n";
   if (profile.options.device != AnyDevice()) out << "Time: a roofline, so no kernel could be quicker.\n";
-  print_step_notes(profile, out);
+ print_step_notes(profile, out, profile.job.has_value());
   if (!profile.unread_parameters.empty()) {
     out << printable("Unused or tied, and not among the parameters: " + first_few(profile.unread_parameters)) << ".\n";
   }
@@ -238,7 +274,7 @@ METAFX_INLINE void print_notes(const Profile& profile, std::ostream& out) {
 
 METAFX_INLINE void print_profile(const Profile& profile, std::ostream& out, const ReportOptions& options) {
   out << (profile.name.empty() ? "model" : detail::printable(profile.name)) << ": "
-      << detail::step_title(profile.options, profile.eval_mode) << ", " << profile.kernels << " kernels\n\n";
+      << detail::title_of(profile) << "\n\n";
   out << detail::table_of(detail::summary_of(profile));
   detail::print_peak(profile.memory, out);
   out << '\n';

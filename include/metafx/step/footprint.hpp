@@ -1,11 +1,11 @@
 #pragma once
 
+#include <metafx/device/cuda_choice.hpp>
 #include <algorithm>
 #include <cstddef>
 #include <metafx/analysis/liveness.hpp>
 #include <metafx/device/caching_allocator.hpp>
 #include <metafx/device/cuda_memory.hpp>
-#include <metafx/ops/matmul.hpp>
 #include <metafx/step/step_options.hpp>
 #include <optional>
 #include <tuple>
@@ -96,15 +96,16 @@ class Footprint {
     if (life.bytes == 0) return;
     if (life.value.node == NodeId::None) return add_block(life.bytes, 0);
     const AnyNode maker = joint.node(life.value.node);
-    if (!maker.role()) return add_block(life.bytes, life.first, life.last);
+    const bool comes_or_goes = life.first > 0 || life.last + 1 < joint.size();
+ if (!maker.role() || comes_or_goes) return add_block(life.bytes, life.first, life.last);
     const bool is_made_late = maker.role() == Role::OptimizerState || maker.role() == Role::Gradient;
     const bool waits = is_made_late && !maker.uses().empty();
     add_block(life.bytes, waits ? positions[to_index(maker.uses().front().user)] : 0);
   }
 
-  // Each thread gets one at its first matrix product, and keeps it. The sizes are from CublasHandlePool.cpp.
+  // Each thread gets one at its first matrix product, and keeps it.
   void add_workspaces(const AnyGraph& joint, const AnyDevice& device) {
-    const Int bytes = device.compute_capability >= 90 ? Int{32} << 20U : (Int{8} << 20U) + (Int{128} << 10U);
+    const Int bytes = cublas_workspace_bytes(device.compute_capability);
     bool in_forward = false;
     bool in_backward = false;
     std::size_t position = 0;
@@ -119,10 +120,7 @@ class Footprint {
     }
   }
 
-  static bool runs_in_cublas(const AnyOp& op) {
-    return op.is<ops::Mm>() || op.is<ops::Addmm>() || op.is<ops::Bmm>() || op.is<ops::Baddbmm>() || op.is<ops::Mv>() ||
-           op.is<ops::Addmv>() || op.is<ops::Dot>() || op.is<ops::Addbmm>();
-  }
+  
 
   Int peak_bytes_;
   Int context_bytes_;

@@ -43,4 +43,7 @@ inline bool trains_in_eval_mode(const AnyGraph& forward, const StepOptions& opti
 inline constexpr auto how_to_state_the_mode =
     "export the model after train(), or say which is meant: --inference, or --eval-mode to train it as it is";
 
+inline constexpr auto how_to_state_an_eager_mode =
+    "call train() first, or say which is meant: inference=True, or eval_mode=True to train it as it is";
+
 }  // namespace metafx::detail

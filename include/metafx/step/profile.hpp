@@ -69,6 +69,8 @@ struct NodeProfile : Totals {
   std::string op{};
   std::string module{};
   std::vector<MetaTensor> outputs{};
+  /// The file and line of the call, in an eager program.
+  std::string source{};
 };
 
 /// All calls of one op in the forward graph.
@@ -115,6 +117,35 @@ struct MemoryProfile {
   std::optional<CrossEntropyMemory> cross_entropy{};
 };
 
+/// The passes of one stage of serving a request.
+struct ServingStage {
+  std::size_t passes = 0;
+  Count flops{};
+  double seconds = 0;
+  Int peak_bytes = 0;
+  /// What the last pass leaves to the next.
+  Int kv_cache_bytes = 0;
+};
+
+/// A request: one pass over the prompt, and then passes that read and extend its cache.
+struct Serving {
+  ServingStage prefill{};
+  ServingStage decode{};
+};
+
+/// The simulated job that a step is part of.
+struct Job {
+  /// The classes of those that took a step.
+  std::vector<std::string> optimizers{};
+  /// The whole steps that the job took.
+  std::size_t steps = 0;
+  /// In this step. Its FLOPs and saved bytes are those of them all.
+  std::size_t backward_passes = 0;
+  /// The most storage alive at any time: in building the model, or in any step or validation.
+  Int peak_bytes = 0;
+  std::optional<Serving> serving{};
+};
+
 /// The shapes, FLOPs and memory of one step. Print it with `<<`, `print_profile` or `write_json`.
 struct Profile : Totals {
   /// What the report calls the model.
@@ -144,6 +175,13 @@ struct Profile : Totals {
   std::vector<NodeProfile> nodes{};
   /// The step trains a model whose dropout and batch norm are all in evaluation mode.
   bool eval_mode = false;
+  /// The matrix products of the update, as in Muon. They are not in `flops`.
+  Count optimizer_flops{};
+  /// It is the program's own code that ran, and no graph of it.
+  bool eager = false;
+  /// The program asked for `torch.compile`, and ran without it.
+  bool compile_ignored = false;
+  std::optional<Job> job{};
 };
 
 }  // namespace metafx

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <metafx/analysis/sharding.hpp>
@@ -31,10 +30,14 @@ enum class Loss : std::uint8_t {
   Sum,           ///< The sum of them all.
   CrossEntropy,  ///< That of the first, against class indices.
   Unstated,      ///< The sum. If the first could be logits, a verdict and a plan for a GPU hold for cross-entropy too.
+  Own,  ///< An eager program computes it itself.
 };
 
-/// `"sum"` or `"cross-entropy"`.
-constexpr std::string_view name_of(Loss loss) { return loss == Loss::CrossEntropy ? "cross-entropy" : "sum"; }
+/// `"sum"`, `"cross-entropy"` or `"own"`.
+constexpr std::string_view name_of(Loss loss) {
+  constexpr std::array names{"sum", "cross-entropy", "sum", "own"};
+  return names[static_cast<std::size_t>(loss)];
+}
 
 /// What one step does, and where. By default it is forward, the sum of the outputs and backward, on the CPU.
 struct StepOptions {
@@ -66,17 +69,7 @@ struct StepOptions {
 
 namespace detail {
 
-inline void check_device(const AnyDevice& device) {
-  const auto is_rate = [](double rate) { return std::isfinite(rate) && rate >= 0; };
-  for (const double rate : {device.flops.float64, device.flops.float32, device.flops.tf32, device.flops.float16,
-                            device.flops.float8, device.bandwidth}) {
-    require<Error>(is_rate(rate), "device ", device.name, " cannot have the rate ", rate);
-  }
-  require<Error>(device.flops.float32 > 0 && device.bandwidth > 0, "device ", device.name,
-                 " needs its bandwidth and its FLOP/s in float32");
-  require<Error>(device.context_bytes >= 0 && device.memory_bytes.value_or(INT64_MAX) > device.context_bytes, "device ",
-                 device.name, " has no memory beside its context of ", device.context_bytes, " bytes");
-}
+
 
 inline void check_options(const StepOptions& options) {
   check_device(options.device);

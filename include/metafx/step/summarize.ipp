@@ -109,7 +109,8 @@ class Summarizer {
   void add_caveats() {
     profile_.eval_mode = trains_in_eval_mode(*forward_, profile_.options);
     profile_.upper_bound = forward_->annotations().upper_bound || joint_->annotations().upper_bound;
-    profile_.ops_without_rule = forward_->annotations().ops_without_rule;
+    profile_.compile_ignored = forward_->annotations().compile_ignored;
+profile_.ops_without_rule = forward_->annotations().ops_without_rule;
     profile_.assumptions = forward_->annotations().assumptions;
     for (const std::string& assumption : joint_->annotations().assumptions) add_once(profile_.assumptions, assumption);
   }
@@ -129,7 +130,7 @@ class Summarizer {
       if (!kernel.is_call()) continue;
       ++profile_.kernels;
       joint_->gather_metadata(kernel.operands(), operands);
-      if (kernel.op().is_upper_bound(operands)) note_bound(kernel);
+      if (!joint_->annotations().follows_data && kernel.op().is_upper_bound(operands)) note_bound(kernel);
       Totals& totals = totals_of(kernel.origin());
       if (const auto cost = cost_of(kernel.op(), operands, kernel.outputs())) {
         add_cost(totals, kernel.phase(), *cost,
@@ -164,7 +165,7 @@ class Summarizer {
                    .bytes_moved = {.backward = cost.bytes_moved},
                    .seconds = seconds};
         break;
-      case Phase::Optimizer: break;
+      case Phase::Optimizer: profile_.optimizer_flops += cost.flops; break;
     }
   }
 
@@ -245,7 +246,7 @@ class Summarizer {
         totals.parameters += std::exchange(uncharged_[forward_->node(value->node)], 0);
     }
     profile_.nodes.push_back({totals, std::string(node.name()), node.op().name(), std::string(node.module()),
-                              std::vector(node.outputs().begin(), node.outputs().end())});
+                              std::vector(node.outputs().begin(), node.outputs().end()), std::string(node.source())});
     totals.parameters = 0;
     tree.charge(node.module(), totals);
   }

@@ -41,6 +41,8 @@ class Interceptor : public Pinned {
  public:
   virtual void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) = 0;
   virtual void kernel(const c10::OperatorHandle& op, Stack& stack) = 0;
+  // Whether the call goes to autograd and a kernel as it is, and is not turned into others.
+  virtual bool is_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) = 0;
 };
 
 // Sees the calls that the program itself makes, with or without data.
@@ -58,6 +60,13 @@ inline void run_watched(CallWatcher* watcher, const c10::FunctionSchema& schema,
   }
 }
 
+// Sees the calls that are left once composites and autocast have made theirs.
+class KernelWatcher : public Pinned {
+ public:
+  // As `CallWatcher::watch`.
+  virtual void watch(const c10::OperatorHandle& op, const Stack& stack, c10::function_ref<void()> run) = 0;
+};
+
 // What a program tells the trace that it runs in.
 class TraceEvents : public Pinned {
  public:
@@ -71,12 +80,17 @@ class TraceEvents : public Pinned {
   virtual std::size_t enter_checkpoint() = 0;
   virtual void leave_checkpoint(std::size_t checkpoint, std::span<const at::Tensor> kept) = 0;
   virtual void replay_checkpoint(std::size_t /*checkpoint*/, c10::function_ref<void()> replay) { replay(); }
+
+  // A number for the latest call, under which one of its kernels can later be run again.
+  [[nodiscard]] virtual std::size_t latest_call() const { return 0; }
+  virtual void replay_kernel(std::size_t /*call*/, c10::function_ref<void()> replay) { replay(); }
 };
 
 struct Hooks {
   Interceptor* session = nullptr;
   TraceEvents* events = nullptr;
   CallWatcher* watcher = nullptr;
+ KernelWatcher* kernels = nullptr;
 };
 
 // The slot is in libc10, so every shared library that includes this header finds the same hooks.
@@ -101,20 +115,34 @@ inline c10::DispatchKeySet below_call_key(c10::DispatchKeySet keys) {
   return keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, call_key);
 }
 
+inline bool is_real_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) {
+  using Key = c10::DispatchKey;
+  if (keys.has_any(c10::autocast_dispatch_keyset)) return false;
+  return !op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd) ||
+         op.hasKernelForDispatchKey(c10::toRuntimePerBackendFunctionalityKey(Key::Dense, keys.highestBackendKey()));
+}
+
 inline void call_hook(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const Hooks hooks = current_hooks();
-  if (hooks.session != nullptr) return hooks.session->call(op, keys, *stack);
-  const Untraced inner_calls;
-  const auto run = [&] { op.redispatchBoxed(below_call_key(keys), stack); };
-  run_watched(hooks.watcher, op.schema(), *stack, run);
+  const auto redispatch = [&] { op.redispatchBoxed(below_call_key(keys), stack); };
+  const auto run = [&] {
+    if (hooks.session != nullptr) return hooks.session->call(op, keys, *stack);
+    const Untraced inner_calls;
+    run_watched(hooks.watcher, op.schema(), *stack, redispatch);
+  };
+  if (hooks.kernels == nullptr) return run();
+  if (hooks.session != nullptr ? hooks.session->is_kernel(op, keys) : is_real_kernel(op, keys))
+    return hooks.kernels->watch(op, *stack, run);
+  if (hooks.session != nullptr) return run();
+  redispatch();
 }
 
 inline void kernel_hook(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
   Interceptor* session = current_hooks().session;
   require<Error>(
       session != nullptr, after_last(op.schema().name(), "aten::"),
-      " was given a tensor without data, which can be used only in a trace or under a NoDataGuard. If a model "
-      "stored it during a trace, as in a cache, reset that member");
+      " was given a tensor without data, which can be used only in a trace or under a NoDataGuard, or on the "
+      "thread of a simulation while that lasts. If a model stored it during a trace, as in a cache, reset that member");
   session->kernel(op, *stack);
 }
 

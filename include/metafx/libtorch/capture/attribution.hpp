@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <ATen/SequenceNumber.h>
 #include <c10/util/FunctionRef.h>
 #include <c10/util/ScopeExit.h>
@@ -13,6 +14,29 @@
 #include <vector>
 
 namespace metafx::detail {
+
+// Autograd numbers its nodes as forward makes them, which ties each backward kernel to its cause.
+class AutogradOrigins {
+ public:
+  // The nodes that autograd has made since the last claim belong to `origin`.
+  void claim(NodeId origin) { ends_.push_back({at::sequence_number::peek(), origin}); }
+
+  // That of the node that autograd is running, if it has one.
+  [[nodiscard]] std::optional<NodeId> current() const {
+    const auto node = torch::autograd::get_current_node();
+    if (!node) return std::nullopt;
+    const auto found = std::ranges::upper_bound(ends_, node->sequence_nr(), {}, &SequenceEnd::end);
+    return found != ends_.end() ? std::optional(found->origin) : std::nullopt;
+  }
+
+ private:
+  struct SequenceEnd {
+    std::uint64_t end;
+    NodeId origin;
+  };
+
+  std::vector<SequenceEnd> ends_;
+};
 
 // Tells in which phase a kernel runs, and which node of the forward graph caused it.
 class Attribution {
@@ -52,7 +76,7 @@ class Attribution {
   }
 
   // The nodes that autograd has made since the last claim belong to the current origin.
-  void claim_autograd_nodes() { sequence_ends_.push_back({at::sequence_number::peek(), origin_}); }
+  void claim_autograd_nodes() { autograd_.claim(origin_); }
 
   // `replay` makes the calls of forward again, in their order, from `first_call` on.
   void recompute(std::size_t first_call, c10::function_ref<void()> replay) {
@@ -62,25 +86,15 @@ class Attribution {
     replay();
   }
 
-  // Autograd numbers its nodes as forward makes them, which ties each backward kernel to its cause.
-  void follow_autograd() {
-    const auto node = torch::autograd::get_current_node();
-    if (!node) return;
-    const auto found = std::ranges::upper_bound(sequence_ends_, node->sequence_nr(), {}, &SequenceEnd::end);
-    if (found != sequence_ends_.end()) origin_ = found->origin;
-  }
+  void follow_autograd() { origin_ = autograd_.current().value_or(origin_); }
 
  private:
-  struct SequenceEnd {
-    std::uint64_t end;
-    NodeId origin;
-  };
 
   Phase phase_ = Phase::Forward;
   NodeId origin_ = NodeId::None;
   std::vector<NodeId> call_origins_;
   std::size_t next_replayed_ = 0;
-  std::vector<SequenceEnd> sequence_ends_;
+  AutogradOrigins autograd_;
 };
 
 }  // namespace metafx::detail

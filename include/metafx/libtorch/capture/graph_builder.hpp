@@ -44,6 +44,13 @@ class GraphBuilder {
     return id;
   }
 
+  // Brings a storage into the graph with no tensor at hand. `meta` has its id.
+  NodeId add_source(const NodeKind& kind, const MetaTensor& meta, const NodeOptions& options = {}) {
+    const NodeId id = graph_.add(kind, {}, {}, std::vector{meta}, options);
+    add_alias(meta.storage, {id});
+    return id;
+  }
+
   std::vector<Operand> operands_for(std::span<const CallOperand> given_operands, const NodeOptions& options = {}) {
     return operands_of(given_operands, [&](const at::Tensor& tensor) { return operand_for(tensor, options); });
   }

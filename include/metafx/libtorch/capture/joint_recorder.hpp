@@ -3,11 +3,9 @@
 // Listens to a session, and hands each event to the log of kernels, the tracker of saves and the attribution. It runs
 // nothing itself: a driver makes the loss and calls backward.
 
+#include <metafx/libtorch/capture/assumptions.hpp>
 #include <c10/core/InferenceMode.h>
-#include <torch/csrc/autograd/function.h>
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <map>
 #include <metafx/libtorch/capture/attribution.hpp>
@@ -16,7 +14,6 @@
 #include <metafx/libtorch/capture/stand_in.hpp>
 #include <metafx/libtorch/capture/step_sources.hpp>
 #include <metafx/libtorch/dataless/session.hpp>
-#include <metafx/ops/statistics.hpp>
 #include <metafx/step/step_options.hpp>
 #include <span>
 #include <string>
@@ -90,10 +87,7 @@ class JointRecorder : public SessionListener {
   }
 
   void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
-    if (call.facts.peculiarity == Peculiarity::Recurrent && device_ == Device::CUDA) {
-      add_once(annotations().assumptions,
-               concat(short_name(call.schema), " runs as on the CPU: cuDNN has the same FLOPs, but other memory."));
-    }
+    note_assumptions(call, device_, annotations());
     const auto with_history = [&] {
       if (call.facts.lacks_derivative && call.facts.returns_tensors) {
         call_without_derivative(call, proceed);
@@ -117,32 +111,14 @@ class JointRecorder : public SessionListener {
 
   void on_kernel(BoundCall call, const Tensors& results) override {
     if (phase() == Phase::Backward) attribution_.follow_autograd();
-    if (const auto count = call.op.as<ops::Bincount>()) {
-      add_once(annotations().assumptions, concat("The values that bincount counts are below ",
-                                                 count->minlength > 0 ? "its minlength." : "their number."));
-    }
+    note_assumptions(call.op, annotations());
     log_.add_kernel(std::move(call), results, attribution_.kernel_options());
   }
 
   void on_largest_size() override { annotations().upper_bound = true; }
 
-  // Some of LibTorch's derivatives look for zeros or NaNs, and have a slower formula for them.
   bool assumes_ordinary_data(Peculiarity question) override {
-    const auto derivative = phase() == Phase::Backward ? torch::autograd::get_current_node() : nullptr;
-    if (!derivative) {
-      if (question == Peculiarity::Equality)
-        add_once(annotations().assumptions, "Distinct tensors that equal() compares have different data.");
-      return question == Peculiarity::Equality;
-    }
-    constexpr std::array looking{"ProdBackward",   "CumprodBackward",   "MaxBackward",           "MinBackward",
-                                 "MedianBackward", "NanmedianBackward", "ScatterReduceBackward", "IndexReduceBackward"};
-    const std::string name = derivative->name();
-    if (question != Peculiarity::Equality &&
-        std::ranges::none_of(looking, [&](const char* stem) { return name.starts_with(stem); }))
-      return false;
-    add_once(annotations().assumptions, name + " looks at the data, and finds no zero, NaN or other special case.");
-    add_once(annotations().lost_gradients, name + " depends on data");
-    return true;
+    return assume_ordinary_data(question, phase() == Phase::Backward, annotations());
   }
 
   [[nodiscard]] bool runs_backward() const override { return true; }

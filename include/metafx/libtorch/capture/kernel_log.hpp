@@ -24,6 +24,10 @@ class KernelLog {
     return builder_.add(Placeholder{name, role}, {}, {}, {&tensor, 1}, {.origin = origin});
   }
 
+  NodeId add_source(std::string_view name, const MetaTensor& meta, Role role) {
+    return builder_.add_source(Placeholder{name, role}, meta);
+  }
+
   void add_kernel(BoundCall call, std::span<const at::Tensor> results, const NodeOptions& options) {
     note_hidden_effects(call);
     std::vector<Operand> operands = builder_.operands_for(call.operands, options);

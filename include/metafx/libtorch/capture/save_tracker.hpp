@@ -53,12 +53,15 @@ class SaveTracker {
 
   // What backward frees, autograd held. This finds what custom functions save, which no probe sees.
   void note_those_freed_by(c10::function_ref<void()> backward) {
-    for (const StorageId storage : storages_freed_by(backward)) {
-      const auto index = static_cast<std::size_t>(storage);
-      const bool is_noted = index < last_saver_.size() && last_saver_[index];
-      const auto value = log_->first_value_in(storage);
-      if (!is_noted && value) note(storage, log_->graph().node(value->node).origin());
-    }
+    for (const StorageId storage : storages_freed_by(backward)) note_if_new(storage);
+  }
+
+  // Charges a save that no probe saw to the node that made the storage.
+  void note_if_new(StorageId storage) {
+    const auto index = static_cast<std::size_t>(storage);
+    const bool is_noted = index < last_saver_.size() && last_saver_[index];
+    const auto value = log_->first_value_in(storage);
+    if (!is_noted && value) note(storage, log_->graph().node(value->node).origin());
   }
 
  private:

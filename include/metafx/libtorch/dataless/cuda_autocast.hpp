@@ -2,6 +2,7 @@
 
 // Autocast as it is on a GPU, where other operators are cast than on the CPU. The lists are LibTorch's own.
 
+#include <c10/util/ScopeExit.h>
 #include <ATen/autocast_mode.h>
 
 #include <map>
@@ -37,12 +38,16 @@ inline std::optional<at::autocast::CastPolicy> cuda_cast_policy(const c10::Funct
   return found != policies.end() ? std::optional(found->second) : std::nullopt;
 }
 
-// Casts the arguments and makes the call, or returns false if the operator is on no list.
-inline bool run_under_cuda_autocast(const c10::OperatorHandle& op, Stack& stack) {
+// Casts the arguments and makes the call, or returns false if the operator is on no list. The thread's settings for
+// `device` stand for those of the GPU.
+inline bool run_under_cuda_autocast(const c10::OperatorHandle& op, Stack& stack, at::DeviceType device) {
   using enum at::autocast::CastPolicy;
   const auto policy = cuda_cast_policy(op.schema());
   if (!policy) return false;
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  // LibTorch caches a cast only to the precision that is set for the device of its tensor.
+  const auto restore = c10::make_scope_exit([outer = at::autocast::get_autocast_dtype(at::kCPU)] { at::autocast::set_autocast_dtype(at::kCPU, outer); });
+  at::autocast::set_autocast_dtype(at::kCPU, at::autocast::get_autocast_dtype(device));
   const auto arguments = std::span(stack).last(op.schema().arguments().size());
   const auto is_cast = [](const at::Tensor& tensor) { return at::autocast::is_eligible(tensor, at::kCPU); };
   if (policy == fp32_set_opt_dtype) {

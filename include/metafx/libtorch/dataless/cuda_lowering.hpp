@@ -91,7 +91,12 @@ class CudaLowering {
                              meta_of(tensor(2)),
                              meta_of(tensor(3))};
     const ops::ScaledDotProductAttention& settings = call.settings;
-    const AttentionKernel kernel = attention_kernel(call, capability_);
+    const at::Context& context = at::globalContext();
+    // cuDNN's kernel is not modelled, and the fused ones take its place.
+    const bool allows_cudnn = context.userEnabledCuDNNSDP();
+    const AttentionKernel kernel = attention_kernel(call, capability_,
+        {.flash = context.userEnabledFlashSDP() || (allows_cudnn && !context.userEnabledMathSDP()),
+         .efficient = context.userEnabledMemEfficientSDP() || (allows_cudnn && !context.userEnabledMathSDP())});
     if (kernel == AttentionKernel::Flash) return flash_attention(settings);
     const at::Tensor mask = additive_mask();
     if (kernel == AttentionKernel::Math) {

@@ -74,7 +74,7 @@ inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall&
       return make_dataless(meta, make_storage(std::max(meta.storage_bytes, meta.extent_bytes()), ledger), lazy);
     }
     const at::Tensor& base = call.operands.at(static_cast<std::size_t>(meta.storage) - 1).tensor;
-    return make_dataless(meta, base.storage(), base.key_set() & lazy_keys);
+    return make_view(meta, base);
   };
 
   if (schema.returns().size() == 1 && is_tensor_list_type(*schema.returns()[0].type())) {
@@ -149,7 +149,7 @@ class MetaKernelCall {
     for (const auto& [stand_in, dataless] : pairs_) {
       if (!shares_storage(stand_in, result)) continue;
       meta.storage_offset += dataless.storage_offset();
-      if (!stand_in.is_same(result)) return make_dataless(meta, dataless.storage());
+      if (!stand_in.is_same(result)) return make_view(meta, dataless);
       resize_dataless(dataless, meta, ledger_);
       return dataless;
     }

@@ -2,6 +2,8 @@
 
 // Small constants keep their values in a trace: a kernel whose operands all have them also runs for real.
 
+#include <ATen/EmptyTensor.h>
+#include <array>
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <algorithm>
@@ -13,10 +15,7 @@ namespace metafx::detail {
 
 // An ordinary tensor on the values of a data-less one.
 inline at::Tensor real_view(const at::Tensor& tensor) {
-  DatalessStorage& storage = *dataless_storage(tensor);
-  c10::Storage bytes(c10::Storage::use_byte_size_t(), storage.nbytes(),
-                     c10::DataPtr(storage.values().data(), at::kCPU));
-  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(std::move(bytes), c10::DispatchKey::CPU, tensor.dtype());
+  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(dataless_storage(tensor)->values()), c10::DispatchKey::CPU, tensor.dtype());
   set_geometry(view, meta_of(tensor));
   return view;
 }
@@ -32,13 +31,16 @@ inline void copy_values(const at::Tensor& original, const at::Tensor& twin) {
 // The values in one call of a kernel. It is made before the call's rule runs, which may change an operand's geometry.
 class KnownValues {
  public:
-  KnownValues(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) : op_(&op), arguments_(arguments) {
-    is_known_ = all_have_values() && !op.hasTag(at::Tag::nondeterministic_seeded);
+  // A simulation also draws random numbers, and knows that `ones_like` reads no data.
+  KnownValues(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, bool is_simulated)
+      : op_(&op), arguments_(arguments), fills_integers_(is_simulated && fills_integers()) {
+    if (!all_have_values()) return;
+    is_random_ = op.hasTag(at::Tag::nondeterministic_seeded);
+    is_known_ = (is_simulated || !is_random_) && can_run(is_simulated);
     if (!is_known_) return;
     real_arguments_ = arguments.vec();
     for (c10::IValue& argument : real_arguments_) {
-      replace_tensors(argument,
-                      [](const at::Tensor& tensor) { return is_dataless(tensor) ? real_view(tensor) : tensor; });
+      replace_tensors(argument, [&](const at::Tensor& tensor) { return real_operand(tensor); });
       if (argument.isDevice()) argument = at::Device(at::kCPU);
     }
   }
@@ -52,11 +54,26 @@ class KnownValues {
     stack.insert(stack.end(), real_arguments_.begin(), real_arguments_.end());
   }
 
+  // Runs a kernel whose results only its data can tell. They are new tensors.
+  Stack results_from_data(const std::shared_ptr<Ledger>& ledger) {
+    run();
+    for (c10::IValue& result : real_arguments_) {
+      replace_tensors(result, [&](const at::Tensor& real) {
+        at::Tensor tensor = make_dataless(meta_of(real), make_storage(static_cast<Int>(real.storage().nbytes()), ledger));
+        copy_values(real, tensor);
+        dataless_storage(tensor)->is_drawn = is_drawn_ || is_random_;
+        return tensor;
+      });
+    }
+    return std::move(real_arguments_);
+  }
+
   // Gives values to the results that can have them, and takes them from operands that were overwritten with unknowns.
   void pass_on(const Stack& boxed_results) {
     const std::vector<at::Tensor> results = is_known_ ? tensors_among(boxed_results) : std::vector<at::Tensor>();
-    const auto fits = [](const at::Tensor& result) {
+    const auto fits = [&](const at::Tensor& result) {
       const DatalessStorage* storage = dataless_storage(result);
+      if (is_random_ && result.defined() && result.is_floating_point() && result.numel() > most_random_floats) return false;
       return storage == nullptr || storage->has_values() || (storage->could_have_values() && !is_lazy(result));
     };
     const bool is_computed = is_known_ && all_have_values() && std::ranges::all_of(results, fits);
@@ -66,7 +83,8 @@ class KnownValues {
         DatalessStorage* storage = dataless_storage(tensor);
         if (storage == nullptr || !storage->has_values() || !may_write(op_->schema(), i, arguments_)) return;
         if (is_computed) {
-          storage->account_for_values();
+ storage->account_for_values();
+ storage->is_drawn |= is_drawn_ || is_random_;
         } else {
           storage->forget_values();
         }
@@ -75,7 +93,38 @@ class KnownValues {
   }
 
  private:
+  // More are a batch or a weight, which steer no code and take long to draw.
+  static constexpr Int most_random_floats = Int{1} << 18U;
+
+  [[nodiscard]] bool fills_integers() const {
+    if (arguments_.empty() || !arguments_[0].isTensor() || arguments_[0].toTensor().is_floating_point()) return false;
+    constexpr std::array fills{"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"};
+    return std::ranges::find(fills, short_name(op_->schema())) != fills.end();
+  }
+
+  // In a simulation, another library's kernel may be any Python code.
+  [[nodiscard]] bool can_run(bool is_simulated) const {
+    const c10::FunctionSchema& schema = op_->schema();
+    bool can = !is_simulated || (schema.name().starts_with("aten::") && op_->hasComputedKernelForDispatchKey(c10::DispatchKey::CPU));
+    for (std::size_t i = 0; i < arguments_.size(); ++i) {
+      for_each_tensor(arguments_[i], [&](const at::Tensor& tensor) {
+        const DatalessStorage* storage = dataless_storage(tensor);
+        can = can && !(storage != nullptr && storage->is_read_only() && may_write(schema, i, arguments_));
+      });
+    }
+    return can;
+  }
+
+  at::Tensor real_operand(const at::Tensor& tensor) {
+    const DatalessStorage* storage = dataless_storage(tensor);
+    if (storage == nullptr) return tensor;
+    if (fills_integers_) return at::detail::empty_cpu(tensor.sizes(), tensor.scalar_type());
+    is_drawn_ = is_drawn_ || storage->is_drawn;
+    return real_view(tensor);
+  }
+
   [[nodiscard]] bool all_have_values() const {
+    if (fills_integers_) return true;
     bool all = true;
     for (const c10::IValue& argument : arguments_) {
       for_each_tensor(argument, [&](const at::Tensor& tensor) {
@@ -106,7 +155,8 @@ class KnownValues {
       if (storage == nullptr || storage->has_values() || !real[i].defined() || real[i].sizes() != results[i].sizes())
         continue;
       storage->give_values();
-      if (!is_uninitialised) real_view(results[i]).copy_(real[i]);
+      storage->is_drawn = is_drawn_ || is_random_;
+ if (!is_uninitialised) real_view(results[i]).copy_(real[i]);
       storage->account_for_values();
     }
   }
@@ -114,7 +164,10 @@ class KnownValues {
   const c10::OperatorHandle* op_;
   c10::ArrayRef<c10::IValue> arguments_;
   Stack real_arguments_;
-  bool is_known_ = false;
+  bool fills_integers_;
+ bool is_known_ = false;
+ bool is_random_ = false;
+ bool is_drawn_ = false;
 };
 
 }  // namespace metafx::detail

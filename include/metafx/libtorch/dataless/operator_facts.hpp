@@ -34,6 +34,8 @@ struct OperatorFacts {
   // Its CPU kernel is calls of other operators, below autograd.
   bool has_composite_kernel = false;
   bool has_meta_kernel = false;
+  // It is one of ATen's. The composite kernel of another library may be any code.
+ bool is_builtin = false;
   bool returns_tensors = false;
   // It is a custom operator for which autograd knows no formula.
   bool lacks_derivative = false;
@@ -83,6 +85,7 @@ inline OperatorFacts register_and_describe(const c10::OperatorHandle& op, const 
   return {.is_composite = !has_cpu && !has_explicit && op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd),
           .has_composite_kernel = !has_cpu && has_explicit,
           .has_meta_kernel = op.hasKernelForDispatchKey(Key::Meta),
+.is_builtin = op.schema().name().starts_with("aten::"),
           .returns_tensors = std::ranges::any_of(op.schema().returns(),
                                                  [](const c10::Argument& result) {
                                                    return is_tensor_type(*result.type()) ||

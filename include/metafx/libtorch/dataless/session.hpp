@@ -53,7 +53,7 @@ class SessionListener : public TraceEvents {
   virtual bool assumes_ordinary_data(Peculiarity question) { return question == Peculiarity::Equality; }
 };
 
-class Session final : Interceptor {
+class Session final : public Interceptor {
  public:
   explicit Session(const OpTable& table, SessionListener* listener = nullptr, const AnyDevice& device = {})
       : table_(&table),
@@ -67,6 +67,9 @@ class Session final : Interceptor {
   Twins& twins() { return twins_; }
   // Whether an operator is running, as opposed to the program's own code.
   [[nodiscard]] bool in_call() const { return context_.in_call; }
+
+  // The thread's autocast settings for `device` stand for those of the modelled GPU. At first they are the CPU's.
+  void take_autocast_from(at::DeviceType device) { autocast_device_ = device; }
 
   // Whether the session may use `tensor` as it is. One that records nothing may use any data-less tensor.
   [[nodiscard]] bool owns(const at::Tensor& tensor) const {
@@ -92,7 +95,9 @@ class Session final : Interceptor {
     bool checks_arguments = false;
   };
 
-  void give_packing_values(const c10::FunctionSchema& schema, std::size_t position, std::span<c10::IValue> arguments) {
+  [[nodiscard]] Device device() const { return ledger_->opens_on_host() ? Device::CPU : device_; }
+
+void give_packing_values(const c10::FunctionSchema& schema, std::size_t position, std::span<c10::IValue> arguments) {
     if (!assume_full_length(schema, position, arguments)) return;
     arguments[position] = adopt(arguments[position].toTensor());
     if (listener_ != nullptr) listener_->on_largest_size();
@@ -102,12 +107,12 @@ class Session final : Interceptor {
   bool call_for_device(const c10::OperatorHandle& op, const OperatorFacts& facts, c10::DispatchKeySet& keys,
                        Stack& stack) const {
     if (facts.peculiarity == Peculiarity::OneHot) return run_one_hot(stack);
-    if (device_ == Device::CPU) {
+    if (device() == Device::CPU) {
       if (facts.peculiarity != Peculiarity::FusedOnlyOnCuda) return false;
       op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, stack);
       return true;
     }
-    if (at::autocast::is_autocast_enabled(at::kCPU) && run_under_cuda_autocast(op, stack)) return true;
+    if (at::autocast::is_autocast_enabled(autocast_device_) && run_under_cuda_autocast(op, stack, autocast_device_)) return true;
     keys = keys.remove(c10::DispatchKey::AutocastCPU);
     return CudaLowering::run(op.schema(), stack, capability_);
   }
@@ -130,6 +135,13 @@ class Session final : Interceptor {
           &*(found != facts_.end() ? found : facts_.emplace(&op.schema(), register_and_describe(op, *table_)).first);
     }
     return latest_->second;
+  }
+
+  bool is_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) override {
+    const OperatorFacts& facts = facts_of(op);
+    if (facts.is_composite) return false;
+    if (device_ == Device::CPU) return facts.peculiarity != Peculiarity::FusedOnlyOnCuda && !keys.has(c10::DispatchKey::AutocastCPU);
+    return !at::autocast::is_autocast_enabled(autocast_device_) || !cuda_cast_policy(op.schema());
   }
 
   void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) override {
@@ -198,11 +210,11 @@ class Session final : Interceptor {
     const c10::FunctionSchema& schema = op.schema();
     const OperatorFacts& facts = facts_of(op);
     const auto arguments = torch::jit::last(stack, schema.arguments().size());
-    KnownValues values(op, arguments);
+    KnownValues values(op, arguments, ledger_->is_simulating());
     if (values.are_all_known() && !facts.returns_tensors && !schema.returns().empty()) return values.answer(stack);
     if (facts.peculiarity != Peculiarity::None && guess(facts.peculiarity, arguments.size(), stack)) return;
     BoundCall call = bind_call(facts.arguments, schema, arguments);
-    if (!call.op.is_typed() && facts.has_composite_kernel && !facts.has_meta_kernel) {
+    if (!call.op.is_typed() && facts.has_composite_kernel && (facts.is_builtin || !facts.has_meta_kernel)) {
       const at::AutoDispatchBelowADInplaceOrView below_autograd;
       op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
       // What the kernel wrote through a pointer is its result, and no constant of the program.
@@ -211,11 +223,15 @@ class Session final : Interceptor {
       }
       return;
     }
-    if (!call.op.is_typed()) require_meta_kernel(schema, facts);
-
-    Stack results = call.op.is_typed() ? results_by_rule(schema, call, device_, ledger_)
-                                       : MetaKernelCall(ledger_).run(op, arguments.vec());
-    values.pass_on(results);
+    Stack results;
+    if (ledger_->is_simulating() && values.are_all_known() && !schema.hasAnyAliasInfo() &&
+        (!call.op.is_typed() || op.hasTag(at::Tag::dynamic_output_shape))) {
+      results = values.results_from_data(ledger_);
+    } else {
+      if (!call.op.is_typed()) require_meta_kernel(schema, facts);
+      results = call.op.is_typed() ? results_by_rule(schema, call, device(), ledger_) : MetaKernelCall(ledger_).run(op, arguments.vec());
+      values.pass_on(results);
+    }
     for (const c10::IValue& result : results) for_each_tensor(result, seal);
     if (listener_ != nullptr) listener_->on_kernel(std::move(call), tensors_among(results));
     torch::jit::drop(stack, arguments.size());
@@ -251,7 +267,9 @@ class Session final : Interceptor {
     return !is_flag && is_usual() && answer(false);
   }
 
-  static void require_meta_kernel(const c10::FunctionSchema& schema, const OperatorFacts& facts) {
+  void require_meta_kernel(const c10::FunctionSchema& schema, const OperatorFacts& facts) const {
+    require<MissingRuleError>(facts.has_meta_kernel || !ledger_->is_simulating(), schema.operator_name(),
+        " has no fake kernel, which tells its results without data: give it one with torch.library.register_fake");
     require<MissingRuleError>(
         facts.returns_tensors || schema.returns().empty(), "it needs the data of a tensor (in ", short_name(schema),
         "), and a trace has none: branch on sizes, use torch::where, or pass the value as a plain argument");
@@ -265,6 +283,7 @@ class Session final : Interceptor {
   // Whose kernels are chosen. The tensors are on the CPU all the same.
   Device device_;
   int capability_;
+ at::DeviceType autocast_device_ = at::kCPU;
   std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
   Twins twins_{ledger_};
   std::unordered_map<const c10::FunctionSchema*, OperatorFacts> facts_;

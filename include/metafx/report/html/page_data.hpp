@@ -42,14 +42,18 @@ inline void write_figures(JsonWriter& json, const Totals& totals) {
   json.key("uncounted").value(totals.uncounted_kernels);
 }
 
-inline void write_curve(JsonWriter& json, const Curve& curve, Sharding zero) {
-  const AnyGraph& joint = *curve.joint;
+// The cache then takes the place of the saved activations.
+inline bool is_serving(const Profile& profile) { return profile.job && profile.job->serving; }
+
+inline void write_curve(JsonWriter& json, const Curve& curve, const Profile& profile) {
+ const AnyGraph& joint = *curve.joint;
   json.key("title").value(curve.title);
-  const auto [kernels, points] = memory_curve(joint, Liveness(joint, zero), most_points);
+  const auto [kernels, points] = memory_curve(joint, Liveness(joint, profile.options.zero), most_points);
   json.key("kernels").value(kernels);
   json.key("points").array(points, [&](const MemoryPoint& point) {
     const AnyNode kernel = joint.node(point.node);
-    const MemoryBreakdown& alive = point.alive;
+    MemoryBreakdown alive = point.alive;
+ alive[is_serving(profile) ? MemoryKind::Saved : MemoryKind::Temporary] += alive.kv_cache;
     json.object([&] {
       json.key("kernel").value(point.kernel);
       json.key("phase").value(name_of(kernel.phase()));
@@ -109,15 +113,16 @@ inline std::string page_data(const Page& page) {
   JsonWriter json(out, 0);
   json.object([&] {
     json.key("name").value(profile.name.empty() ? "model" : printable(profile.name));
-    json.key("title").value(concat(step_title(profile.options, profile.eval_mode), ", ", profile.kernels, " kernels"));
+    json.key("title").value(title_of(profile));
     json.key("summary").array(page.summary,
                               [&](const auto& row) { json.array(std::vector{row.first, printable(row.second)}); });
     json.key("notes").value(notes.str());
     json.key("showsTime").value(profile.options.device != AnyDevice());
-    json.key("limitName").value(page.limit_name);
+    json.key("keptName").value(is_serving(profile) ? "KV cache" : "saved activations");
+json.key("limitName").value(page.limit_name);
     json.key("limit").value(page.limit_bytes);
     json.key("curves").array(
-        page.curves, [&](const Curve& curve) { json.object([&] { write_curve(json, curve, profile.options.zero); }); });
+        page.curves, [&](const Curve& curve) { json.object([&] { write_curve(json, curve, profile); }); });
     write_modules(json.key("modules"), profile);
     json.key("ops").array(profile.ops, [&](const OpProfile& row) {
       json.object([&] {

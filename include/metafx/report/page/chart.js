@@ -4,7 +4,7 @@ import {byId, hideTip, html, replaceChildren, setAttributes, showTip, svg} from 
 import {bytesText, sumOf} from './numbers.js';
 import {report} from './report.js';
 
-const kinds = ['parameters', 'inputs and buffers', 'optimizer state', 'gradients', 'saved activations', 'temporaries'];
+const kinds = ['parameters', 'inputs and buffers', 'optimizer state', 'gradients', report.keptName, 'temporaries'];
 const margin = {left: 60, right: 8, top: 20, bottom: 24};
 const height = 280;
 

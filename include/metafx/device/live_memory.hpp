@@ -1,0 +1,41 @@
+#pragma once
+
+#include <algorithm>
+#include <metafx/device/caching_allocator.hpp>
+
+namespace metafx::detail {
+
+// The memory of a device while a program runs: its tensors to the byte, and the blocks that the allocator gives them.
+class LiveMemory {
+ public:
+  CachingAllocator::Address allocate(Int bytes) {
+    bytes_ = checked_add(bytes_, bytes);
+    peak_bytes_ = std::max(peak_bytes_, bytes_);
+    return take_block(bytes);
+  }
+
+  void free(CachingAllocator::Address address, Int bytes) {
+    bytes_ -= bytes;
+    allocator_.free(address);
+  }
+
+  // A block that is no tensor, such as a library's workspace.
+  CachingAllocator::Address take_block(Int bytes) {
+    const CachingAllocator::Address address = allocator_.allocate(bytes).value_or(0);
+    peak_block_bytes_ = std::max(peak_block_bytes_, allocator_.allocated_bytes());
+    return address;
+  }
+
+  CachingAllocator& allocator() { return allocator_; }
+  // The program can reset the allocator's peaks, but not these.
+  [[nodiscard]] Int peak_bytes() const { return peak_bytes_; }
+  [[nodiscard]] Int peak_block_bytes() const { return peak_block_bytes_; }
+
+ private:
+  CachingAllocator allocator_;
+  Int bytes_ = 0;
+  Int peak_bytes_ = 0;
+  Int peak_block_bytes_ = 0;
+};
+
+}  // namespace metafx::detail

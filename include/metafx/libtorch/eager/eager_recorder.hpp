@@ -1,0 +1,298 @@
+#pragma once
+
+#include <map>
+#include <metafx/support/hash.hpp>
+#include <c10/util/ScopeExit.h>
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <metafx/analysis/cost.hpp>
+#include <metafx/device/cuda_choice.hpp>
+#include <metafx/libtorch/aten/mode.hpp>
+#include <metafx/libtorch/capture/assumptions.hpp>
+#include <metafx/libtorch/capture/attribution.hpp>
+#include <metafx/libtorch/eager/eager_log.hpp>
+#include <metafx/libtorch/eager/eager_session.hpp>
+#include <metafx/libtorch/eager/frontend.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+// Listens to an eager program, which says nothing of its phases: they are read from autograd and from its modules.
+class EagerRecorder final : public EagerListener {
+ public:
+  EagerRecorder(const OpTable& table, const AnyDevice& device, Frontend frontend)
+      : device_(device), frontend_(std::move(frontend)), session_(table, *this, device) {
+    log_.emplace(session_.ledger(), StorageLabels());
+  }
+
+  EagerSession& session() { return session_; }
+  EagerLog& log() { return *log_; }
+  [[nodiscard]] const AnyDevice& device() const { return device_; }
+  // Those of the whole program.
+  std::vector<std::string>& assumptions() { return assumptions_; }
+  // Whether autograd has recorded anything since the log began.
+  [[nodiscard]] bool has_history() const { return at::sequence_number::peek() != first_sequence_number_; }
+  [[nodiscard]] bool is_in_model() const { return forward_depth_ > 0 || is_in_backward(); }
+
+  // The program's calls are in this phase, whatever else it seems, until that is set again.
+  void set_phase(std::optional<Phase> phase) { given_phase_ = phase; }
+  // The calls get no nodes, as if a driver made them.
+  void set_anonymous(bool is_anonymous) { is_anonymous_ = is_anonymous; }
+  void set_updating(bool is_updating) { is_updating_ = is_updating; }
+
+  void add_module(ModuleInfo module) { types_.insert_or_assign(std::move(module.path), std::move(module.type)); }
+
+  // A module without a path is taken for a part of the one that calls it.
+  void enter_module(std::optional<std::string_view> path) {
+    const bool in_forward = forward_depth_ > 0 || !is_in_backward();
+    scopes_.push_back({std::string(path.value_or(module())), in_forward});
+    if (in_forward) ++forward_depth_;
+  }
+
+  void leave_module() override {
+    if (scopes_.empty()) return;
+    if (scopes_.back().in_forward && --forward_depth_ == 0) latest_ = Phase::Forward;
+    scopes_.pop_back();
+  }
+
+  [[nodiscard]] NodeOptions kernel_options() {
+    const bool has_origin = log_->calls().contains(origin_);
+    return {.module = has_origin ? log_->calls().node(origin_).module() : caller_,
+            .mode = {.grad_enabled = false}, .phase = phase_, .origin = origin_};
+  }
+
+  // Ends the log, and begins another.
+  AnyStep cut(std::span<const at::Tensor> results, const StepOptions& options) {
+    AnyStep step = log_->finish(results, options);
+    for (const auto& [path, type] : types_) step.forward.annotations().modules.push_back({path, type});
+    begin_log();
+    return step;
+  }
+
+  // The same, where what has been logged is of no interest.
+  void begin_log() {
+    log_.emplace(session_.ledger(), log_->hand_over());
+    session_.borrowed().sweep();
+    autograd_ = {};
+    first_calls_.clear();
+    origin_ = NodeId::None;
+    latest_.reset();
+    first_sequence_number_ = at::sequence_number::peek();
+  }
+
+ private:
+  struct Scope {
+    std::string path;
+    bool in_forward;
+  };
+
+  using SessionListener::enter_module;
+
+  [[nodiscard]] std::string_view module() const { return scopes_.empty() ? std::string_view() : scopes_.back().path; }
+  [[nodiscard]] std::string_view source_line() const { return frontend_.source_line ? frontend_.source_line() : ""; }
+
+  Phase phase_now() {
+    if (given_phase_) return *given_phase_;
+    if (forward_depth_ > 0) return Phase::Forward;
+    if (is_in_backward()) {
+      if (latest_ != Phase::Backward) creates_graph_ = at::GradMode::is_enabled();
+      latest_ = Phase::Backward;
+      const bool repeats_forward = !scopes_.empty() || (at::GradMode::is_enabled() && !creates_graph_);
+      return repeats_forward ? Phase::Recompute : Phase::Backward;
+    }
+    if (latest_ == Phase::Backward) latest_ = Phase::Optimizer;
+    if (!at::GradMode::is_enabled() && (is_updating_ || latest_ == Phase::Optimizer)) return Phase::Optimizer;
+    return latest_ ? Phase::Loss : Phase::Forward;
+  }
+
+  void on_twin(const at::Tensor& /*original*/, const at::Tensor& /*twin*/) override {}
+
+  void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
+    note_assumptions(call, device_.kind, log_->annotations());
+    if (!call.facts.is_builtin && frontend_.flops) stated_flops_ = frontend_.flops(call.schema, call.arguments());
+    if (!call.is_outermost) return watch_saves(call, proceed);
+    try {
+      on_program_call(call, proceed);
+    } catch (Error& error) {
+      error.prepend(place_of(module(), short_name(call.schema), short_name(call.schema)));
+      throw;
+    }
+  }
+
+  void on_program_call(const DispatchedCall& call, c10::function_ref<void()> proceed) {
+    if (is_replaying_) return proceed();
+    phase_ = phase_now();
+    caller_ = module();
+    if (phase_ == Phase::Backward) {
+      origin_ = autograd_.current().value_or(origin_);
+      return proceed();
+    }
+    origin_ = phase_ == Phase::Recompute ? first_call_of(call) : NodeId::None;
+    const bool is_in_forward = phase_ == Phase::Forward || phase_ == Phase::Loss;
+    if (is_in_forward && !is_anonymous_ && call.facts.returns_tensors && !stays_on_host(call)) {
+      const NodeOptions options{.module = module(), .mode = current_mode(), .phase = phase_, .source = source_line()};
+      const auto run = [&](NodeId id) {
+        origin_ = id;
+        watch_saves(call, proceed);
+      };
+      first_calls_.insert_or_assign(key_of(call, options.module, options.source), log_->add_call(call, run, options));
+    } else {
+      watch_saves(call, proceed);
+    }
+    if (phase_ != Phase::Optimizer) autograd_.claim(origin_);
+  }
+
+  void watch_saves(const DispatchedCall& call, c10::function_ref<void()> proceed) {
+    if (!at::GradMode::is_enabled() || (phase_ != Phase::Forward && phase_ != Phase::Loss)) return proceed();
+    log_->saves().watch(call, origin_, proceed);
+  }
+
+  [[nodiscard]] bool stays_on_host(const DispatchedCall& call) const {
+    bool stays = session_.ledger().opens_on_host();
+    for (const c10::IValue& argument : call.arguments())
+      for_each_tensor(argument, [&](const at::Tensor& tensor) { stays = stays && !is_on_device(tensor); });
+    return stays;
+  }
+
+  static std::uint64_t key_of(const DispatchedCall& call, std::string_view module, std::string_view source) {
+    return hash_text(call.schema.name(), hash_text(module, hash_text(source)));
+  }
+
+  // The call of forward that a checkpoint is repeating.
+  NodeId first_call_of(const DispatchedCall& call) {
+    const NodeId waiting = autograd_.current().value_or(NodeId::None);
+    const bool is_known = log_->calls().contains(waiting);
+    const std::string_view path = scopes_.empty() && is_known ? log_->calls().node(waiting).module() : module();
+    const auto found = first_calls_.find(key_of(call, path, source_line()));
+    return found != first_calls_.end() ? found->second : waiting;
+  }
+
+  void on_kernel(BoundCall call, const Tensors& results) override {
+    const bool has_values = note_values(call, results);
+    const auto touches_device = [](const CallOperand& operand) { return is_on_device(operand.tensor); };
+    if (std::ranges::none_of(call.operands, touches_device) && std::ranges::none_of(results, is_on_device)) {
+      if (call.op.work() == Work::Contraction && forward_depth_ > 0)
+        add_once(assumptions_, "A part of the model runs on the host, and is not counted.");
+      return;
+    }
+    if (!has_values) note_unknown_sizes(call);
+    if (stated_flops_ && call.op.is<Opaque>()) {
+      auto opaque = call.op.get<Opaque>();
+      opaque.arguments.push_back({stated_flops_argument, Scalar(*std::exchange(stated_flops_, std::nullopt))});
+      call.op = opaque;
+    }
+    if (device_.kind == Device::CUDA && runs_in_cublas(call.op)) add_workspace();
+    log_->add_kernel(std::move(call), results, kernel_options());
+  }
+
+  // Returns whether the results have values.
+  bool note_values(const BoundCall& call, const Tensors& results) {
+    bool have_values = true;
+    for (const at::Tensor& result : results) {
+      DatalessStorage* storage = dataless_storage(result);
+      if (storage == nullptr) continue;
+      have_values = have_values && storage->has_values();
+      if (storage->has_values()) {
+        session_.borrowed().note_constant(result);
+      } else if (call.op.is_typed() && call.op.work() != Work::None) {
+        storage->stand_in = stand_in_rules_.try_emplace(&info_of(call.op), info_of(call.op).name).first->second(call.operands);
+      }
+    }
+    return have_values;
+  }
+
+  void note_unknown_sizes(const BoundCall& call) {
+    note_assumptions(call.op, log_->annotations());
+    if (!call.op.is_typed() || info_of(call.op).is_upper_bound == nullptr) return;
+    if (call.op.is_upper_bound(positional_metadata(call.operands))) on_largest_size();
+  }
+
+  // Backward has a thread of its own on a GPU, and each thread a workspace.
+  void add_workspace() {
+    bool& has_one = is_in_backward() ? backward_has_workspace_ : forward_has_workspace_;
+    if (!std::exchange(has_one, true)) session_.ledger().memory().take_block(cublas_workspace_bytes(device_.compute_capability));
+  }
+
+  void on_largest_size() override { log_->annotations().upper_bound = true; }
+
+  bool assumes_ordinary_data(Peculiarity question) override {
+    // The program's own `nonzero` has a largest size.
+    const auto node = torch::autograd::get_current_node();
+    const bool in_derivative = node && has_formula_for_special_data(node->name());
+    return assume_ordinary_data(question, in_derivative, log_->annotations());
+  }
+
+  void on_stand_in(double answer) override {
+    const std::string place = place_of_program();
+    if (std::ranges::find(places_with_stand_ins_, place) != places_with_stand_ins_.end()) return;
+    places_with_stand_ins_.push_back(place);
+    assumptions_.push_back(concat(place, " reads a tensor that has no data, and is given the stand-in ", answer, '.'));
+  }
+
+  void on_random_answer() override {
+    if (forward_depth_ > 0) add_once(assumptions_, place_of_program() + " reads a random number, and one draw is followed.");
+  }
+
+  [[nodiscard]] std::string place_of_program() const {
+    const std::string_view line = source_line();
+    return std::string(line.empty() ? "The program" : line);
+  }
+
+  [[nodiscard]] bool runs_backward() const override { return true; }
+  std::size_t enter_checkpoint() override { return latest_call(); }
+  void leave_checkpoint(std::size_t /*checkpoint*/, std::span<const at::Tensor> /*kept*/) override {}
+  [[nodiscard]] std::size_t latest_call() const override { return to_index(origin_); }
+
+  void replay_kernel(std::size_t call, c10::function_ref<void()> replay) override {
+    const auto leave = c10::make_scope_exit([this, phase = phase_, origin = origin_, outer = is_replaying_] {
+      phase_ = phase;
+      origin_ = origin;
+      is_replaying_ = outer;
+    });
+    phase_ = is_in_backward() ? Phase::Recompute : phase_;
+    origin_ = static_cast<NodeId>(call);
+    is_replaying_ = true;
+    replay();
+  }
+
+  AnyDevice device_;
+  Frontend frontend_;
+  std::map<std::string, std::string> types_;
+  std::vector<Scope> scopes_;
+  std::size_t forward_depth_ = 0;
+  std::vector<std::string> assumptions_;
+  std::vector<std::string> places_with_stand_ins_;
+  std::unordered_map<const OpInfo*, StandInRule> stand_in_rules_;
+
+  // Of the call that is running.
+  Phase phase_ = Phase::Forward;
+  NodeId origin_ = NodeId::None;
+  std::string caller_;
+  std::optional<Int> stated_flops_;
+
+  // The last of forward, backward and update that the program has been seen in.
+  std::optional<Phase> latest_;
+  std::optional<Phase> given_phase_;
+  bool creates_graph_ = false;
+  bool is_anonymous_ = false;
+  bool is_updating_ = false;
+  bool is_replaying_ = false;
+  bool forward_has_workspace_ = false;
+  bool backward_has_workspace_ = false;
+  AutogradOrigins autograd_;
+  // By module, line and op.
+  std::unordered_map<std::uint64_t, NodeId> first_calls_;
+  std::uint64_t first_sequence_number_ = at::sequence_number::peek();
+
+  EagerSession session_;
+  std::optional<EagerLog> log_;
+};
+
+}  // namespace metafx::detail

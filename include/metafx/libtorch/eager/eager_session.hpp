@@ -1,0 +1,317 @@
+#pragma once
+
+#include <metafx/libtorch/capture/assumptions.hpp>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/graph_task.h>
+#include <algorithm>
+#include <cstddef>
+#include <metafx/libtorch/dataless/session.hpp>
+#include <metafx/libtorch/eager/borrowed_tensors.hpp>
+#include <metafx/libtorch/eager/lowered_kernels.hpp>
+#include <metafx/libtorch/eager/stand_ins.hpp>
+#include <metafx/libtorch/run/effect_log.hpp>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <utility>
+
+namespace metafx::detail {
+
+// Hears, besides, what the program itself learns of its data.
+class EagerListener : public SessionListener {
+ public:
+  virtual void on_stand_in(double answer) = 0;
+  virtual void on_random_answer() = 0;
+};
+
+inline bool is_in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
+
+inline bool is_on_device(const at::Tensor& tensor) {
+  const DatalessStorage* storage = dataless_storage(tensor);
+  return storage != nullptr && !storage->is_on_host();
+}
+
+// Stands in front of a `Session`, for a whole program and not one model: one that loads data, moves tensors between the
+// host and a GPU, and reads numbers from them.
+class EagerSession final : Interceptor {
+ public:
+  EagerSession(const OpTable& table, EagerListener& listener, const AnyDevice& device)
+      : listener_(&listener), session_(table, &listener, device), models_gpu_(device.kind == Device::CUDA), has_host_(models_gpu_) {
+    ledger().simulate();
+    ledger().open_on_host(has_host_);
+    if (has_host_) session_.take_autocast_from(at::kCUDA);
+    note_generator(at::globalContext().defaultGenerator(at::kCPU));
+  }
+
+  ~EagerSession() override {
+    at::autocast::clear_cache();
+    const Untraced untraced;
+    random_state_.restore();
+  }
+
+  EagerSession(const EagerSession&) = delete;
+  EagerSession& operator=(const EagerSession&) = delete;
+
+  [[nodiscard]] Ledger& ledger() const { return *session_.ledger(); }
+  [[nodiscard]] const std::shared_ptr<Ledger>& shared_ledger() const { return session_.ledger(); }
+BorrowedTensors& borrowed() { return borrowed_; }
+  [[nodiscard]] bool has_host() const { return has_host_; }
+  [[nodiscard]] bool in_call() const { return session_.in_call(); }
+
+  // While it is paused, calls on the host run for real. A tensor that has no values is then all zeros.
+  bool pause(bool is_paused) { return std::exchange(is_paused_, is_paused); }
+  [[nodiscard]] bool is_paused() const { return is_paused_; }
+
+  // From now on, tensors of the meta device are taken for those of the modelled one.
+  void adopt_meta_device() { adopts_meta_device_ = true; }
+
+  // For a program that never moves its model: there is no host from now on.
+  void put_all_on_device() {
+    has_host_ = false;
+    ledger().open_on_host(false);
+    session_.take_autocast_from(at::kCPU);
+  }
+
+  // Makes `tensor` one of the session's, where it is. Returns false for a subclass that holds others.
+  bool adopt(const at::Tensor& tensor) {
+    if (tensor.key_set().has(c10::DispatchKey::Python)) return false;
+    if (session_.owns(tensor)) return true;
+    const Placement placement(ledger(), has_host_ && !tensor.is_cuda() && !is_on_device(tensor));
+    borrowed_.borrow(tensor);
+    return true;
+  }
+
+  // The dispatcher cannot tell `to("cpu")` from the device that LibTorch sees in every tensor.
+  at::Tensor copy_to_host(const at::Tensor& tensor) {
+    const auto leave = c10::make_scope_exit([this, outer = std::exchange(moves_to_host_, true)] { moves_to_host_ = outer; });
+    return at::_to_copy(tensor);
+  }
+
+  // A real tensor for the program to read: the values, or stand-ins for them.
+  at::Tensor readable(const at::Tensor& tensor) {
+    const DatalessStorage* storage = dataless_storage(tensor);
+    if (storage == nullptr) return tensor;
+    const Untraced untraced;
+    if (storage->has_values()) return real_view(tensor);
+    const double answer = storage->stand_in.value_or(usual_stand_in);
+    if (!is_paused_ && tensor.numel() > 0) listener_->on_stand_in(answer);
+    return at::scalar_tensor(is_paused_ ? 0 : answer, tensor.scalar_type()).expand(tensor.sizes());
+  }
+
+ private:
+  // Where new storages are, for one scope.
+  class Placement {
+   public:
+    Placement(Ledger& ledger, bool on_host) : ledger_(&ledger), outer_(ledger.opens_on_host()) { ledger.open_on_host(on_host); }
+    ~Placement() { ledger_->open_on_host(outer_); }
+    Placement(const Placement&) = delete;
+    Placement& operator=(const Placement&) = delete;
+
+   private:
+    Ledger* ledger_;
+    bool outer_;
+  };
+
+  // What the arguments of a call say of where it runs.
+  struct Survey {
+    std::optional<at::Device> asked{};
+    bool has_tensors = false;
+    bool has_foreign = false;
+    bool has_subclass = false;
+    bool has_device_tensor = false;
+    bool has_only_meta = true;
+  };
+
+  struct Facts {
+    LoweredKernel::Lowering lowering;
+    
+    std::optional<int> pin_memory;
+    bool moves;
+    bool sets_storage;
+    bool is_like;
+    bool reads_number;
+    bool pins;
+  };
+
+  const Facts& facts_of(const c10::FunctionSchema& schema) {
+    if (const auto found = facts_.find(&schema); found != facts_.end()) return found->second;
+    const std::string_view name = short_name(schema);
+    return facts_.emplace(&schema, Facts{.lowering = LoweredKernel::find(schema),
+                                         
+                                         .pin_memory = schema.argumentIndexWithName("pin_memory"),
+                                         .moves = name == "to" || name == "type_as",
+                                         .sets_storage = name == "set_",
+                                         .is_like = name.ends_with("_like"),
+                                         .reads_number = name == "_local_scalar_dense",
+                                         .pins = name == "pin_memory"}).first->second;
+  }
+
+  Survey survey(std::span<const c10::IValue> arguments) {
+    Survey found;
+    for (const c10::IValue& argument : arguments) {
+      if (argument.isDevice()) found.asked = argument.toDevice();
+      if (argument.isGenerator()) note_generator(argument.toGenerator());
+      for_each_tensor(argument, [&](const at::Tensor& tensor) {
+        if (is_wrapped_number(tensor)) return;
+        found.has_tensors = true;
+        found.has_only_meta = found.has_only_meta && tensor.is_meta();
+        found.has_subclass = found.has_subclass || tensor.key_set().has(c10::DispatchKey::Python);
+        found.has_foreign = found.has_foreign || (!tensor.is_sparse() && !session_.owns(tensor));
+        found.has_device_tensor = found.has_device_tensor || tensor.is_cuda() || is_on_device(tensor);
+      });
+    }
+    return found;
+  }
+
+  [[nodiscard]] bool runs_on_host(const Survey& given, const Facts& facts) const {
+    if (!has_host_) return false;
+    if (moves_to_host_) return true;
+    if (given.asked && !given.asked->is_cpu()) return false;
+    if (in_call()) return ledger().opens_on_host();
+    // Only for these does Python pass no device unless the program has named one.
+    if (given.asked && facts.is_like && !is_in_backward()) return true;
+    return given.has_tensors ? !given.has_device_tensor : !is_in_backward();
+  }
+
+  bool is_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) override { return inner().is_kernel(op, keys); }
+
+  void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) override {
+    const Facts& facts = facts_of(op.schema());
+    const auto arguments = std::span(stack).last(op.schema().arguments().size());
+    const Survey given = survey(arguments);
+    if (given.has_subclass) return op.redispatchBoxed(below_call_key(keys), &stack);
+    if (facts.pins) return torch::jit::drop(stack, arguments.size() - 1);
+    if (facts.pin_memory) arguments[to_index(*facts.pin_memory)] = false;
+    const bool wants_gpu = given.asked && given.asked->is_cuda();
+    require<Error>(!wants_gpu || models_gpu_,
+                   "the program asks for a GPU, and a CPU is modelled: name a device, such as h100");
+    if (is_paused_ && !wants_gpu && !(has_host_ && given.has_device_tensor) && !in_call()) return run_for_real(op, stack);
+    const bool is_on_meta = given.asked ? given.asked->is_meta() : given.has_tensors && given.has_only_meta;
+    if (is_on_meta && !adopts_meta_device_) return run_on_meta_device(op, stack);
+    if (given.has_foreign) {
+      for (const c10::IValue& argument : arguments) {
+        for_each_tensor(argument, [&](const at::Tensor& tensor) {
+          if (!is_wrapped_number(tensor) && !tensor.is_sparse()) adopt(tensor);
+        });
+      }
+      return op.callBoxed(stack);  // the dispatcher must work out the keys again
+    }
+    const bool on_host = runs_on_host(given, facts);
+    const Placement placement(ledger(), on_host);
+    if (facts.sets_storage) return set_storage(op.schema(), stack);
+    for (c10::IValue& argument : arguments) {
+      if (argument.isDevice()) argument = at::Device(at::kCPU);
+      for_each_tensor(argument, forget_weight);
+    }
+    inner().call(op, keys, stack);
+    if (facts.moves && has_host_ && !on_host && !is_on_device(stack.back().toTensor()))
+      stack.back() = at::_to_copy(stack.back().toTensor(), at::TensorOptions(at::kCUDA));
+  }
+
+  void kernel(const c10::OperatorHandle& op, Stack& stack) override {
+    const Facts& facts = facts_of(op.schema());
+    const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
+    // LibTorch's own derivatives have their own usual answers.
+    if (facts.reads_number && !is_in_derivative()) return read_number(stack);
+    if (facts.lowering == nullptr) return inner().kernel(op, stack);
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    const auto record = [&](BoundCall call, const Tensors& results) { listener_->on_kernel(std::move(call), results); };
+    std::optional<Stack> results = (LoweredKernel(arguments, record).*facts.lowering)();
+    if (!results) return inner().kernel(op, stack);
+    torch::jit::drop(stack, arguments.size());
+    stack.insert(stack.end(), results->begin(), results->end());
+  }
+
+ 
+  static bool is_in_derivative() {
+    const auto node = torch::autograd::get_current_node();
+    return node && !at::GradMode::is_enabled() && has_formula_for_special_data(node->name());
+  }
+
+  static void forget_weight(const at::Tensor& tensor) {
+    DatalessStorage* storage = dataless_storage(tensor);
+    if (storage != nullptr && storage->has_values() && tensor.requires_grad()) storage->discard_values();
+  }
+
+  void read_number(Stack& stack) {
+    const at::Tensor tensor = std::move(stack.back()).toTensor();
+    const DatalessStorage& storage = *dataless_storage(tensor);
+    if (storage.has_values() && storage.is_drawn) listener_->on_random_answer();
+    const at::Tensor real = readable(tensor);
+    const Untraced untraced;
+    stack.back() = real.item();
+  }
+
+  void run_for_real(const c10::OperatorHandle& op, Stack& stack) {
+    for (c10::IValue& argument : std::span(stack).last(op.schema().arguments().size()))
+      replace_tensors(argument, [&](const at::Tensor& tensor) { return readable(tensor); });
+    const Untraced untraced;
+    op.callBoxed(stack);
+  }
+
+  static void run_on_meta_device(const c10::OperatorHandle& op, Stack& stack) {
+    const Untraced untraced;
+    for (c10::IValue& argument : std::span(stack).last(op.schema().arguments().size())) {
+      replace_tensors(argument, [](const at::Tensor& tensor) {
+        if (!is_dataless(tensor)) return tensor;
+        return at::Tensor(at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type()));
+      });
+    }
+    op.callBoxed(stack);
+  }
+
+  // Unpickling and deep copies build their tensors with `set_`.
+  void set_storage(const c10::FunctionSchema& schema, Stack& stack) {
+    const auto arguments = torch::jit::last(stack, schema.arguments().size());
+    const at::Tensor& self = arguments[0].toTensor();
+    MetaTensor geometry = meta({0}, to_dtype(self.scalar_type()));
+    c10::Storage storage;
+    if (arguments.size() == 1) {
+      storage = make_storage(0, session_.ledger());
+    } else if (arguments[1].isTensor()) {
+      storage = arguments[1].toTensor().storage();
+      geometry = meta_of(arguments[1].toTensor());
+    } else {
+      storage = own_storage(arguments[1].toStorage());
+      geometry = meta({static_cast<Int>(storage.nbytes()) / itemsize(geometry.dtype)}, geometry.dtype);
+    }
+    c10::TensorImpl& changed = *self.unsafeGetTensorImpl();
+    changed.set_storage_keep_dtype(std::move(storage));
+    set_geometry(self, geometry);
+    if (arguments.size() > 2) {
+      const std::vector<Int> strides = arguments[4].toIntVector();
+      changed.set_sizes_contiguous(arguments[3].toIntVector());
+      if (!strides.empty()) changed.set_sizes_and_strides(arguments[3].toIntVector(), strides);
+      changed.set_storage_offset(arguments[2].toInt());
+    }
+    seal(self);
+    torch::jit::drop(stack, arguments.size() - 1);
+  }
+
+  c10::Storage own_storage(const c10::Storage& given) {
+    const auto* storage = if_exactly<DatalessStorage>(given.unsafeGetStorageImpl());
+    return storage != nullptr && storage->belongs_to(session_.ledger()) ? given : borrowed_.storage_for(given, true);
+  }
+
+  void note_generator(const at::Generator& generator) {
+    std::vector<SideEffects::Draw>& draws = random_state_.draws;
+    if (std::ranges::find(draws, generator, &SideEffects::Draw::generator) == draws.end())
+      draws.push_back({generator, SideEffects::state_of(generator)});
+  }
+
+  Interceptor& inner() { return session_; }
+
+  EagerListener* listener_;
+  Session session_;
+  BorrowedTensors borrowed_{session_.ledger()};
+  SideEffects random_state_;
+  std::unordered_map<const c10::FunctionSchema*, Facts> facts_;
+  bool models_gpu_;
+bool has_host_;
+  bool is_paused_ = false;
+  bool moves_to_host_ = false;
+  bool adopts_meta_device_ = false;
+  HookScope hooks_{{.session = this, .events = listener_}};
+};
+
+}  // namespace metafx::detail

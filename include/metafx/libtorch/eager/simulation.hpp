@@ -1,0 +1,87 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <metafx/device/caching_allocator.hpp>
+#include <metafx/libtorch/aten/convert.hpp>
+#include <metafx/libtorch/aten/inventory.hpp>
+#include <metafx/libtorch/eager/frontend.hpp>
+#include <metafx/op/op_table.hpp>
+#include <metafx/step/joined_profile.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace metafx::detail {
+
+// The parts of a step that are the program's own.
+struct EagerStep {
+  // Returns the model's outputs.
+  std::function<Tensors()> forward;
+  // For `Loss::Own`. It is called after `forward`.
+  std::function<at::Tensor()> loss{};
+};
+
+// While it lives, the program on its thread runs without data, and its real tensors are left as they were. The program
+// is told apart into steps by what its frontend reports of modules and optimizers.
+class Simulation {
+ public:
+  Simulation(const OpTable& table, const AnyDevice& device, Frontend frontend = {});
+  ~Simulation();
+  Simulation(const Simulation&) = delete;
+  Simulation& operator=(const Simulation&) = delete;
+
+  // Names the modules and tensors of a model, or inputs. With `on_device`, they are there wherever they were made.
+  void declare(const Inventory& inventory, bool on_device = false);
+  // `weight` keeps no values, so that a model of any size can be built.
+  void forget_values(const at::Tensor& weight);
+
+  // The program calls a model that has weights, from outside any module.
+  void begin_forward(const void* model, const Inventory& inventory);
+  void end_forward(const Tensors& outputs);
+  void enter_module(std::optional<std::string_view> path);
+  void leave_module();
+  [[nodiscard]] bool is_in_model() const;
+  void begin_update();
+  void end_update(const void* optimizer, std::string name);
+
+  // The program has asked for `torch.compile`.
+void ignore_compile();
+// Adds a sentence to the report.
+void assume(std::string sentence);
+
+// See `EagerSession`.
+  bool pause(bool is_paused);
+  [[nodiscard]] bool is_paused() const;
+  at::Tensor copy_to_host(const at::Tensor& tensor);
+  at::Tensor readable(const at::Tensor& tensor);
+  // Whether the program is to see `tensor` on the GPU.
+  [[nodiscard]] bool shows_on_gpu(const at::Tensor& tensor) const;
+  CachingAllocator& allocator();
+
+  [[nodiscard]] std::size_t steps() const;
+  std::optional<ProfiledStep> last_step();
+
+  // In the place of a loop of the program's own: runs the step that `options` describe, on the declared tensors.
+  AnyStep run_step(const StepOptions& options, const EagerStep& step);
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+bool is_simulated(const at::Tensor& tensor);
+// Whether `tensor` has no values that a program could read or save.
+bool lacks_values(const at::Tensor& tensor);
+
+}  // namespace metafx::detail
+
+#ifndef METAFX_COMPILED
+#include <metafx/libtorch/eager/simulation.ipp>
+#endif

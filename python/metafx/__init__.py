@@ -1,0 +1,25 @@
+"""The FLOPs, memory and time of a PyTorch job, without running it."""
+
+from . import _torch_check as _torch_check  # isort: skip
+from ._built_for import VERSION as __version__
+from ._core import BudgetError, Error
+from ._costs import register_cost
+from ._options import Options
+from ._plan import Plan, plan
+from ._profile import profile
+from ._report import Report
+from ._simulate import Simulation, simulate
+
+__all__ = [
+    "BudgetError",
+    "Error",
+    "Options",
+    "Plan",
+    "Report",
+    "Simulation",
+    "__version__",
+    "plan",
+    "profile",
+    "register_cost",
+    "simulate",
+]

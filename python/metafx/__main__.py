@@ -1,0 +1,98 @@
+"""Runs a script without data on a modelled device, and reports its last step."""
+
+import argparse
+import os
+import runpy
+import sys
+import traceback
+from contextlib import nullcontext, redirect_stdout
+
+from . import Error, Simulation, __version__, _core, simulate
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m metafx",
+        description=__doc__,
+        epilog="example: python -m metafx --device h100 train.py --batch-size 8",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--version", action="version", version=f"metafx {__version__}")
+    add("--device", default="cpu", help="cpu, cuda, a100, h100, h200, or a JSON file (default: cpu)")
+    add("--steps", type=int, default=3, metavar="N", help="stop after N steps of the optimizer (default: 3)")
+    add("--by", choices=["module", "op", "node"], default="module", help="the rows of the table (default: module)")
+    add("--depth", type=int, metavar="N", help="the levels of modules to show (default: what fits a screen)")
+    add("--json", action="store_true", help="print every figure as JSON, and the script's output on standard error")
+    add("--html", metavar="FILE", help="write a report with charts")
+    add("--csv", metavar="FILE", help="write the table with exact figures")
+    add("-m", dest="is_module", action="store_true", help="SCRIPT is the name of a module")
+    add("script", metavar="SCRIPT")
+    add("arguments", nargs=argparse.REMAINDER, metavar="...", help="for the script")
+    return parser
+
+
+def _run_script(script: str, arguments: list[str], is_module: bool) -> None:
+    sys.argv = [script, *arguments]
+    try:
+        if is_module:
+            runpy.run_module(script, run_name="__main__", alter_sys=True)
+        else:
+            sys.path[0] = os.path.dirname(os.path.realpath(script))
+            runpy.run_path(script, run_name="__main__")
+    except SystemExit as ended:
+        if ended.code not in (None, 0):
+            raise
+
+
+def _print_traceback(error: BaseException) -> None:
+    """From the script's first frame on, as Python would."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_globals.get("__name__") in ("runpy", "pkgutil", __name__):
+        if frames.tb_frame.f_globals.get("__name__") == __name__ and frames.tb_frame.f_globals is not globals():
+            break
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
+
+
+def _report(simulation: Simulation, options: argparse.Namespace) -> None:
+    report = simulation.profile()
+    print(report.to_json().rstrip("\n") if options.json else report.to_text(options.by, options.depth))
+    if options.html:
+        report.to_html(options.html)
+    if options.csv:
+        report.to_csv(options.csv, options.by)
+
+
+def main() -> int:
+    parser = _parser()
+    options = parser.parse_args()
+    try:
+        simulation = simulate(options.device, steps=options.steps)
+        if not options.is_module and not os.path.exists(options.script):
+            raise ValueError(f"there is no script {options.script!r}")
+        if options.depth is not None and options.depth < 0:
+            raise ValueError(f"--depth cannot be {options.depth}")
+        # The script may change its folder.
+        options.html, options.csv = (file and os.path.abspath(os.path.expanduser(file)) for file in (options.html, options.csv))
+        for file, check in ((options.html, _core.check_html_file), (options.csv, _core.check_csv_file)):
+            if file:
+                check(file)
+    except (ValueError, Error) as error:
+        parser.error(str(error))
+    try:
+        with redirect_stdout(sys.stderr) if options.json else nullcontext(), simulation:
+            _run_script(options.script, options.arguments, options.is_module)
+    except Exception as error:
+        _print_traceback(error)
+        return 1
+    try:
+        _report(simulation, options)
+    except Error as error:
+        print(f"metafx: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,41 @@
+"""The costs that users state for the operators of other libraries."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+COSTS: dict[str, Callable[..., int]] = {}
+
+
+def register_cost(op: Any, flops: int | Callable[..., int]) -> None:
+    """States the FLOPs of a custom operator: a number, or a function of the operator's arguments.
+
+    `op` is a name such as `"mylib::rope"`, a member of `torch.ops`, or what `torch.library.custom_op` returned.
+    """
+    name = _name_of(op)
+
+    def cost(*args: Any, **kwargs: Any) -> int:
+        count = flops(*args, **kwargs) if callable(flops) else flops
+        count = int(count) if isinstance(count, float) and count.is_integer() else operator.index(count)
+        if not 0 <= count < 2**63:
+            raise ValueError(f"{name} cannot take {count} FLOPs")
+        return count
+
+    COSTS[name] = cost
+
+
+def _name_of(op: Any) -> str:
+    if isinstance(op, str):
+        namespace, _, name = op.removeprefix("torch.ops.").replace("::", ".").partition(".")
+        if not name or not hasattr(getattr(torch.ops, namespace), name.partition(".")[0]):
+            raise ValueError(f"there is no operator {op!r}: import its library first, and name it as 'mylib::rope'")
+        op = getattr(getattr(torch.ops, namespace), name.partition(".")[0])
+    packet = getattr(getattr(op, "_opoverload", op), "overloadpacket", op)
+    if not isinstance(packet, torch._ops.OpOverloadPacket):
+        raise TypeError(f"{op!r} is no operator: name one as 'mylib::rope'")
+    qualified: str = packet._qualified_op_name
+    if qualified.startswith("aten::"):
+        raise ValueError(f"{qualified} is one of PyTorch's own operators, whose costs cannot be replaced")
+    return qualified

@@ -1,0 +1,227 @@
+"""What a program sees of the modelled GPU. To LibTorch, all its tensors are on the CPU."""
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from ._run import Run
+from ._tensors import bytes_of
+
+_GPU = torch.device("cuda", 0)
+
+
+class _Event:
+    """It keeps the host's time, as `time.time()` in the same program would."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._seconds = 0.0
+
+    def record(self, stream: object = None) -> None:
+        self._seconds = time.perf_counter()
+
+    def elapsed_time(self, end: "_Event") -> float:
+        return 1000 * (end._seconds - self._seconds)
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: object = None) -> None: ...
+    def synchronize(self) -> None: ...
+
+
+class _Stream(nullcontext[None]):
+    """The model has one stream, on which all is done when it is asked for."""
+
+    device = _GPU
+    cuda_stream = 0
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def record_event(self, event: _Event | None = None) -> _Event:
+        event = event or _Event()
+        event.record()
+        return event
+
+    def query(self) -> bool:
+        return True
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def wait_event(self, event: object) -> None: ...
+    def wait_stream(self, stream: object) -> None: ...
+    def synchronize(self) -> None: ...
+
+
+def install(run: Run) -> None:
+    for module in (torch.cuda, torch.accelerator):
+        run.answers(module, "is_available", run.device.is_gpu)
+        run.answers(module, "device_count", int(run.device.is_gpu))
+    # These would reach a real GPU, or wait for one to be ready.
+    for name in ("_lazy_init", "init", "manual_seed", "manual_seed_all", "seed", "seed_all"):
+        run.answers(torch.cuda, name)
+    # `torch.tensor` then leaves the copy to a device to the dispatcher.
+    run.callback(torch._C._set_only_lift_cpu_tensors, torch._C._only_lift_cpu_tensors())
+    torch._C._set_only_lift_cpu_tensors(True)
+    _install_moves(run)
+    if run.device.is_gpu:
+        _install_properties(run)
+        _install_device(run)
+        _install_memory(run)
+    else:
+        run.answers(torch.accelerator, "current_accelerator")
+
+
+def _install_properties(run: Run) -> None:
+    def on_gpu(name: str, answer: object) -> None:
+        original = getattr(Tensor, name).__get__
+        shows_on_gpu = run.core.shows_on_gpu
+        run.patch(Tensor, name, property(lambda tensor: answer if shows_on_gpu(tensor) else original(tensor)))
+
+    on_gpu("device", _GPU)
+    on_gpu("is_cuda", True)
+    on_gpu("is_cpu", False)
+    run.replaces(Tensor, "get_device")(lambda original, tensor: 0 if tensor.is_cuda else original(tensor))
+    run.answers(Tensor, "record_stream")
+
+
+def _install_moves(run: Run) -> None:
+    def on_host(tensor: Tensor) -> Tensor:
+        return run.core.copy_to_host(tensor) if run.core.shows_on_gpu(tensor) else tensor
+
+    @run.replaces(Tensor, "to")
+    def to(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        target = args[0] if args else kwargs.get("device")
+        if isinstance(target, Tensor):
+            return to(original, tensor, target.device, target.dtype, *args[1:], **kwargs)
+        if type(target) is int:
+            kwargs.pop("device", None)
+            return original(tensor, torch.device("cuda", target), *args[1:], **kwargs)
+        if isinstance(target, (str, torch.device)) and torch.device(target).type == "cpu":
+            tensor = on_host(tensor)
+        return original(tensor, *args, **kwargs)
+
+    @run.replaces(Tensor, "cpu")
+    def cpu(original: Callable[..., Tensor], tensor: Tensor, **kwargs: Any) -> Tensor:
+        return original(on_host(tensor), **kwargs)
+
+    @run.replaces(Tensor, "cuda")
+    def cuda(original: object, tensor: Tensor, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
+        return tensor.to(_GPU if device is None else device, **kwargs)
+
+    @run.replaces(Tensor, "type")
+    def type_(original: Callable[..., Any], tensor: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if dtype is None:
+            name: str = original(tensor)
+            return name.replace("torch.", "torch.cuda.") if run.core.shows_on_gpu(tensor) else name
+        if isinstance(dtype, str) and dtype.startswith("torch.cuda."):
+            dtype = getattr(torch.cuda, dtype.removeprefix("torch.cuda."))
+        if getattr(dtype, "is_cuda", False):
+            return tensor.to(_GPU, dtype.dtype)
+        return original(tensor, dtype, *args, **kwargs)
+
+    # `torch.load` moves whole storages.
+    @run.replaces(torch.serialization, "default_restore_location")
+    def restore(original: Callable[..., Any], storage: torch.UntypedStorage, location: str) -> Any:
+        if not location.startswith("cuda") or not run.device.is_gpu:
+            return original(storage, location)
+        return bytes_of(storage).to(_GPU).untyped_storage()
+
+
+def _install_device(run: Run) -> None:
+    major, minor = divmod(run.device.compute_capability, 10)
+    name = run.device.name
+    properties = SimpleNamespace(name=name, major=major, minor=minor, total_memory=_capacity(run))
+    state = torch.zeros(16, dtype=torch.uint8, device="cpu")
+    answers = {
+        "current_device": 0,
+        "get_device_name": name,
+        "get_device_capability": (major, minor),
+        "get_device_properties": properties,
+        "is_bf16_supported": True,
+        "is_tf32_supported": major >= 8,
+        "is_current_stream_capturing": False,
+        "current_stream": _Stream(),
+        "default_stream": _Stream(),
+        "stream": nullcontext(),
+        "_exchange_device": 0,
+        "_maybe_exchange_device": 0,
+        **dict.fromkeys(("set_device", "set_stream", "synchronize", "ipc_collect")),
+    }
+    for function, answer in answers.items():
+        run.answers(torch.cuda, function, answer)
+    for module in (torch.cuda, torch.cuda.random):
+        run.answers(module, "get_rng_state", state)
+        run.answers(module, "get_rng_state_all", [state])
+        run.answers(module, "set_rng_state")
+        run.answers(module, "set_rng_state_all")
+    run.answers(torch.accelerator, "current_accelerator", torch.device("cuda"))
+    run.answers(torch.accelerator, "current_device_index", 0)
+    run.answers(torch.accelerator, "current_stream", _Stream())
+    for function in ("set_device_index", "set_stream", "synchronize"):
+        run.answers(torch.accelerator, function)
+    for function in ("range_push", "range_pop", "mark"):
+        run.answers(torch.cuda.nvtx, function, 0)
+    run.patch(torch.cuda, "Stream", _Stream)
+    run.patch(torch.cuda, "Event", _Event)
+    run.patch(torch, "Generator", _host_generator(torch.Generator))
+
+    @run.replaces(nn.DataParallel, "forward")
+    def on_one_gpu(original: object, wrapper: "nn.DataParallel[nn.Module]", *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = tree_map_only(Tensor, Tensor.cuda, (args, kwargs))
+        return wrapper.module(*args, **kwargs)
+
+
+def _host_generator(original: type[torch.Generator]) -> type:
+    """A generator for the GPU is one for the host, as all tensors are."""
+
+    class Meta(type(original)):  # type: ignore[misc]
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, original)
+
+        def __call__(cls, device: Any = "cpu") -> torch.Generator:
+            return original(device if torch.Generator is original else "cpu")
+
+    return Meta("Generator", (original,), {})  # type: ignore[no-any-return]
+
+
+def _capacity(run: Run) -> int:
+    return run.device.memory_bytes or 1 << 50
+
+
+def _install_memory(run: Run) -> None:
+    allocator = run.core.allocator()
+
+    def statistics(original: object, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        allocated = {"current": allocator.allocated_bytes(), "peak": allocator.peak_allocated_bytes()}
+        reserved = {"current": allocator.reserved_bytes(), "peak": allocator.peak_reserved_bytes()}
+        kinds = {"allocated_bytes": allocated, "active_bytes": allocated, "reserved_bytes": reserved}
+        return {kind: {"all": figures} for kind, figures in kinds.items()} | {"num_ooms": 0, "num_alloc_retries": 0}
+
+    def summary(original: object, *args: Any, **kwargs: Any) -> str:
+        return "\n".join(f"{name}: {figure}" for name, figure in torch.cuda.memory_stats().items())
+
+    def free_and_total(original: object, *args: Any, **kwargs: Any) -> tuple[int, int]:
+        return max(_capacity(run) - run.device.context_bytes - allocator.reserved_bytes(), 0), _capacity(run)
+
+    def replace(modules: tuple[Any, ...], name: str, function: Callable[..., Any]) -> None:
+        for module in modules:
+            run.replaces(module, name, on_any_thread=True)(function)
+
+    cuda, accelerator = (torch.cuda, torch.cuda.memory), (torch.accelerator, torch.accelerator.memory)
+    replace(cuda, "memory_stats_as_nested_dict", statistics)
+    replace(cuda, "memory_summary", summary)
+    replace(cuda, "mem_get_info", free_and_total)
+    replace(cuda, "set_per_process_memory_fraction", lambda *args, **kwargs: None)
+    replace(accelerator, "memory_stats", lambda *args, **kwargs: torch.cuda.memory_stats())
+    replace(accelerator, "get_memory_info", free_and_total)
+    replace(cuda + accelerator, "empty_cache", lambda original: allocator.empty_cache())
+    replace(cuda + accelerator, "reset_peak_memory_stats", lambda *args, **kwargs: allocator.reset_peaks())
+    replace(cuda + accelerator, "reset_accumulated_memory_stats", lambda *args, **kwargs: None)

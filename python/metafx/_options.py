@@ -1,0 +1,79 @@
+"""The options of a step and its device, as Python's callers write them."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+import torch
+
+from . import _core
+
+DeviceLike = str | os.PathLike[str] | torch.device | Mapping[str, Any]
+
+
+class Options(TypedDict, total=False):
+    """What one step does, and where. docs/python.md describes each."""
+
+    device: DeviceLike
+    inference: bool
+    autocast: str | torch.dtype | None
+    loss: str | Callable[[Any], torch.Tensor] | None
+    keep_outputs: bool
+    accumulation: int
+    optimizer: str | type[torch.optim.Optimizer] | None
+    foreach: bool | None
+    fused: bool
+    master_weights: bool
+    zero: int
+    ranks: int
+    eval_mode: bool
+
+
+def device_for(given: DeviceLike) -> _core.Device:
+    """One that ships, or that a mapping or a JSON file describes."""
+    if isinstance(given, Mapping):
+        return _core.Device.described(dict(given))
+    if known := _core.Device.named(str(given)):
+        return known
+    file = Path(str(given)).expanduser()
+    if not file.is_file():
+        raise ValueError(f"device: {str(given)!r} is none of cpu, cuda, a100, h100 and h200, and no file")
+    try:
+        description = json.loads(file.read_bytes())
+        if not isinstance(description, dict):
+            raise ValueError("it is no JSON object")
+        return _core.Device.described(description)
+    except (ValueError, _core.Error) as error:
+        raise ValueError(f"{file} describes no device: {error}") from None
+
+
+def step_options(options: Options) -> _core.StepOptions:
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+        raise TypeError(f"there is no option {unknown[0]!r}: there are {', '.join(Options.__annotations__)}")
+    for name in ("accumulation", "zero", "ranks"):
+        if not isinstance(options.get(name, 0), int):
+            raise TypeError(f"{name} must be a whole number, not {options.get(name)!r}")
+    for name in ("inference", "keep_outputs", "foreach", "fused", "master_weights", "eval_mode"):
+        if options.get(name) not in (None, False, True):
+            raise TypeError(f"{name} must be True or False, not {options.get(name)!r}")
+    loss, autocast, optimizer = options.get("loss"), options.get("autocast"), options.get("optimizer")
+    if isinstance(optimizer, torch.optim.Optimizer):
+        raise TypeError("optimizer takes a name such as 'adamw'. To run your own, use metafx.simulate")
+    return _core.StepOptions(
+        device=device_for(options.get("device", "cpu")),
+        inference=bool(options.get("inference")),
+        autocast=str(autocast) if autocast else None,
+        loss=None if loss is None or callable(loss) else str(loss),
+        has_own_loss=callable(loss),
+        keep_outputs=bool(options.get("keep_outputs")),
+        accumulation=options.get("accumulation", 1),
+        optimizer=optimizer.__name__ if isinstance(optimizer, type) else str(optimizer),
+        foreach=options.get("foreach"),
+        master_weights=bool(options.get("master_weights")),
+        zero=options.get("zero", 0),
+        ranks=options.get("ranks", 1),
+        fused=bool(options.get("fused")),
+        eval_mode=bool(options.get("eval_mode")),
+    )

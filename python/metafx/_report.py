@@ -1,0 +1,51 @@
+"""A profile, in the forms that people and programs read."""
+
+import html
+import json
+import os
+from typing import Any, Literal
+
+from . import _core
+
+GroupBy = Literal["module", "op", "node"]
+
+
+def framed(page: str) -> str:
+    """A page for a notebook, whose own styles and scripts must not meet ours."""
+    return f'<iframe sandbox="allow-scripts" width="100%" height="900" srcdoc="{html.escape(page)}"></iframe>'
+
+
+class Report:
+    """The shapes, FLOPs, memory and time of one step. Print it, or let a notebook show it."""
+
+    def __init__(self, report: _core.Report) -> None:
+        self._report = report
+
+    def to_text(self, by: GroupBy = "module", depth: int | None = None) -> str:
+        """The totals and a table. By default the costliest modules are opened until it fills a screen."""
+        if depth is not None and depth < 0:
+            raise ValueError(f"depth cannot be {depth}")
+        return self._report.text(by, depth).rstrip("\n")
+
+    def to_json(self) -> str:
+        """Every figure exactly, as `metafx profile --json` prints it."""
+        return self._report.json()
+
+    def to_dict(self) -> dict[str, Any]:
+        """That JSON, parsed."""
+        figures: dict[str, Any] = json.loads(self.to_json())
+        return figures
+
+    def to_html(self, file: str | os.PathLike[str]) -> None:
+        """Writes the report with its charts, as one page that works offline."""
+        self._report.save_html(os.path.expanduser(file))
+
+    def to_csv(self, file: str | os.PathLike[str], by: GroupBy = "module") -> None:
+        """Writes the table with exact figures."""
+        self._report.save_csv(os.path.expanduser(file), by)
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _repr_html_(self) -> str:
+        return framed(self._report.html())

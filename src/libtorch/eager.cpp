@@ -1,0 +1,3 @@
+// Eager programs without data.
+
+#include <metafx/libtorch/eager/simulation.ipp>
