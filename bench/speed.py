@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""The tables of docs/performance.md: `speed.py BUILD PEERS_PYTHON [peers|growth|compile...]`.
+"""The tables of docs/performance.md: `speed.py BUILD [peers|eager|growth|compile...]`.
 
-It runs inside the development environment. PEERS_PYTHON has PyTorch, torchvision and Transformers.
+It runs inside the development environment.
 """
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -27,11 +28,18 @@ PEERS = {
     "llama_process": ("`metafx profile` of that file, whole process", "A script that loads and counts"),
 }
 
+EXAMPLES = [
+    ["train_classifier.py", "--model", "vit_l_16", "--batch-size", "128", "--amp"],
+    ["finetune_lora.py"],
+    ["generate.py"],
+]
+
 Command = Sequence[str | Path]
 
 
-def figures_of(command: Command) -> dict[str, float]:
-    lines = subprocess.run(command, env=ONE_THREAD, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+def figures_of(command: Command, **variables: str) -> dict[str, float]:
+    environment = {**ONE_THREAD, **variables}
+    lines = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
     return {name: float(figure) for name, figure in map(str.split, lines)}
 
 
@@ -63,8 +71,8 @@ def medians_of(rounds: Sequence[dict[str, float]]) -> dict[str, float]:
     return {name: statistics.median(figures[name] for figures in rounds) for name in rounds[0]}
 
 
-def compare_with_peers(build: Path, python: Path) -> None:
-    peers = [python, BENCH / "peers.py"]
+def compare_with_peers(build: Path) -> None:
+    peers: Command = [sys.executable, BENCH / "peers.py"]
     with tempfile.TemporaryDirectory() as folder:
         llama = Path(folder, "llama2_7b.pt2")
         subprocess.run([*peers, "export", llama], check=True)
@@ -97,7 +105,29 @@ def compare_with_peers(build: Path, python: Path) -> None:
     print(f"With images that are 26 million times as large, its peak takes {duration(ours['resnet_peak_huge'])}.\n")
 
 
-def measure_growth(build: Path, _python: Path) -> None:
+def compare_eager(build: Path) -> None:
+    package = str(build.resolve() / "python")
+    times = medians_of([figures_of([sys.executable, BENCH / "eager.py"], PYTHONPATH=package) for _ in range(3)])
+    ours = times["metafx"]
+    tools = {
+        "metafx": '`metafx.profile` with `loss="sum"`',
+        "metafx_default": "`metafx.profile` with no loss stated",
+        "flop_counter": "`FlopCounterMode` on meta tensors",
+        "mem_tracker": "`MemTracker` on fake tensors",
+    }
+    rows = [[tool, duration(times[name]), f"{times[name] / ours:.1f}x"] for name, tool in tools.items()]
+    print_table("Tool, Time, Ratio", rows)
+
+    rows = []
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for script, *arguments in EXAMPLES:
+            simulate = ["env", f"PYTHONPATH={package}", sys.executable, "-m", "metafx", "--device", "h100"]
+            seconds, resident = usage_of([*simulate, BENCH.parent / "examples/python" / script, *arguments], 3)
+            rows.append([f"`{' '.join([script, *arguments])}`", duration(seconds), f"{resident / 1e6:,.0f} MB"])
+    print_table("Script, Time, Memory", rows)
+
+
+def measure_growth(build: Path) -> None:
     runs = [figures_of([build / "bench/growth", str(size)]) for size in SIZES]
 
     def worst_step(name: str) -> float:
@@ -125,7 +155,7 @@ def measure_growth(build: Path, _python: Path) -> None:
     )
 
 
-def measure_compiling(_build: Path, _python: Path) -> None:
+def measure_compiling(_build: Path) -> None:
     include = Path(os.environ["CONDA_PREFIX"], "include")
     compiler: Command = [
         "g++",
@@ -156,14 +186,15 @@ def measure_compiling(_build: Path, _python: Path) -> None:
     print_table("Program, Time, Ratio, Memory", rows)
 
 
-PARTS: dict[str, Callable[[Path, Path], None]] = {
+PARTS: dict[str, Callable[[Path], None]] = {
     "peers": compare_with_peers,
+    "eager": compare_eager,
     "growth": measure_growth,
     "compile": measure_compiling,
 }
 
 if __name__ == "__main__":
-    if not set(sys.argv[3:]) <= set(PARTS):
+    if not set(sys.argv[2:]) <= set(PARTS):
         sys.exit("the parts are " + ", ".join(PARTS))
-    for part in sys.argv[3:] or PARTS:
-        PARTS[part](Path(sys.argv[1]), Path(sys.argv[2]))
+    for part in sys.argv[2:] or PARTS:
+        PARTS[part](Path(sys.argv[1]))

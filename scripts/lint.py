@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCE_FOLDERS = ["include", "src", "tools", "scripts", "tests", "examples", "bench"]
-# PyTorch's Python package is not in the environment.
-WITHOUT_STUBS = ["--ignore-missing-imports", "--allow-subclassing-any"]
+SOURCE_FOLDERS = ["include", "src", "tools", "scripts", "tests", "examples", "bench", "python"]
+# torchvision has no types, and parts of PyTorch and Transformers have none.
+PARTLY_TYPED = ["--ignore-missing-imports", "--allow-subclassing-any", "--allow-untyped-calls"]
 # A renamed main() may not leave out its return; the build checks all other functions.
 CLANG_FLAGS = ["-fconstexpr-steps=100000000", "-Wno-return-type"]
 SHELL_SCRIPTS = ["dev", ".ci/run", "scripts/libtorch-candidates"]
@@ -76,7 +76,7 @@ def passes_clang_tidy(build: Path) -> bool:
 
 
 def main() -> int:
-    cpp, python = files(".hpp", ".ipp", ".cpp", ".cu"), files(".py")
+    cpp, python = files(".hpp", ".ipp", ".cpp", ".cu"), files(".py", ".pyi")
     if sys.argv[1:] == ["--format"]:
         formatted = [
             passes("clang-format", "-i", *cpp),
@@ -91,7 +91,7 @@ def main() -> int:
         "ruff": passes("ruff", "check", *python) and passes("ruff", "format", "--diff", *python),
         "biome": passes("biome", "check", "--error-on-warnings"),
         "mypy": passes("mypy", "--strict", "scripts", "tests/run.py")
-        and passes("mypy", "--strict", *WITHOUT_STUBS, "bench"),
+        and passes("mypy", "--strict", *PARTLY_TYPED, "python", "bench", "examples/python"),
         "clang-tidy": passes_clang_tidy(Path(sys.argv[1]).resolve()),
     }
     for linter, passed in results.items():

@@ -42,7 +42,7 @@ const std::map<std::string, std::vector<std::string>>& layers() {
       {"libtorch/codegen", {"libtorch/aten"}},
       {"libtorch/capture", {"libtorch/dataless", "libtorch/run", "step"}},
       {"libtorch/eager", {"libtorch/capture", "plan"}},
-{"libtorch/module", {"libtorch/capture", "libtorch/codegen", "plan", "passes"}},
+      {"libtorch/module", {"libtorch/capture", "libtorch/codegen", "plan", "passes"}},
       {"libtorch/pt2", {"libtorch/module", "io/pt2"}},
       {"libtorch/measure", {"libtorch/module", "measure"}},
   };

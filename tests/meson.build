@@ -169,6 +169,10 @@ if has_command
   scripted += {'command': [command], 'report': [command], 'compat': [command, compat], 'docs': [command], 'outside': [compat[0]]}
 endif
 
+if has_command and get_option('python').enabled()
+  scripted += {'python': [command, python_package], 'wheel': python_package}
+endif
+
 foreach name, programs : scripted
   test(name, find_program('run.py'), args: [meson.project_build_root(), name], depends: programs, timeout: 3600)
   alias_target(name + '-tests', programs)

@@ -59,10 +59,27 @@ def run_unittest(folder: str, build: Path) -> Tally:
     return Tally(result.testsRun - len(not_passed), len(failed), len(result.skipped))
 
 
+def run_pytest(folder: str, build: Path) -> Tally:
+    variables = {"METAFX": str(build / "metafx"), "PYTHONPATH": str(build / "python")}
+    with tempfile.NamedTemporaryFile(suffix=".xml") as report:
+        command = [sys.executable, "-m", "pytest", "-q", f"--junit-xml={report.name}", str(TESTS / folder)]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=False)
+        print(done.stdout + done.stderr, end="")
+        try:
+            counts = ElementTree.parse(report.name).getroot()[0].attrib
+        except ElementTree.ParseError as error:
+            print(f"the suite did not finish: {error}")
+            return Tally(0, 1)
+    failed, skipped = int(counts["failures"]) + int(counts["errors"]), int(counts["skipped"])
+    return Tally(int(counts["tests"]) - failed - skipped, max(failed, done.returncode != 0), skipped)
+
+
 # The slowest first, as they run side by side.
 SUITES: dict[str, Callable[[Path], Tally]] = {
     "outside": partial(run_unittest, "outside"),
     "headers": partial(run_unittest, "headers"),
+    "wheel": partial(run_unittest, "wheel"),
+    "python": partial(run_pytest, "python"),
     "libtorch": partial(run_catch2, "libtorch"),
     "command": partial(run_unittest, "command"),
     "core": partial(run_catch2, "core"),

@@ -2,10 +2,10 @@
 
 // Numbers, names and sizes as people type them.
 
-#include <metafx/support/spellings.hpp>
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <metafx/support/parse_bytes.hpp>
+#include <metafx/support/spellings.hpp>
 #include <metafx/support/text.hpp>
 #include <string>
 #include <string_view>
@@ -26,8 +26,6 @@ inline Int parse_count(const std::string& option, std::string_view text, Int lea
   }
   return count;
 }
-
-
 
 // `4,2048`, `4x2048`, `[4, 2048]` or `(4,)`.
 inline Dims parse_sizes(std::string_view text) {

@@ -11,7 +11,9 @@ from transformers import AutoModelForCausalLM, LlamaConfig, Trainer, TrainingArg
 
 SIZES = {
     "7b": LlamaConfig(),
-    "tiny": LlamaConfig(vocab_size=512, hidden_size=128, intermediate_size=256, num_hidden_layers=2, num_attention_heads=4),
+    "tiny": LlamaConfig(
+        vocab_size=512, hidden_size=128, intermediate_size=256, num_hidden_layers=2, num_attention_heads=4
+    ),
 }
 
 
@@ -26,7 +28,9 @@ def main() -> None:
 
     config = SIZES[args.size]
     model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16 if has_gpu else torch.float32)
-    lora = LoraConfig(r=16, lora_alpha=32, lora_dropout=0.05, target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM")
+    lora = LoraConfig(
+        r=16, lora_alpha=32, lora_dropout=0.05, target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM"
+    )
     model = get_peft_model(model, lora)
 
     texts = torch.randint(config.vocab_size, (64, args.length)).tolist()

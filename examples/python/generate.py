@@ -10,7 +10,9 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 
 SIZES = {
     "7b": LlamaConfig(max_position_embeddings=4096),
-    "tiny": LlamaConfig(vocab_size=512, hidden_size=128, intermediate_size=256, num_hidden_layers=2, num_attention_heads=4),
+    "tiny": LlamaConfig(
+        vocab_size=512, hidden_size=128, intermediate_size=256, num_hidden_layers=2, num_attention_heads=4
+    ),
 }
 
 

@@ -32,7 +32,9 @@ def main() -> None:
         ]
     )
     images = torchvision.datasets.FakeData(args.images, num_classes=1000, transform=transform)
-    loader = DataLoader(images, args.batch_size, shuffle=True, num_workers=args.workers, pin_memory=device.type == "cuda")
+    loader = DataLoader(
+        images, args.batch_size, shuffle=True, num_workers=args.workers, pin_memory=device.type == "cuda"
+    )
 
     model = torchvision.models.get_model(args.model).to(device)
     criterion = nn.CrossEntropyLoss()

@@ -74,7 +74,9 @@ def main() -> int:
         if options.depth is not None and options.depth < 0:
             raise ValueError(f"--depth cannot be {options.depth}")
         # The script may change its folder.
-        options.html, options.csv = (file and os.path.abspath(os.path.expanduser(file)) for file in (options.html, options.csv))
+        options.html, options.csv = (
+            file and os.path.abspath(os.path.expanduser(file)) for file in (options.html, options.csv)
+        )
         for file, check in ((options.html, _core.check_html_file), (options.csv, _core.check_csv_file)):
             if file:
                 check(file)

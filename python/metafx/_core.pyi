@@ -7,6 +7,8 @@ from torch import Tensor
 _Named = Sequence[tuple[str, Tensor]]
 _File = str | os.PathLike[str]
 
+HOOK_KEY_BITS: int
+
 class Error(RuntimeError):
     """The base of metafx's own errors."""
 

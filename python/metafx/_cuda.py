@@ -8,12 +8,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensorConverter
 from torch.utils._pytree import tree_map_only
 
 from ._run import Run
 from ._tensors import bytes_of
 
 _GPU = torch.device("cuda", 0)
+# A device model does not state its own. This is an A100's.
+_PROCESSORS = 108
 
 
 class _Event:
@@ -80,9 +83,23 @@ def install(run: Run) -> None:
 
 
 def _install_properties(run: Run) -> None:
+    is_shown = True
+
+    def shows_on_gpu(tensor: Tensor) -> bool:
+        return is_shown and run.core.shows_on_gpu(tensor)
+
+    # Autograd ends the process if it meets a fake tensor of a GPU that is not there.
+    @run.replaces(FakeTensorConverter, "from_real_tensor")
+    def make_fake(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        nonlocal is_shown
+        was_shown, is_shown = is_shown, False
+        try:
+            return original(*args, **kwargs)
+        finally:
+            is_shown = was_shown
+
     def on_gpu(name: str, answer: object) -> None:
         original = getattr(Tensor, name).__get__
-        shows_on_gpu = run.core.shows_on_gpu
         run.patch(Tensor, name, property(lambda tensor: answer if shows_on_gpu(tensor) else original(tensor)))
 
     on_gpu("device", _GPU)
@@ -138,7 +155,9 @@ def _install_moves(run: Run) -> None:
 def _install_device(run: Run) -> None:
     major, minor = divmod(run.device.compute_capability, 10)
     name = run.device.name
-    properties = SimpleNamespace(name=name, major=major, minor=minor, total_memory=_capacity(run))
+    properties = SimpleNamespace(
+        name=name, major=major, minor=minor, total_memory=_capacity(run), multi_processor_count=_PROCESSORS
+    )
     state = torch.zeros(16, dtype=torch.uint8, device="cpu")
     answers = {
         "current_device": 0,

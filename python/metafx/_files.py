@@ -112,7 +112,7 @@ class FileGuard:
 
     def _remove(self, original: Callable[..., None], path: Any, *, dir_fd: int | None = None) -> None:
         entry = _entry(path, dir_fd)
-        if self.protects(entry):
+        if self.protects(entry) or (entry in self._copies and not os.path.lexists(entry)):
             self._removed.add(entry)
             self._copies.pop(entry, None)
             return
@@ -133,7 +133,7 @@ class FileGuard:
 
     def _rename(self, original: Callable[..., None], src: Any, dst: Any, **folders: int | None) -> None:
         source, destination = _entry(src, folders.get("src_dir_fd")), _entry(dst, folders.get("dst_dir_fd"))
-        if self.protects(source):
+        if self.protects(source) or source in self._copies:
             self._removed.add(source)
             self._copies[destination] = self._copies.pop(source, source)
             return

@@ -2,9 +2,11 @@
 
 import functools
 import gc
+import os
 import re
 import sys
 from typing import Any
+from unittest import mock
 
 from ._run import Run
 
@@ -27,6 +29,8 @@ def _forget() -> None:
 
 
 def install(run: Run) -> None:
+    # Transformers would load and convert weights on other threads, for real.
+    run.enter_context(mock.patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"))
     for state in _accelerate_states():
         run.callback(state.update, dict(state))
     run.callback(_forget)

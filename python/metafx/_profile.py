@@ -99,7 +99,9 @@ class Program:
     def _declare(self, run: Run, tracker: ModuleTracker) -> None:
         inputs = inputs_in(getattr(self._model, "forward", self._model), self._args, self._kwargs)
         run.core.declare(tracker.inventory(self._models, inputs), True)
-        lazy = [weight for model in self._models for weight in (*model.parameters(), *model.buffers()) if is_lazy(weight)]
+        lazy = [
+            weight for model in self._models for weight in (*model.parameters(), *model.buffers()) if is_lazy(weight)
+        ]
         if lazy:
             run.core.declare(_core.Inventory([], [], [(str(i), weight) for i, weight in enumerate(lazy)], []), True)
             with torch.no_grad():

@@ -1,4 +1,4 @@
-"""The ways in which Python reaches a tensor's data without the dispatcher."""
+"""The ways in which Python reaches a tensor without the dispatcher."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,8 @@ from . import _core
 from ._run import Run
 
 # No process has memory there.
-_UNMAPPED = 1 << 62
+_UNMAPPED = 2**62
+_ADDRESSES_OF_A_STORAGE = 2**40
 
 
 def bytes_of(storage: torch.UntypedStorage) -> Tensor:
@@ -28,6 +29,35 @@ def install(run: Run) -> None:
     run.replaces(Tensor, "numpy")(read)
     run.replaces(Tensor, "tolist")(read)
 
+    # These two go by the tensor's dispatch key, and would not know ours.
+    def make_like(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not _core.is_simulated(tensor):
+            return original(tensor, *args, **kwargs)
+        device = kwargs.pop("device", None) or tensor.device
+        requires_grad = kwargs.pop("requires_grad", False)
+        if original.__name__ == "new" and args and isinstance(args[0], Tensor):
+            return args[0].view_as(args[0])
+        if original.__name__ == "new" and all(isinstance(size, (int, torch.Size)) for size in args):
+            return torch.empty(*args or (0,), dtype=tensor.dtype, device=device)
+        dtype = kwargs.pop("dtype", None) or tensor.dtype
+        return torch.tensor(*args, dtype=dtype, device=device, requires_grad=requires_grad, **kwargs)
+
+    run.replaces(Tensor, "new")(make_like)
+    run.replaces(Tensor, "new_tensor")(make_like)
+
+    # It draws until every element is within its bounds.
+    @run.replaces(torch.nn.init, "_no_grad_trunc_normal_")
+    def draw_once(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not _core.lacks_values(tensor.detach()):
+            return original(tensor, *args, **kwargs)
+        return torch.nn.init.normal_(tensor)
+
+    # Higher-order operators are dispatched in Python, which has no kernels for our keys either.
+    @run.replaces(torch._ops, "_compute_keyset")
+    def keys_of(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        keys = original(*args, **kwargs)
+        return keys.from_raw_repr(keys.raw_repr() & ~_core.HOOK_KEY_BITS)
+
     @run.replaces(Tensor, "__repr__")
     def describe(original: Callable[..., str], tensor: Tensor, **kwargs: Any) -> str:
         if _core.lacks_values(tensor):
@@ -35,12 +65,14 @@ def install(run: Run) -> None:
         return str(read(original, tensor, **kwargs))
 
     # Libraries tell tied weights by their addresses.
+    addresses: dict[int, int] = {}
+
     @run.replaces(torch.UntypedStorage, "data_ptr")
     def address_of_storage(original: Callable[..., int], storage: torch.UntypedStorage) -> int:
         try:
             return original(storage)
         except RuntimeError:
-            return _UNMAPPED + (storage._cdata >> 4 & (1 << 24) - 1 << 37)
+            return addresses.setdefault(storage._cdata, _UNMAPPED + len(addresses) * _ADDRESSES_OF_A_STORAGE)
 
     @run.replaces(Tensor, "data_ptr")
     def address(original: Callable[..., int], tensor: Tensor) -> int:

@@ -26,7 +26,8 @@ package_files = files(
 extension = python.extension_module(
   '_core',
   '../src/module.cpp',
-  dependencies: [compiled['metafx-libtorch'], python.dependency(include_type: 'system')],
+  '../src/simulation.cpp',
+  dependencies: [libtorch, compiled['metafx'], python.dependency(include_type: 'system')],
   # `import torch` has loaded it, from wherever that is by then.
   link_args: ['-ltorch_python', '-Wl,--exclude-libs,ALL'],
   subdir: 'metafx',

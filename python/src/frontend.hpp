@@ -60,7 +60,8 @@ class SourceLines {
 };
 
 // `costs` has a function for each operator whose cost is stated, by its name. It takes the operator's arguments.
-inline std::optional<Int> stated_flops(const py::dict& costs, const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
+inline std::optional<Int> stated_flops(const py::dict& costs, const c10::FunctionSchema& schema,
+                                       c10::ArrayRef<c10::IValue> arguments) {
   const py::gil_scoped_acquire gil;
   const py::str name(schema.name());
   if (!costs.contains(name)) return std::nullopt;
@@ -80,9 +81,9 @@ inline std::optional<Int> stated_flops(const py::dict& costs, const c10::Functio
 inline detail::Frontend make_frontend(py::function name_file, py::dict costs) {
   const auto lines = std::make_shared<SourceLines>(std::move(name_file));
   return {.source_line = [lines] { return lines->current(); },
-          .flops = [costs = std::move(costs)](const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
-            return stated_flops(costs, schema, arguments);
-          }};
+          .flops = [costs = std::move(costs)](
+                       const c10::FunctionSchema& schema,
+                       c10::ArrayRef<c10::IValue> arguments) { return stated_flops(costs, schema, arguments); }};
 }
 
 }  // namespace metafx::python

@@ -79,8 +79,8 @@ void append_state(std::vector<detail::StateTensor>& state, const Named& tensors,
   for (const auto& [path, tensor] : tensors) state.push_back({path, tensor, role});
 }
 
-detail::Inventory make_inventory(const std::vector<std::pair<std::string, std::string>>& modules, const Named& parameters,
-                                 const Named& buffers, const Named& inputs) {
+detail::Inventory make_inventory(const std::vector<std::pair<std::string, std::string>>& modules,
+                                 const Named& parameters, const Named& buffers, const Named& inputs) {
   detail::Inventory inventory;
   for (const auto& [path, type] : modules) inventory.modules.push_back({path, type});
   append_state(inventory.state, parameters, Role::Parameter);
@@ -92,15 +92,17 @@ detail::Inventory make_inventory(const std::vector<std::pair<std::string, std::s
 void bind_options(py::module_& module) {
   py::class_<AnyDevice>(module, "Device")
       .def_static("named", [](const std::string& name) { return device_named(detail::usual_spelling(name)); })
-      .def_static("described", [](const py::dict& description) { return detail::described_device(DictDescription(description)); })
+      .def_static("described",
+                  [](const py::dict& description) { return detail::described_device(DictDescription(description)); })
       .def_readonly("name", &AnyDevice::name)
       .def_readonly("memory_bytes", &AnyDevice::memory_bytes)
       .def_readonly("context_bytes", &AnyDevice::context_bytes)
       .def_readonly("compute_capability", &AnyDevice::compute_capability)
       .def_property_readonly("is_gpu", [](const AnyDevice& device) { return device.kind == Device::CUDA; });
   py::class_<StepOptions>(module, "StepOptions")
-      .def(py::init(&step_options), "device"_a, "inference"_a, "autocast"_a, "loss"_a, "has_own_loss"_a, "keep_outputs"_a,
-           "accumulation"_a, "optimizer"_a, "foreach"_a, "master_weights"_a, "zero"_a, "ranks"_a, "fused"_a, "eval_mode"_a)
+      .def(py::init(&step_options), "device"_a, "inference"_a, "autocast"_a, "loss"_a, "has_own_loss"_a,
+           "keep_outputs"_a, "accumulation"_a, "optimizer"_a, "foreach"_a, "master_weights"_a, "zero"_a, "ranks"_a,
+           "fused"_a, "eval_mode"_a)
       .def_readonly("device", &StepOptions::device)
       .def_readonly("keep_outputs", &StepOptions::keep_outputs);
   module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });
@@ -109,37 +111,44 @@ void bind_options(py::module_& module) {
 void bind_simulation(py::module_& module) {
   using Held = Scope<Simulation>;
   const auto key = [](const py::handle& object) -> const void* { return object.ptr(); };
-  py::class_<detail::Inventory>(module, "Inventory").def(py::init(&make_inventory), "modules"_a, "parameters"_a, "buffers"_a, "inputs"_a);
+  py::class_<detail::Inventory>(module, "Inventory")
+      .def(py::init(&make_inventory), "modules"_a, "parameters"_a, "buffers"_a, "inputs"_a);
   py::class_<AnyStep>(module, "Step");
   py::class_<Held>(module, "Simulation")
       .def(py::init([](const AnyDevice& device, py::function name_file, py::dict costs) {
-        return Held(std::in_place, OpTable::of<DefaultOps>(), device, make_frontend(std::move(name_file), std::move(costs)));
+        return Held(std::in_place, OpTable::of<DefaultOps>(), device,
+                    make_frontend(std::move(name_file), std::move(costs)));
       }))
-      .def("close", [](Held& held) {
-        held.close();
-        // PyTorch has taken the modelled GPU for a real one that is ready.
-        torch::utils::set_requires_device_init(at::kCUDA, true);
-      })
+      .def("close",
+           [](Held& held) {
+             held.close();
+             // PyTorch has taken the modelled GPU for a real one that is ready.
+             torch::utils::set_requires_device_init(at::kCUDA, true);
+           })
       .def("declare", in_scope(&Simulation::declare))
       .def("forget_values", in_scope(&Simulation::forget_values))
-      .def("begin_forward", [key](const Held& held, const py::handle& model, const detail::Inventory& inventory) { held->begin_forward(key(model), inventory); })
+      .def("begin_forward", [key](const Held& held, const py::handle& model,
+                                  const detail::Inventory& inventory) { held->begin_forward(key(model), inventory); })
       .def("end_forward", in_scope(&Simulation::end_forward))
       .def("enter_module", in_scope(&Simulation::enter_module))
       .def("leave_module", in_scope(&Simulation::leave_module))
       .def("is_in_model", in_scope(&Simulation::is_in_model))
       .def("begin_update", in_scope(&Simulation::begin_update))
-      .def("end_update", [key](const Held& held, const py::handle& optimizer, std::string name) { held->end_update(key(optimizer), std::move(name)); })
+      .def("end_update", [key](const Held& held, const py::handle& optimizer,
+                               std::string name) { held->end_update(key(optimizer), std::move(name)); })
       .def("pause", in_scope(&Simulation::pause))
       .def("is_paused", in_scope(&Simulation::is_paused))
       .def("copy_to_host", in_scope(&Simulation::copy_to_host))
       .def("readable", in_scope(&Simulation::readable))
       .def("shows_on_gpu", in_scope(&Simulation::shows_on_gpu))
-      .def("allocator", [](const Held& held) { return &held->allocator(); }, py::return_value_policy::reference)
+      .def(
+          "allocator", [](const Held& held) { return &held->allocator(); }, py::return_value_policy::reference)
       .def("steps", in_scope(&Simulation::steps))
       .def("last_step", in_scope(&Simulation::last_step))
       .def("assume", in_scope(&Simulation::assume))
-.def("ignore_compile", in_scope(&Simulation::ignore_compile))
-      .def("run_step", [](const Held& held, const StepOptions& options, std::function<detail::Tensors()> forward, std::function<at::Tensor()> loss) {
+      .def("ignore_compile", in_scope(&Simulation::ignore_compile))
+      .def("run_step", [](const Held& held, const StepOptions& options, std::function<detail::Tensors()> forward,
+                          std::function<at::Tensor()> loss) {
         const detail::EagerStep step{std::move(forward), std::move(loss)};
         const py::gil_scoped_release for_autograd;
         return held->run_step(options, step);
@@ -151,6 +160,9 @@ void bind_simulation(py::module_& module) {
       .def("peak_reserved_bytes", &CachingAllocator::peak_reserved_bytes)
       .def("reset_peaks", &CachingAllocator::reset_peaks)
       .def("empty_cache", &CachingAllocator::empty_cache);
+  // The bits of our two keys. That of the functionality, which the CPU's key shares, must stay.
+  module.attr("HOOK_KEY_BITS") = c10::DispatchKeySet(detail::call_key).raw_repr() |
+                                 c10::DispatchKeySet(c10::toBackendComponent(detail::kernel_key)).raw_repr();
   module.def("lacks_values", &detail::lacks_values);
   module.def("is_simulated", &detail::is_simulated);
 }
@@ -160,20 +172,28 @@ void bind_reports(py::module_& module) {
     detail::html::write_step_page(report.profile, report.step, out);
   };
   py::class_<ProfiledStep>(module, "Report")
-      .def("text", [](const ProfiledStep& report, const std::string& by, std::optional<std::size_t> depth) {
-        return text_of([&](std::ostream& out) { print_profile(report.profile, out, {group_named(by), depth}); });
-      })
-      .def("json", [](const ProfiledStep& report) { return text_of([&](std::ostream& out) { write_json(report.profile, out); }); })
-      .def("html", [=](const ProfiledStep& report) { return text_of([&](std::ostream& out) { write_page(report, out); }); })
-      .def("save_html", [=](const ProfiledStep& report, const std::filesystem::path& file) {
-        detail::save_output(file, detail::html_output, [&](std::ostream& out) { write_page(report, out); });
-      })
+      .def("text",
+           [](const ProfiledStep& report, const std::string& by, std::optional<std::size_t> depth) {
+             return text_of([&](std::ostream& out) { print_profile(report.profile, out, {group_named(by), depth}); });
+           })
+      .def("json",
+           [](const ProfiledStep& report) {
+             return text_of([&](std::ostream& out) { write_json(report.profile, out); });
+           })
+      .def("html",
+           [=](const ProfiledStep& report) { return text_of([&](std::ostream& out) { write_page(report, out); }); })
+      .def("save_html",
+           [=](const ProfiledStep& report, const std::filesystem::path& file) {
+             detail::save_output(file, detail::html_output, [&](std::ostream& out) { write_page(report, out); });
+           })
       .def("save_csv", [](const ProfiledStep& report, const std::filesystem::path& file, const std::string& by) {
         save_csv(report.profile, file, group_named(by));
       });
   module.def("profile", &detail::profile_eager);
-  module.def("check_html_file", [](const std::filesystem::path& file) { detail::check_output(file, detail::html_output); });
-  module.def("check_csv_file", [](const std::filesystem::path& file) { detail::check_output(file, detail::csv_output); });
+  module.def("check_html_file",
+             [](const std::filesystem::path& file) { detail::check_output(file, detail::html_output); });
+  module.def("check_csv_file",
+             [](const std::filesystem::path& file) { detail::check_output(file, detail::csv_output); });
 }
 
 void bind_dropped_kernels(py::module_& module) {
@@ -182,22 +202,28 @@ void bind_dropped_kernels(py::module_& module) {
   using State = std::pair<std::vector<std::string>, std::vector<Name>>;
   const auto state_of = [](const DroppedKernels& dropped) {
     State state{dropped.weights, {}};
-    for (const auto& [weight, visit, op, occurrence, index] : dropped.results) state.second.emplace_back(weight, visit, op, occurrence, index);
+    for (const auto& [weight, visit, op, occurrence, index] : dropped.results)
+      state.second.emplace_back(weight, visit, op, occurrence, index);
     return state;
   };
   const auto from_state = [](const State& state) {
     DroppedKernels dropped{state.first};
-    for (const auto& [weight, visit, op, occurrence, index] : state.second) dropped.results.insert({weight, visit, op, occurrence, index});
+    for (const auto& [weight, visit, op, occurrence, index] : state.second)
+      dropped.results.insert({weight, visit, op, occurrence, index});
     return dropped;
   };
   py::class_<DroppedKernels>(module, "DroppedKernels")
       .def_readonly("weights", &DroppedKernels::weights)
       .def("__len__", [](const DroppedKernels& dropped) { return dropped.results.size(); })
       .def(py::pickle(+state_of, +from_state));
-  py::class_<detail::SavedTensor, std::shared_ptr<detail::SavedTensor>>(module, "SavedTensor").def("unpack", &detail::SavedTensor::unpack);
+  py::class_<detail::SavedTensor, std::shared_ptr<detail::SavedTensor>>(module, "SavedTensor")
+      .def("unpack", &detail::SavedTensor::unpack);
   using Held = Scope<detail::Recomputer>;
   py::class_<Held>(module, "Recomputer")
-      .def(py::init([](const DroppedKernels& dropped, const detail::Tensors& weights) { return Held(std::in_place, dropped, weights); }), py::keep_alive<1, 2>())
+      .def(py::init([](const DroppedKernels& dropped, const detail::Tensors& weights) {
+             return Held(std::in_place, dropped, weights);
+           }),
+           py::keep_alive<1, 2>())
       .def("pack", in_scope(&detail::Recomputer::pack))
       .def("close", &Held::close);
 }
@@ -211,11 +237,15 @@ void bind_plans(py::module_& module) {
       .def_readonly("dropped", &EagerPlan::dropped)
       .def_readonly("report", &EagerPlan::planned)
       .def_property_readonly("peak_bytes", [](const EagerPlan& made) { return made.plan.peak_bytes; })
-      .def_property_readonly("unplanned_peak_bytes", [](const EagerPlan& made) { return made.plan.unplanned_peak_bytes; })
-      .def_property_readonly("checkpoint_modules", [](const EagerPlan& made) -> std::optional<std::vector<std::string>> {
-        if (made.dropped.results.empty()) return std::vector<std::string>();
-        return made.plan.nearest && made.plan.nearest->fits ? std::optional(made.plan.nearest->paths) : std::nullopt;
-      })
+      .def_property_readonly("unplanned_peak_bytes",
+                             [](const EagerPlan& made) { return made.plan.unplanned_peak_bytes; })
+      .def_property_readonly("checkpoint_modules",
+                             [](const EagerPlan& made) -> std::optional<std::vector<std::string>> {
+                               if (made.dropped.results.empty()) return std::vector<std::string>();
+                               return made.plan.nearest && made.plan.nearest->fits
+                                          ? std::optional(made.plan.nearest->paths)
+                                          : std::nullopt;
+                             })
       .def("text", [](const EagerPlan& made) { return text_of([&](std::ostream& out) { out << made.plan; }); })
       .def("html", [=](const EagerPlan& made) { return text_of([&](std::ostream& out) { write_page(made, out); }); })
       .def("save_html", [=](const EagerPlan& made, const std::filesystem::path& file) {
@@ -223,7 +253,9 @@ void bind_plans(py::module_& module) {
       });
   using Capture = std::function<std::optional<AnyStep>(StepOptions, detail::DroppedKernels, std::vector<std::string>)>;
   module.def("plan", [](const Capture& capture, const StepOptions& options, Int budget_bytes) {
-    const auto with_changes = [&](const StepOptions& step, const detail::EagerChanges& changes) { return capture(step, changes.dropped, changes.checkpointed); };
+    const auto with_changes = [&](const StepOptions& step, const detail::EagerChanges& changes) {
+      return capture(step, changes.dropped, changes.checkpointed);
+    };
     return detail::EagerPlanner(with_changes, options).solve(budget_bytes);
   });
 }
@@ -231,15 +263,16 @@ void bind_plans(py::module_& module) {
 void bind_errors(py::module_& module) {
   const auto& error = py::register_local_exception<Error>(module, "Error", PyExc_RuntimeError);
   static const py::handle budget_error = py::exception<BudgetError>(module, "BudgetError", error).release();
-  py::register_local_exception_translator([](std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const BudgetError& caught) {
-      const py::object raised = budget_error(caught.what());
-      raised.attr("smallest_budget_bytes") = caught.smallest_budget_bytes();
-      py::set_error(budget_error, raised);
-    }
-  });
+  py::register_local_exception_translator(
+      [](std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const BudgetError& caught) {
+          const py::object raised = budget_error(caught.what());
+          raised.attr("smallest_budget_bytes") = caught.smallest_budget_bytes();
+          py::set_error(budget_error, raised);
+        }
+      });
 }
 
 }  // namespace

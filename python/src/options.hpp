@@ -20,7 +20,8 @@ namespace metafx::python {
 namespace py = pybind11;
 
 template <class T>
-T choose(std::string_view option, std::string_view given, std::initializer_list<std::pair<std::string_view, T>> choices) {
+T choose(std::string_view option, std::string_view given,
+         std::initializer_list<std::pair<std::string_view, T>> choices) {
   std::vector<std::string_view> names;
   for (const auto& [name, value] : choices) {
     if (detail::usual_spelling(name) == detail::usual_spelling(given)) return value;
@@ -36,11 +37,14 @@ class DictDescription {
   void require_known_keys(std::initializer_list<std::string_view> known) const {
     for (const auto& item : dict_) {
       const std::string key = py::str(item.first);
-      require<Error>(std::ranges::find(known, key) != known.end(), "the key '", key, "' is not known: there are ", detail::join(known));
+      require<Error>(std::ranges::find(known, key) != known.end(), "the key '", key, "' is not known: there are ",
+                     detail::join(known));
     }
   }
 
-  [[nodiscard]] bool has(std::string_view key) const { return dict_.contains(py::str(key)) && !dict_[py::str(key)].is_none(); }
+  [[nodiscard]] bool has(std::string_view key) const {
+    return dict_.contains(py::str(key)) && !dict_[py::str(key)].is_none();
+  }
   [[nodiscard]] std::string text(std::string_view key) const { return py::str(member(key)); }
 
   [[nodiscard]] Device kind(std::string_view key) const {
@@ -75,15 +79,24 @@ class DictDescription {
 
 // As in torch.optim, `foreach` is the default on a GPU.
 inline StepOptions step_options(const AnyDevice& device, bool inference, const std::optional<std::string>& autocast,
-                                const std::optional<std::string>& loss, bool has_own_loss, bool keep_outputs, Int accumulation,
-                                const std::string& optimizer, std::optional<bool> foreach, bool master_weights,
-                                int zero, Int ranks, bool fused, bool eval_mode) {
+                                const std::optional<std::string>& loss, bool has_own_loss, bool keep_outputs,
+                                Int accumulation, const std::string& optimizer, std::optional<bool> foreach,
+                                bool master_weights, int zero, Int ranks, bool fused, bool eval_mode) {
   using enum Optimizer;
-  StepOptions options{.inference = inference, .device = device, .loss = has_own_loss ? Loss::Own : Loss::Unstated,
-                      .keep_outputs = keep_outputs, .accumulation = accumulation,
-                      .optimizer = choose<Optimizer>("optimizer", optimizer, {{"none", None}, {"sgd", Sgd}, {"momentum", Momentum}, {"adam", Adam}, {"adamw", AdamW}}),
-                      .master_weights = master_weights, .zero = {zero, ranks}, .fused = fused, .eval_mode = eval_mode};
-  if (autocast) options.autocast = choose<DType>("autocast", *autocast, {{"bf16", DType::BFloat16}, {"fp16", DType::Float16}});
+  StepOptions options{.inference = inference,
+                      .device = device,
+                      .loss = has_own_loss ? Loss::Own : Loss::Unstated,
+                      .keep_outputs = keep_outputs,
+                      .accumulation = accumulation,
+                      .optimizer = choose<Optimizer>(
+                          "optimizer", optimizer,
+                          {{"none", None}, {"sgd", Sgd}, {"momentum", Momentum}, {"adam", Adam}, {"adamw", AdamW}}),
+                      .master_weights = master_weights,
+                      .zero = {zero, ranks},
+                      .fused = fused,
+                      .eval_mode = eval_mode};
+  if (autocast)
+    options.autocast = choose<DType>("autocast", *autocast, {{"bf16", DType::BFloat16}, {"fp16", DType::Float16}});
   if (loss) options.loss = choose<Loss>("loss", *loss, {{"sum", Loss::Sum}, {"cross-entropy", Loss::CrossEntropy}});
   options.foreach = foreach.value_or(device.kind == Device::CUDA && options.optimizer != None && !fused);
   require<Error>((zero > 0) == (ranks != 1), "zero and ranks need each other");

@@ -10,32 +10,10 @@ from pathlib import Path
 
 from manual import blocks, programs
 from scripting import ROOT, build_option, compiler_of, output_of, program
+from sources import commit_sources
 
-FOLDERS = [
-    "bench",
-    "docs",
-    "examples",
-    "include",
-    "packaging",
-    "scripts",
-    "src",
-    "tests",
-    "tools",
-    "subprojects/packagefiles",
-]
-FILES = ["CMakeLists.txt", "meson.build", "meson.options", "subprojects/*.wrap"]
+
 JOBS = f"-j{min(os.cpu_count(), 4)}"
-
-
-def commit_sources(repository):
-    """As they are now, committed or not."""
-    for folder in FOLDERS:
-        shutil.copytree(ROOT / folder, repository / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for file in (file for pattern in FILES for file in ROOT.glob(pattern)):
-        shutil.copy(file, repository / file.relative_to(ROOT))
-    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
-    for arguments in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Sources"]):
-        output_of(*git, *arguments)
 
 
 class Outside(unittest.TestCase):

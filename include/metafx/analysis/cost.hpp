@@ -67,7 +67,7 @@ inline std::optional<Cost> stated_cost(const Opaque& call, MetaTensors operands,
 // The cost of one call, or nothing if it is unknown.
 constexpr std::optional<Cost> cost_of(const AnyOp& op, MetaTensors operands, MetaTensors results) {
   if (op.is<Opaque>()) return stated_cost(op.get<Opaque>(), operands, results);
- const std::optional<Count> flops = op.flops(operands);
+  const std::optional<Count> flops = op.flops(operands);
   if (!flops) return std::nullopt;
   if (op.work() == Work::None || only_returned_its_operand(op, operands, results)) return Cost{};
 

@@ -40,7 +40,7 @@ struct MemoryBreakdown {
       case MemoryKind::Saved: return saved_activations;
       case MemoryKind::OptimizerState: return optimizer_state;
       case MemoryKind::Cache: return kv_cache;
- default: return temporaries;
+      default: return temporaries;
     }
   }
 
@@ -119,7 +119,7 @@ class Liveness {
       case Role::Gradient: return MemoryKind::Gradient;
       case Role::OptimizerState: return MemoryKind::OptimizerState;
       case Role::Cache: return MemoryKind::Cache;
- default: return MemoryKind::Buffer;
+      default: return MemoryKind::Buffer;
     }
   }
 

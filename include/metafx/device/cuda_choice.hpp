@@ -3,12 +3,12 @@
 // Which kernel CUDA PyTorch picks for a call, with its default settings. The conditions are those of sdp_utils.cpp and
 // Normalization.cpp.
 
-#include <metafx/ops/matmul.hpp>
-#include <metafx/op/any_op.hpp>
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <metafx/op/any_op.hpp>
 #include <metafx/ops/attention.hpp>
+#include <metafx/ops/matmul.hpp>
 
 namespace metafx::detail {
 
@@ -68,7 +68,8 @@ struct AllowedAttention {
 constexpr AttentionKernel attention_kernel(const AttentionCall& call, int capability, AllowedAttention allowed = {}) {
   if (!suits_fused_attention(call)) return AttentionKernel::Math;
   if (allowed.flash && suits_flash_attention(call, capability)) return AttentionKernel::Flash;
-  return allowed.efficient && suits_efficient_attention(call, capability) ? AttentionKernel::Efficient : AttentionKernel::Math;
+  return allowed.efficient && suits_efficient_attention(call, capability) ? AttentionKernel::Efficient
+                                                                          : AttentionKernel::Math;
 }
 
 // `state` is the weight, the bias and the two running statistics.
@@ -82,9 +83,9 @@ constexpr bool suits_cudnn_batch_norm(const MetaTensor& input, const std::array<
 }
 
 inline bool runs_in_cublas(const AnyOp& op) {
-    return op.is<ops::Mm>() || op.is<ops::Addmm>() || op.is<ops::Bmm>() || op.is<ops::Baddbmm>() || op.is<ops::Mv>() ||
-           op.is<ops::Addmv>() || op.is<ops::Dot>() || op.is<ops::Addbmm>();
-  }
+  return op.is<ops::Mm>() || op.is<ops::Addmm>() || op.is<ops::Bmm>() || op.is<ops::Baddbmm>() || op.is<ops::Mv>() ||
+         op.is<ops::Addmv>() || op.is<ops::Dot>() || op.is<ops::Addbmm>();
+}
 
 // From CublasHandlePool.cpp.
 constexpr Int cublas_workspace_bytes(int capability) {

@@ -4,11 +4,11 @@
 
 #include <charconv>
 #include <cmath>
-#include <metafx/device/device_model.hpp>
 #include <initializer_list>
-#include <string_view>
+#include <metafx/device/device_model.hpp>
 #include <metafx/support/parse_bytes.hpp>
 #include <metafx/support/text.hpp>
+#include <string_view>
 #include <variant>
 
 namespace metafx::detail {
@@ -42,7 +42,8 @@ inline double described_bandwidth(Figure value) {
   constexpr std::string_view example = "1008 GB/s";
   if (const auto* number = std::get_if<double>(&value)) return plausible(*number, "bytes a second", example);
   const std::string_view given = trimmed(std::get<std::string_view>(value));
-  require<Error>(given.ends_with("/s") || given.ends_with("ps"), '\'', given, "' is no bandwidth, as \"", example, "\" is");
+  require<Error>(given.ends_with("/s") || given.ends_with("ps"), '\'', given, "' is no bandwidth, as \"", example,
+                 "\" is");
   return plausible(static_cast<double>(parse_bytes(given.substr(0, given.size() - 2))), "bytes a second", example);
 }
 
@@ -79,7 +80,8 @@ inline int described_capability(Figure value) {
 // `source` is a mapping, such as a JSON object. Its `figure(key, read)` returns `read` of a member, and says where an
 // error is.
 AnyDevice described_device(const auto& source) {
-  source.require_known_keys({"name", "kind", "memory_bytes", "bandwidth", "flops", "compute_capability", "context_bytes"});
+  source.require_known_keys(
+      {"name", "kind", "memory_bytes", "bandwidth", "flops", "compute_capability", "context_bytes"});
   AnyDevice read = source.kind("kind") == Device::CUDA ? AnyDevice(A100{}) : AnyDevice();
   read.name = source.text("name");
   read.bandwidth = source.figure("bandwidth", described_bandwidth);
@@ -90,7 +92,8 @@ AnyDevice described_device(const auto& source) {
   read.memory_bytes.reset();
   if (source.has("memory_bytes")) read.memory_bytes = source.figure("memory_bytes", described_bytes);
   if (source.has("context_bytes")) read.context_bytes = source.figure("context_bytes", described_bytes);
-  if (source.has("compute_capability")) read.compute_capability = source.figure("compute_capability", described_capability);
+  if (source.has("compute_capability"))
+    read.compute_capability = source.figure("compute_capability", described_capability);
   require<Error>(read.kind != Device::CUDA || read.compute_capability > 0, "'compute_capability': a GPU cannot have 0");
   check_device(read);
   return read;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cmath>
-#include <cstdint>
 #include <concepts>
+#include <cstdint>
 #include <initializer_list>
 #include <metafx/meta/device.hpp>
 #include <metafx/meta/dtype.hpp>

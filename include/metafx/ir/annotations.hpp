@@ -99,10 +99,11 @@ struct Annotations {
   std::vector<std::string> ops_without_rule{};
   // A size or a branch depends on data, and the graph has the costliest.
   bool upper_bound = false;
-  // Sizes that depend on data are the true ones, unless `upper_bound` is set.
-  bool follows_data = false;
-// The program asked for `torch.compile`, and ran without it.
-bool compile_ignored = false;
+  // The graph is the log of an eager program, and is not to be run. Sizes that depend on data are the true ones, unless
+  // `upper_bound` is set.
+  bool is_eager = false;
+  // The program asked for `torch.compile`, and ran without it.
+  bool compile_ignored = false;
   // What was taken for granted because there is no data, each as a sentence.
   std::vector<std::string> assumptions{};
   // By result; none if the results are a flat list.

@@ -19,7 +19,7 @@ enum class Role : std::uint8_t {
   Constant,
   Gradient,        ///< In a joint graph: one that earlier batches have left, or that backward is given.
   OptimizerState,  ///< In a joint graph.
-  Cache,  ///< In a joint graph: what one pass of inference leaves to the next, such as keys and values.
+  Cache,           ///< In a joint graph: what one pass of inference leaves to the next, such as keys and values.
 };
 
 /// The role in lower case, such as `"parameter"`.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <iterator>
 #include <metafx/ops/reduction.hpp>
 
 namespace metafx {
@@ -199,18 +201,39 @@ struct MarginLossBackward : LossKernel {
   static constexpr MetaTensor infer(MetaTensors all) { return all[1].new_empty(all[1].sizes); }
 };
 
-/// The gradient of `ctc_loss`, for lengths that are plain numbers.
-struct CtcLossBackward : Reduction {
-  static constexpr auto name = "_ctc_loss_backward";
-  static constexpr auto operands = "grad log_probs targets neg_log_likelihood log_alpha";
+/// The family of kernels of `ctc_loss`, for lengths that are plain numbers.
+struct CtcKernel : Reduction {
   std::vector<Int> input_lengths{};
   std::vector<Int> target_lengths{};
   Int blank = 0;
   bool zero_infinity = false;
   static constexpr auto attributes =
-      fields(Field{"input_lengths", &CtcLossBackward::input_lengths},
-             Field{"target_lengths", &CtcLossBackward::target_lengths}, Field{"blank", &CtcLossBackward::blank},
-             Field{"zero_infinity", &CtcLossBackward::zero_infinity});
+      fields(Field{"input_lengths", &CtcKernel::input_lengths}, Field{"target_lengths", &CtcKernel::target_lengths},
+             Field{"blank", &CtcKernel::blank}, Field{"zero_infinity", &CtcKernel::zero_infinity});
+};
+
+/// The loss of each sequence, and the table of its alignments.
+struct CtcLoss : CtcKernel {
+  static constexpr auto name = "_ctc_loss";
+  static constexpr auto operands = "log_probs targets";
+  static constexpr GradientFlow gradient_flow{1, 1};
+
+  [[nodiscard]] constexpr std::array<MetaTensor, 2> infer(const MetaTensor& log_probs,
+                                                          const MetaTensor& /*targets*/) const {
+    require(log_probs.dim() == 3 && log_probs.numel() > 0, "the scores must be by time, batch and class, and are ",
+            log_probs);
+    const Int batch = log_probs.size(1);
+    require(std::ssize(input_lengths) == batch && std::ssize(target_lengths) == batch,
+            "there must be a length for each of ", batch, " sequences");
+    const Int labels = detail::checked_add(detail::checked_mul(2, std::ranges::max(target_lengths)), 1);
+    return {log_probs.new_empty({batch}), log_probs.new_empty({batch, log_probs.size(0), labels})};
+  }
+};
+
+/// The gradient of `ctc_loss`.
+struct CtcLossBackward : CtcKernel {
+  static constexpr auto name = "_ctc_loss_backward";
+  static constexpr auto operands = "grad log_probs targets neg_log_likelihood log_alpha";
 
   /// The second operand is the input.
   static constexpr MetaTensor infer(MetaTensors all) { return all[1].new_empty(all[1].sizes); }
@@ -220,11 +243,12 @@ struct CtcLossBackward : Reduction {
 
 namespace detail {
 
-using LossOps = OpSet<ops::NllLossForward<false>, ops::NllLossForward<true>, ops::NllLossBackward<false>,
-                      ops::NllLossBackward<true>, ops::MseLoss, ops::MseLossBackward, ops::SmoothL1Loss, ops::HuberLoss,
-                      ops::HuberLossBackward<false>, ops::HuberLossBackward<true>, ops::BinaryCrossEntropy,
-                      ops::BinaryCrossEntropyBackward, ops::MultiMarginLoss, ops::MultilabelMarginLoss,
-                      ops::MarginLossBackward<false>, ops::MarginLossBackward<true>, ops::CtcLossBackward>;
+using LossOps =
+    OpSet<ops::NllLossForward<false>, ops::NllLossForward<true>, ops::NllLossBackward<false>,
+          ops::NllLossBackward<true>, ops::MseLoss, ops::MseLossBackward, ops::SmoothL1Loss, ops::HuberLoss,
+          ops::HuberLossBackward<false>, ops::HuberLossBackward<true>, ops::BinaryCrossEntropy,
+          ops::BinaryCrossEntropyBackward, ops::MultiMarginLoss, ops::MultilabelMarginLoss,
+          ops::MarginLossBackward<false>, ops::MarginLossBackward<true>, ops::CtcLoss, ops::CtcLossBackward>;
 
 }  // namespace detail
 }  // namespace metafx

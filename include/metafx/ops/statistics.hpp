@@ -188,6 +188,23 @@ struct SortedSearch : Reduction {
   }
 };
 
+/// `torch.isin`.
+struct Isin : Reduction {
+  static constexpr auto name = "isin";
+  static constexpr auto overloads = "Tensor_Tensor Tensor_Scalar";
+  static constexpr auto operands = "elements test_elements|test_element";
+  bool assume_unique = false;
+  bool invert = false;
+  static constexpr auto attributes =
+      fields(Field{"assume_unique", &Isin::assume_unique}, Field{"invert", &Isin::invert});
+
+  static constexpr MetaTensor infer(const MetaTensor& elements, const MetaTensor& test_elements) {
+    detail::require_not_bool(elements.dtype);
+    detail::require_not_bool(test_elements.dtype);
+    return elements.new_empty(elements.sizes, DType::Bool);
+  }
+};
+
 /// The family of kernels of `torch.unique`, as if no element were repeated: the values, their places and their counts.
 struct UniqueKernel : Reduction {
   bool sorted = true;
@@ -250,7 +267,7 @@ namespace metafx::detail {
 using StatisticsOps =
     OpSet<ops::Nansum, ops::Trace, ops::CountNonzero, ops::Aminmax, ops::OverallMedian<false>, ops::OverallMedian<true>,
           ops::MedianDim<false>, ops::MedianDim<true>, ops::Kthvalue, ops::MostFrequent, ops::RunningExtreme<false>,
-          ops::RunningExtreme<true>, ops::Logcumsumexp, ops::Histc, ops::Bincount, ops::SortedSearch<false>,
+          ops::RunningExtreme<true>, ops::Logcumsumexp, ops::Histc, ops::Bincount, ops::Isin, ops::SortedSearch<false>,
           ops::SortedSearch<true>, ops::Unique, ops::UniqueDim, ops::UniqueConsecutive, ops::UniqueWithoutCounts>;
 
 }  // namespace metafx::detail

@@ -1,22 +1,22 @@
 #pragma once
 
-#include <metafx/step/eager_profile.hpp>
-#include <metafx/ir/input_shapes.hpp>
-#include <set>
-#include <metafx/step/open_questions.hpp>
-#include <string_view>
-#include <variant>
 #include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <map>
-#include <optional>
+#include <metafx/ir/input_shapes.hpp>
 #include <metafx/plan/kernel_names.hpp>
 #include <metafx/plan/make_plan.hpp>
 #include <metafx/plan/min_cut.hpp>
+#include <metafx/step/eager_profile.hpp>
+#include <metafx/step/open_questions.hpp>
 #include <metafx/step/summarize.hpp>
+#include <optional>
+#include <set>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 namespace metafx::detail {
@@ -42,11 +42,14 @@ struct EagerPlan {
 // running the program under it.
 class EagerPlanner {
  public:
-  EagerPlanner(EagerCapture capture, const StepOptions& options) : capture_(std::move(capture)), options_(options), first_(run(options, {})) {}
+  EagerPlanner(EagerCapture capture, const StepOptions& options)
+      : capture_(std::move(capture)), options_(options), first_(run(options, {})) {}
 
   EagerPlan solve(Int budget_bytes) {
-    require<Error>(options_.device.kind != Device::CUDA || options_.eval_mode || !trains_in_eval_mode(first_.forward, options_),
-                   "all dropout and batch norm of the model are in evaluation mode, where a training step needs less memory: ", how_to_state_an_eager_mode);
+    require<Error>(
+        options_.device.kind != Device::CUDA || options_.eval_mode || !trains_in_eval_mode(first_.forward, options_),
+        "all dropout and batch norm of the model are in evaluation mode, where a training step needs less memory: ",
+        how_to_state_an_eager_mode);
     const auto unplanned = [&](const AnyGraph& /*forward*/, const StepOptions& options) {
       return name_of(options.loss) == name_of(options_.loss) ? first_.joint : run(options, {}).joint;
     };
@@ -54,12 +57,15 @@ class EagerPlanner {
       return run(problem.options(), {.dropped = kernel_names(problem, dropped)}).joint;
     };
     const PlanProblem problem(first_.forward, options_, budget_bytes, unplanned, {}, dropping);
-    EagerPlan made{.plan = make_plan(problem, KernelPlanner()), .dropped = {}, .unplanned = {first_.forward, problem.joint(), problem.options()}, .planned = {}};
+    EagerPlan made{.plan = make_plan(problem, KernelPlanner()),
+                   .dropped = {},
+                   .unplanned = {first_.forward, problem.joint(), problem.options()},
+                   .planned = {}};
     if (const auto* dropped = std::get_if<DroppedResults>(&made.plan.recomputation)) {
       made.dropped = kernel_names(problem, *dropped);
       made.plan.nearest = nearest_checkpoints(problem);
     }
-    made.planned = profiled_eager_step(run(problem.options(), {.dropped = made.dropped}));
+    made.planned = with_profile(run(problem.options(), {.dropped = made.dropped}));
     return made;
   }
 
@@ -97,17 +103,21 @@ class EagerPlanner {
       KernelName name = namer.next(kernel.op().name(), weight);
       for (; name.index < kernel.outputs().size(); ++name.index) {
         const std::size_t number = problem.activations().number_of(kernel.value(name.index));
-        if (number != nowhere && problem.activations()[number].value == kernel.value(name.index) && chosen.contains(names[number]))
+        if (number != nowhere && problem.activations()[number].value == kernel.value(name.index) &&
+            chosen.contains(names[number]))
           named.results.insert(name);
       }
     }
     return named;
   }
 
-  // The outermost members of lists or, in a model without any, the children of the root; in the order in which they run.
+  // The outermost members of lists or, in a model without any, the children of the root; in the order in which they
+  // run.
   static std::vector<std::string> blocks_of(const Profile& profile) {
     std::vector<std::string> blocks;
-    const auto is_block = [](const ModuleProfile& module) { return !module.children.empty() && module.saved_bytes > 0; };
+    const auto is_block = [](const ModuleProfile& module) {
+      return !module.children.empty() && module.saved_bytes > 0;
+    };
     for (const NodeProfile& call : profile.nodes) {
       for (std::size_t position = 0; position != nowhere; position = child_holding(profile, position, call.module)) {
         const ModuleProfile& module = profile.modules[position];
@@ -125,13 +135,15 @@ class EagerPlanner {
 
   static std::size_t child_holding(const Profile& profile, std::size_t parent, std::string_view path) {
     const std::vector<std::size_t>& children = profile.modules[parent].children;
-    const auto found = std::ranges::find_if(children, [&](std::size_t child) { return is_within(path, profile.modules[child].path); });
+    const auto found =
+        std::ranges::find_if(children, [&](std::size_t child) { return is_within(path, profile.modules[child].path); });
     return found != children.end() ? *found : nowhere;
   }
 
   // The fewest blocks, from the first on, with which the step fits.
   [[nodiscard]] std::optional<ModuleCheckpoints> nearest_checkpoints(const PlanProblem& problem) const {
-    const std::vector<std::string> blocks = blocks_of(summarize({problem.forward(), problem.joint(), problem.options()}));
+    const std::vector<std::string> blocks =
+        blocks_of(summarize({problem.forward(), problem.joint(), problem.options()}));
     const auto with_first = [&](std::size_t count) -> std::optional<ModuleCheckpoints> {
       const std::vector<std::string> paths(blocks.begin(), blocks.begin() + static_cast<std::ptrdiff_t>(count));
       const std::optional<AnyStep> step = capture_(problem.options(), {.checkpointed = paths});

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <utility>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace metafx::detail {

@@ -93,7 +93,7 @@ class PlanProblem {
   Int budget_bytes_;
   detail::JointCapture capture_;
   KernelTimeModel times_;
- detail::DroppingCapture dropping_;
+  detail::DroppingCapture dropping_;
   std::shared_ptr<const Unplanned> unplanned_;
   // The problem with the loss that needs less, which a candidate must fit too. It may be null.
   std::shared_ptr<const PlanProblem> other_loss_;

@@ -29,12 +29,14 @@ struct PlanProblem::Unplanned {
 };
 
 METAFX_INLINE PlanProblem::PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes,
-                                       detail::JointCapture capture, KernelTimeModel times, detail::DroppingCapture dropping)
+                                       detail::JointCapture capture, KernelTimeModel times,
+                                       detail::DroppingCapture dropping)
     : forward_(detail::with_checkpoints(std::move(forward), {})),
       options_(std::move(options)),
       budget_bytes_(budget_bytes),
       capture_(std::move(capture)),
-      times_(std::move(times)), dropping_(std::move(dropping)),
+      times_(std::move(times)),
+      dropping_(std::move(dropping)),
       unplanned_(std::make_shared<const Unplanned>(capture_(forward_, options_), *this)) {
   if (options_.device.kind != Device::CUDA) return;
   require<Error>(
@@ -43,7 +45,8 @@ METAFX_INLINE PlanProblem::PlanProblem(AnyGraph forward, StepOptions options, In
       detail::how_to_state_the_mode);
   if (!detail::could_take_cross_entropy(forward_, options_)) return;
   options_.loss = Loss::Sum;
-  PlanProblem other(forward_, detail::with_loss(options_, Loss::CrossEntropy), budget_bytes_, capture_, times_, dropping_);
+  PlanProblem other(forward_, detail::with_loss(options_, Loss::CrossEntropy), budget_bytes_, capture_, times_,
+                    dropping_);
   if (other.unplanned_footprint().peak_bytes() > unplanned_footprint().peak_bytes()) std::swap(*this, other);
   other_loss_ = std::make_shared<const PlanProblem>(std::move(other));
 }

@@ -57,7 +57,7 @@ inline std::string step_settings(const StepOptions& options) {
   if (options.autocast) settings.push_back(concat("autocast to ", *options.autocast));
   if (options.loss == Loss::CrossEntropy) settings.emplace_back(name_of(options.loss));
   if (options.loss == Loss::Own) settings.emplace_back("its own loss");
- if (options.keep_outputs) settings.emplace_back("outputs kept");
+  if (options.keep_outputs) settings.emplace_back("outputs kept");
   if (options.accumulation > 1)
     settings.push_back(concat("the last of ", options.accumulation, " accumulated batches"));
   if (options.optimizer != Optimizer::None) {

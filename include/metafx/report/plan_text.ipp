@@ -134,9 +134,10 @@ METAFX_INLINE Summary summary_of(const Plan& plan) {
     const double added = 100 * (plan.seconds - plan.unplanned_seconds) / plan.unplanned_seconds;
     rows.emplace_back("recomputed", concat(format_flops(plan.recompute_flops), ", or ",
                                            percent(plan.recompute_flops, plan.forward_flops), " of forward's"));
-    rows.emplace_back("time", concat(format_seconds(plan.seconds), " modelled, or ", fixed(added, 1), "% more")); }
- if (plan.nearest) rows.emplace_back("in PyTorch", nearest_text(plan, *plan.nearest));
- return rows;
+    rows.emplace_back("time", concat(format_seconds(plan.seconds), " modelled, or ", fixed(added, 1), "% more"));
+  }
+  if (plan.nearest) rows.emplace_back("in PyTorch", nearest_text(plan, *plan.nearest));
+  return rows;
 }
 
 }  // namespace detail

@@ -60,7 +60,7 @@ inline void write_memory(JsonWriter& json, const MemoryProfile& memory) {
       json.key("saved_activations").value(memory.at_peak.saved_activations);
       json.key("temporaries").value(memory.at_peak.temporaries);
       json.key("optimizer_state").value(memory.at_peak.optimizer_state);
-json.key("kv_cache").value(memory.at_peak.kv_cache);
+      json.key("kv_cache").value(memory.at_peak.kv_cache);
     });
     json.key("peak_node").object([&] {
       json.key("name").value(memory.peak_node);
@@ -99,6 +99,7 @@ inline void write_job(JsonWriter& json, const std::optional<Job>& job) {
   json.object([&] {
     json.key("optimizers").array(job->optimizers);
     json.key("steps").value(job->steps);
+    json.key("forward_passes").value(job->forward_passes);
     json.key("backward_passes").value(job->backward_passes);
     json.key("peak_bytes").value(job->peak_bytes);
     if (!job->serving) return;
@@ -113,16 +114,16 @@ inline void write_profile(JsonWriter& json, const Profile& profile) {
     json.key("inference").value(profile.options.inference);
     json.key("eval_mode").value(profile.eval_mode);
     json.key("compile_ignored").value(profile.compile_ignored);
-write_options(json.key("options"), profile.options);
+    write_options(json.key("options"), profile.options);
     write_tensors(json.key("inputs"), profile.inputs);
     write_tensors(json.key("outputs"), profile.outputs);
     write_work_members(json, profile);
     json.key("optimizer_flops").value(profile.optimizer_flops);
-json.key("kernels").value(profile.kernels);
+    json.key("kernels").value(profile.kernels);
     write_memory(json.key("memory"), profile.memory);
     write_time(json.key("seconds"), profile.time);
     write_job(json.key("job"), profile.job);
-json.key("upper_bound").value(profile.upper_bound);
+    json.key("upper_bound").value(profile.upper_bound);
     json.key("uncounted_ops").array(profile.uncounted_ops);
     json.key("ops_without_rule").array(profile.ops_without_rule);
     json.key("assumptions").array(profile.assumptions);
@@ -139,7 +140,7 @@ json.key("upper_bound").value(profile.upper_bound);
       json.key("name").value(node.name);
       json.key("op").value(node.op);
       json.key("module").value(node.module);
-json.key("source").value(node.source);
+      json.key("source").value(node.source);
       write_tensors(json.key("outputs"), node.outputs);
     });
   });

@@ -71,8 +71,10 @@ inline std::string verdict_text(const Profile& profile, Int capacity) {
 inline std::string job_text(const Job& job) {
   if (job.serving) return concat("the last request, of ", job.serving->decode.passes + 1, " passes");
   std::vector<std::string> parts = job.optimizers;
-  if (job.backward_passes > 1) parts.push_back(concat(job.backward_passes, " backward passes, whose figures are added"));
   if (job.steps > 1) parts.push_back(concat("the last of ", job.steps, " steps"));
+  if (job.forward_passes > 1 || job.backward_passes > 1)
+    parts.push_back(
+        concat("the sum of ", job.forward_passes, " forward and ", job.backward_passes, " backward passes"));
   return join(parts);
 }
 
@@ -134,7 +136,8 @@ inline void print_peak(const MemoryProfile& memory, std::ostream& out) {
   for (const auto& [label, bytes] :
        {std::pair("parameters", alive.parameters), std::pair("gradients", alive.gradients),
         std::pair("optimizer state", alive.optimizer_state), std::pair("saved activations", alive.saved_activations),
-        std::pair("KV cache", alive.kv_cache), std::pair("temporaries", alive.temporaries), std::pair("inputs and buffers", alive.inputs + alive.buffers)}) {
+        std::pair("KV cache", alive.kv_cache), std::pair("temporaries", alive.temporaries),
+        std::pair("inputs and buffers", alive.inputs + alive.buffers)}) {
     if (bytes == 0 && (label == std::string_view("optimizer state") || label == std::string_view("KV cache"))) continue;
     table.add_row({concat("  ", label), format_bytes(bytes), percent(bytes, memory.peak_bytes)});
   }
@@ -264,7 +267,7 @@ inline TextTable comparison_table(std::span<const Profile> profiles) {
 METAFX_INLINE void print_notes(const Profile& profile, std::ostream& out) {
   out << "FLOPs: 2 per multiply-add of matrix products, convolutions and attention, without bias.\n";
   if (profile.options.device != AnyDevice()) out << "Time: a roofline, so no kernel could be quicker.\n";
- print_step_notes(profile, out, profile.job.has_value());
+  print_step_notes(profile, out, profile.job.has_value());
   if (!profile.unread_parameters.empty()) {
     out << printable("Unused or tied, and not among the parameters: " + first_few(profile.unread_parameters)) << ".\n";
   }
@@ -273,8 +276,8 @@ METAFX_INLINE void print_notes(const Profile& profile, std::ostream& out) {
 }  // namespace detail
 
 METAFX_INLINE void print_profile(const Profile& profile, std::ostream& out, const ReportOptions& options) {
-  out << (profile.name.empty() ? "model" : detail::printable(profile.name)) << ": "
-      << detail::title_of(profile) << "\n\n";
+  out << (profile.name.empty() ? "model" : detail::printable(profile.name)) << ": " << detail::title_of(profile)
+      << "\n\n";
   out << detail::table_of(detail::summary_of(profile));
   detail::print_peak(profile.memory, out);
   out << '\n';

@@ -8,17 +8,18 @@
 
 namespace metafx::detail {
 
-inline ProfiledStep profiled_eager_step(AnyStep step) {
+inline ProfiledStep with_profile(AnyStep step) {
   Profile profile = summarize(step);
-  profile.eager = true;
+
   return {std::move(profile), std::move(step)};
 }
 
 // `capture` runs one step of an eager program. It is called again if cross-entropy is to be tried too.
 inline ProfiledStep profile_eager(const std::function<AnyStep(StepOptions)>& capture, const StepOptions& options) {
   AnyStep step = capture(options);
-  if (could_take_cross_entropy(step.forward, options)) step.joint.set_with_cross_entropy(capture(with_loss(options, Loss::CrossEntropy)).joint);
-  return profiled_eager_step(std::move(step));
+  if (could_take_cross_entropy(step.forward, options))
+    step.joint.set_with_cross_entropy(capture(with_loss(options, Loss::CrossEntropy)).joint);
+  return with_profile(std::move(step));
 }
 
 }  // namespace metafx::detail

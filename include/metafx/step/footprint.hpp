@@ -1,10 +1,10 @@
 #pragma once
 
-#include <metafx/device/cuda_choice.hpp>
 #include <algorithm>
 #include <cstddef>
 #include <metafx/analysis/liveness.hpp>
 #include <metafx/device/caching_allocator.hpp>
+#include <metafx/device/cuda_choice.hpp>
 #include <metafx/device/cuda_memory.hpp>
 #include <metafx/step/step_options.hpp>
 #include <optional>
@@ -97,7 +97,7 @@ class Footprint {
     if (life.value.node == NodeId::None) return add_block(life.bytes, 0);
     const AnyNode maker = joint.node(life.value.node);
     const bool comes_or_goes = life.first > 0 || life.last + 1 < joint.size();
- if (!maker.role() || comes_or_goes) return add_block(life.bytes, life.first, life.last);
+    if (!maker.role() || comes_or_goes) return add_block(life.bytes, life.first, life.last);
     const bool is_made_late = maker.role() == Role::OptimizerState || maker.role() == Role::Gradient;
     const bool waits = is_made_late && !maker.uses().empty();
     add_block(life.bytes, waits ? positions[to_index(maker.uses().front().user)] : 0);
@@ -119,8 +119,6 @@ class Footprint {
       ++position;
     }
   }
-
-  
 
   Int peak_bytes_;
   Int context_bytes_;

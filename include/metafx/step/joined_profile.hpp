@@ -1,8 +1,8 @@
 #pragma once
 
-#include <functional>
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <metafx/step/profile.hpp>
 #include <metafx/step/step.hpp>
 #include <metafx/step/upper_bound.hpp>
@@ -46,7 +46,8 @@ inline void add_ops(std::vector<OpProfile>& sums, const std::vector<OpProfile>& 
     add_work(*sum, part);
     sum->calls += part.calls;
   }
-  std::ranges::stable_sort(sums, std::greater(), [](const OpProfile& op) { return std::pair(op.flops.total(), op.bytes_moved.total()); });
+  std::ranges::stable_sort(sums, std::greater(),
+                           [](const OpProfile& op) { return std::pair(op.flops.total(), op.bytes_moved.total()); });
 }
 
 // Makes `whole` the profile of itself and then `next`. The work adds up, and the memory and nodes are those of the part
@@ -59,8 +60,13 @@ inline void append(ProfiledStep& whole, ProfiledStep next) {
   add_ops(sum.ops, part.ops);
   sum.kernels += part.kernels;
   sum.optimizer_flops += part.optimizer_flops;
-  for (const auto time : {&StepTime::forward, &StepTime::backward, &StepTime::recompute, &StepTime::optimizer, &StepTime::total})
+  for (const auto time :
+       {&StepTime::forward, &StepTime::backward, &StepTime::recompute, &StepTime::optimizer, &StepTime::total})
     sum.time.*time += part.time.*time;
+  if (sum.job && part.job) {
+    sum.job->forward_passes += part.job->forward_passes;
+    sum.job->backward_passes += part.job->backward_passes;
+  }
   sum.upper_bound = sum.upper_bound || part.upper_bound;
   for (const std::string& op : part.uncounted_ops) add_once(sum.uncounted_ops, op);
   for (const std::string& assumption : part.assumptions) add_once(sum.assumptions, assumption);

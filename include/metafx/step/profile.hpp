@@ -139,7 +139,8 @@ struct Job {
   std::vector<std::string> optimizers{};
   /// The whole steps that the job took.
   std::size_t steps = 0;
-  /// In this step. Its FLOPs and saved bytes are those of them all.
+  /// The calls of models and of backward in this step. Its FLOPs and saved bytes are those of them all.
+  std::size_t forward_passes = 0;
   std::size_t backward_passes = 0;
   /// The most storage alive at any time: in building the model, or in any step or validation.
   Int peak_bytes = 0;

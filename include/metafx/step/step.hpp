@@ -35,7 +35,7 @@ struct StepView {
   template <class Ops>
   StepView(const Step<Ops>& step) : StepView(step.forward, step.joint, step.options) {}
   StepView(const AnyStep& step) : StepView(step.forward, step.joint, step.options) {}
-StepView(const AnyGraph& forward_graph, const AnyGraph& joint_graph, const StepOptions& step_options)
+  StepView(const AnyGraph& forward_graph, const AnyGraph& joint_graph, const StepOptions& step_options)
       : forward(&forward_graph), joint(&joint_graph), options(&step_options) {}
 
   const AnyGraph* forward;

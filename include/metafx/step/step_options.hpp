@@ -30,7 +30,7 @@ enum class Loss : std::uint8_t {
   Sum,           ///< The sum of them all.
   CrossEntropy,  ///< That of the first, against class indices.
   Unstated,      ///< The sum. If the first could be logits, a verdict and a plan for a GPU hold for cross-entropy too.
-  Own,  ///< An eager program computes it itself.
+  Own,           ///< An eager program computes it itself.
 };
 
 /// `"sum"`, `"cross-entropy"` or `"own"`.
@@ -68,8 +68,6 @@ struct StepOptions {
 };
 
 namespace detail {
-
-
 
 inline void check_options(const StepOptions& options) {
   check_device(options.device);

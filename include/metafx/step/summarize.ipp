@@ -110,7 +110,8 @@ class Summarizer {
     profile_.eval_mode = trains_in_eval_mode(*forward_, profile_.options);
     profile_.upper_bound = forward_->annotations().upper_bound || joint_->annotations().upper_bound;
     profile_.compile_ignored = forward_->annotations().compile_ignored;
-profile_.ops_without_rule = forward_->annotations().ops_without_rule;
+    profile_.eager = forward_->annotations().is_eager;
+    profile_.ops_without_rule = forward_->annotations().ops_without_rule;
     profile_.assumptions = forward_->annotations().assumptions;
     for (const std::string& assumption : joint_->annotations().assumptions) add_once(profile_.assumptions, assumption);
   }
@@ -130,7 +131,7 @@ profile_.ops_without_rule = forward_->annotations().ops_without_rule;
       if (!kernel.is_call()) continue;
       ++profile_.kernels;
       joint_->gather_metadata(kernel.operands(), operands);
-      if (!joint_->annotations().follows_data && kernel.op().is_upper_bound(operands)) note_bound(kernel);
+      if (!joint_->annotations().is_eager && kernel.op().is_upper_bound(operands)) note_bound(kernel);
       Totals& totals = totals_of(kernel.origin());
       if (const auto cost = cost_of(kernel.op(), operands, kernel.outputs())) {
         add_cost(totals, kernel.phase(), *cost,

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <metafx/support/text.hpp>
 #include <string>
 #include <string_view>
-#include <metafx/support/text.hpp>
 #include <utility>
 
 namespace metafx::detail {
@@ -29,8 +29,7 @@ inline std::string usual_spelling(std::string_view text) {
                                                                     {"mincut", "min-cut"}});
   std::string name = lower_case(trimmed(text));
   if (name.starts_with("torch.")) name.erase(0, name.rfind('.') + 1);
-  if (name.starts_with("cuda:") && name.size() > 5 && std::ranges::all_of(name.substr(5), is_digit))
-    return "cuda";
+  if (name.starts_with("cuda:") && name.size() > 5 && std::ranges::all_of(name.substr(5), is_digit)) return "cuda";
   for (const auto& [other, usual] : others) {
     if (name == other) return std::string(usual);
   }

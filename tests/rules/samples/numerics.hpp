@@ -79,6 +79,14 @@ inline Arguments sorted_search(Sampler& s) {
           {"out_int32", s.one_in(2)}};
 }
 
+inline Arguments membership(Sampler& s) {
+  const at::ScalarType dtype = s.pick({at::kFloat, at::kLong, at::kLong, at::kBool});
+  return {{"elements", s.tensor(s.sizes(), dtype)},
+          {"test_elements", s.tensor(s.sizes(0, 2), dtype)},
+          {"test_element", s.number()},
+          {"invert", s.one_in(2)}};
+}
+
 // No element is repeated, so that the rule's bound is reached.
 inline Arguments distinct(Sampler& s) {
   const Sizes sizes = s.ints(s.between(1, 3), 1, 4);
@@ -137,6 +145,7 @@ inline std::vector<Recipe> numeric_recipes() {
       {"_cdist_forward _cdist_backward _pdist_forward _pdist_backward", distances},
       {"_fft_c2c _fft_r2c _fft_c2r", fourier},
       {"bucketize searchsorted", sorted_search},
+      {"isin", membership},
       {"bincount", bins},
       {"complex polar _conj_physical", complex_parts},
       {"_unique _unique2 unique_dim unique_consecutive", distinct},

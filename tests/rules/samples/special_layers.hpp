@@ -217,7 +217,7 @@ inline std::vector<Recipe> special_layer_recipes() {
        elementwise_loss},
       {"multi_margin_loss multi_margin_loss_backward multilabel_margin_loss_forward multilabel_margin_loss_backward",
        margin_loss},
-      {"_ctc_loss_backward", ctc_loss},
+      {"_ctc_loss _ctc_loss_backward", ctc_loss},
       {"max_unpool#d fractional_max_pool#d fractional_max_pool#d_backward", irregular_pooling},
       {"take put index_fill masked_scatter masked_scatter_backward embedding_renorm rrelu_with_noise channel_shuffle",
        some_elements},

@@ -94,7 +94,8 @@ METAFX_INLINE AnyDevice load_device(const std::filesystem::path& file) {
   return detail::saved::load(file, [](const std::string& json) {
     simdjson::dom::parser parser;
     const detail::json::Json root = detail::json::parse(parser, json, "it");
-    return detail::json::naming_keys(root, [&] { return detail::described_device(detail::saved::JsonDescription(root)); });
+    return detail::json::naming_keys(root,
+                                     [&] { return detail::described_device(detail::saved::JsonDescription(root)); });
   });
 }
 

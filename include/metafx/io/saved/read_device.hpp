@@ -1,7 +1,7 @@
 #pragma once
 
-#include <metafx/device/device_description.hpp>
 #include <initializer_list>
+#include <metafx/device/device_description.hpp>
 #include <metafx/io/saved/read_options.hpp>
 #include <string_view>
 
@@ -11,7 +11,9 @@ class JsonDescription {
  public:
   explicit JsonDescription(Json object) : object_(object) {}
 
-  void require_known_keys(std::initializer_list<std::string_view> known) const { saved::require_known_keys(object_, known); }
+  void require_known_keys(std::initializer_list<std::string_view> known) const {
+    saved::require_known_keys(object_, known);
+  }
   [[nodiscard]] bool has(std::string_view key) const { return optional_member(object_, key).has_value(); }
   [[nodiscard]] JsonDescription mapping(std::string_view key) const { return JsonDescription(member(object_, key)); }
   [[nodiscard]] std::string_view text(std::string_view key) const { return json::text(member(object_, key)); }
@@ -19,7 +21,8 @@ class JsonDescription {
 
   template <class T>
   T figure(std::string_view key, T (*read)(Figure)) const {
-    return read_key<T>(key, [&](Json value) { return read(value.is_string() ? Figure(json::text(value)) : Figure(real(value))); });
+    return read_key<T>(
+        key, [&](Json value) { return read(value.is_string() ? Figure(json::text(value)) : Figure(real(value))); });
   }
 
  private:

@@ -20,11 +20,10 @@ inline void require_known_keys(Json object, std::initializer_list<std::string_vi
   }
 }
 
-
-
 // As `write_device` wrote it.
 inline AnyDevice device(Json source) {
-  require_known_keys(source, {"name", "kind", "memory_bytes", "bandwidth", "flops", "compute_capability", "context_bytes"});
+  require_known_keys(source,
+                     {"name", "kind", "memory_bytes", "bandwidth", "flops", "compute_capability", "context_bytes"});
   AnyDevice read;
   read.name = text(member(source, "name"));
   read.kind = named<Device, 2>(member(source, "kind"));

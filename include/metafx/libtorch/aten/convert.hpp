@@ -75,6 +75,12 @@ inline Scalar unwrap_number(const at::Tensor& tensor) {
   }
 }
 
+// It is dense, and neither wraps other tensors nor is a number.
+inline bool has_plain_storage(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.has_storage() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
+         !tensor.key_set().has(c10::DispatchKey::Python) && !is_wrapped_number(tensor);
+}
+
 // Tensor::is_alias_of looks at the data, which a traced tensor does not have.
 inline bool shares_storage(const at::Tensor& a, const at::Tensor& b) {
   return a.storage().unsafeGetStorageImpl() == b.storage().unsafeGetStorageImpl();

@@ -90,7 +90,7 @@ struct Hooks {
   Interceptor* session = nullptr;
   TraceEvents* events = nullptr;
   CallWatcher* watcher = nullptr;
- KernelWatcher* kernels = nullptr;
+  KernelWatcher* kernels = nullptr;
 };
 
 // The slot is in libc10, so every shared library that includes this header finds the same hooks.

@@ -3,6 +3,7 @@
 // What a step takes for granted because it has no data.
 
 #include <torch/csrc/autograd/function.h>
+
 #include <algorithm>
 #include <array>
 #include <metafx/ir/annotations.hpp>
@@ -37,13 +38,15 @@ inline bool assume_ordinary_data(Peculiarity question, bool in_backward, Annotat
 
 inline void note_assumptions(const DispatchedCall& call, Device device, Annotations& notes) {
   if (call.facts.peculiarity != Peculiarity::Recurrent || device != Device::CUDA) return;
-  add_once(notes.assumptions, concat(short_name(call.schema), " runs as on the CPU: cuDNN has the same FLOPs, but other memory."));
+  add_once(notes.assumptions,
+           concat(short_name(call.schema), " runs as on the CPU: cuDNN has the same FLOPs, but other memory."));
 }
 
 inline void note_assumptions(const AnyOp& kernel, Annotations& notes) {
   const auto count = kernel.as<ops::Bincount>();
   if (!count) return;
-  add_once(notes.assumptions, concat("The values that bincount counts are below ", count->minlength > 0 ? "its minlength." : "their number."));
+  add_once(notes.assumptions, concat("The values that bincount counts are below ",
+                                     count->minlength > 0 ? "its minlength." : "their number."));
 }
 
 }  // namespace metafx::detail

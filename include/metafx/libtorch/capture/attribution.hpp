@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <ATen/SequenceNumber.h>
 #include <c10/util/FunctionRef.h>
 #include <c10/util/ScopeExit.h>
@@ -10,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <metafx/ir/node.hpp>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -89,7 +89,6 @@ class Attribution {
   void follow_autograd() { origin_ = autograd_.current().value_or(origin_); }
 
  private:
-
   Phase phase_ = Phase::Forward;
   NodeId origin_ = NodeId::None;
   std::vector<NodeId> call_origins_;

@@ -68,7 +68,7 @@ class GraphBuilder {
     const std::optional<Value> base = first_value_in(meta.storage);
     // The call that is being added has moved its operand to a larger storage, as an `out=` form does.
     if (!base && known != values_.end() && graph_.contains(known->second.value.node)) return known->second.value;
-    if (!base || graph_.metadata(*base).dtype != meta.dtype) {
+    if (!base || (graph_.metadata(*base).dtype != meta.dtype && !graph_.annotations().is_eager)) {
       // A forward pass that itself takes gradients reads what was saved inside its earlier calls.
       return Value{add(CallFunction{}, Opaque{"metafx::untraced"}, {}, {&tensor, 1}, options)};
     }

@@ -3,11 +3,11 @@
 // Listens to a session, and hands each event to the log of kernels, the tracker of saves and the attribution. It runs
 // nothing itself: a driver makes the loss and calls backward.
 
-#include <metafx/libtorch/capture/assumptions.hpp>
 #include <c10/core/InferenceMode.h>
 
 #include <cstddef>
 #include <map>
+#include <metafx/libtorch/capture/assumptions.hpp>
 #include <metafx/libtorch/capture/attribution.hpp>
 #include <metafx/libtorch/capture/kernel_log.hpp>
 #include <metafx/libtorch/capture/save_tracker.hpp>

@@ -33,7 +33,7 @@ inline at::Tensor cross_entropy_of(const at::Tensor& scores,
 inline at::Tensor loss_of(std::span<const at::Tensor> outputs, Loss loss,
                           c10::function_ref<at::Tensor(const MetaTensor&)> make_target) {
   require<Error>(loss != Loss::Own, "only an eager program has a loss of its own: let the model return it");
- if (loss != Loss::CrossEntropy) return sum_of(outputs, &at::TensorBase::requires_grad);
+  if (loss != Loss::CrossEntropy) return sum_of(outputs, &at::TensorBase::requires_grad);
   const auto scores = std::ranges::find_if(
       outputs, [](const at::Tensor& output) { return output.defined() && output.requires_grad(); });
   return scores != outputs.end() ? cross_entropy_of(*scores, make_target) : at::Tensor();

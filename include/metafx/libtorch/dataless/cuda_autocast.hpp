@@ -2,8 +2,8 @@
 
 // Autocast as it is on a GPU, where other operators are cast than on the CPU. The lists are LibTorch's own.
 
-#include <c10/util/ScopeExit.h>
 #include <ATen/autocast_mode.h>
+#include <c10/util/ScopeExit.h>
 
 #include <map>
 #include <metafx/libtorch/aten/boxed.hpp>
@@ -46,7 +46,8 @@ inline bool run_under_cuda_autocast(const c10::OperatorHandle& op, Stack& stack,
   if (!policy) return false;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   // LibTorch caches a cast only to the precision that is set for the device of its tensor.
-  const auto restore = c10::make_scope_exit([outer = at::autocast::get_autocast_dtype(at::kCPU)] { at::autocast::set_autocast_dtype(at::kCPU, outer); });
+  const auto restore = c10::make_scope_exit(
+      [outer = at::autocast::get_autocast_dtype(at::kCPU)] { at::autocast::set_autocast_dtype(at::kCPU, outer); });
   at::autocast::set_autocast_dtype(at::kCPU, at::autocast::get_autocast_dtype(device));
   const auto arguments = std::span(stack).last(op.schema().arguments().size());
   const auto is_cast = [](const at::Tensor& tensor) { return at::autocast::is_eligible(tensor, at::kCPU); };

@@ -94,7 +94,8 @@ class CudaLowering {
     const at::Context& context = at::globalContext();
     // cuDNN's kernel is not modelled, and the fused ones take its place.
     const bool allows_cudnn = context.userEnabledCuDNNSDP();
-    const AttentionKernel kernel = attention_kernel(call, capability_,
+    const AttentionKernel kernel = attention_kernel(
+        call, capability_,
         {.flash = context.userEnabledFlashSDP() || (allows_cudnn && !context.userEnabledMathSDP()),
          .efficient = context.userEnabledMemEfficientSDP() || (allows_cudnn && !context.userEnabledMathSDP())});
     if (kernel == AttentionKernel::Flash) return flash_attention(settings);

@@ -3,19 +3,21 @@
 // Small constants keep their values in a trace: a kernel whose operands all have them also runs for real.
 
 #include <ATen/EmptyTensor.h>
-#include <array>
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <algorithm>
+#include <array>
 #include <metafx/libtorch/aten/boxed.hpp>
 #include <metafx/libtorch/dataless/tensor.hpp>
+#include <optional>
 #include <vector>
 
 namespace metafx::detail {
 
 // An ordinary tensor on the values of a data-less one.
 inline at::Tensor real_view(const at::Tensor& tensor) {
-  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(dataless_storage(tensor)->values()), c10::DispatchKey::CPU, tensor.dtype());
+  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(dataless_storage(tensor)->values()),
+                                                             c10::DispatchKey::CPU, tensor.dtype());
   set_geometry(view, meta_of(tensor));
   return view;
 }
@@ -59,7 +61,8 @@ class KnownValues {
     run();
     for (c10::IValue& result : real_arguments_) {
       replace_tensors(result, [&](const at::Tensor& real) {
-        at::Tensor tensor = make_dataless(meta_of(real), make_storage(static_cast<Int>(real.storage().nbytes()), ledger));
+        const MetaTensor meta = meta_of(real);
+        at::Tensor tensor = make_dataless(meta, make_storage(meta.storage_bytes, ledger));
         copy_values(real, tensor);
         dataless_storage(tensor)->is_drawn = is_drawn_ || is_random_;
         return tensor;
@@ -73,7 +76,8 @@ class KnownValues {
     const std::vector<at::Tensor> results = is_known_ ? tensors_among(boxed_results) : std::vector<at::Tensor>();
     const auto fits = [&](const at::Tensor& result) {
       const DatalessStorage* storage = dataless_storage(result);
-      if (is_random_ && result.defined() && result.is_floating_point() && result.numel() > most_random_floats) return false;
+      if (is_random_ && result.defined() && result.is_floating_point() && result.numel() > most_random_floats)
+        return false;
       return storage == nullptr || storage->has_values() || (storage->could_have_values() && !is_lazy(result));
     };
     const bool is_computed = is_known_ && all_have_values() && std::ranges::all_of(results, fits);
@@ -83,8 +87,8 @@ class KnownValues {
         DatalessStorage* storage = dataless_storage(tensor);
         if (storage == nullptr || !storage->has_values() || !may_write(op_->schema(), i, arguments_)) return;
         if (is_computed) {
- storage->account_for_values();
- storage->is_drawn |= is_drawn_ || is_random_;
+          storage->account_for_values();
+          storage->is_drawn |= is_drawn_ || is_random_;
         } else {
           storage->forget_values();
         }
@@ -97,15 +101,19 @@ class KnownValues {
   static constexpr Int most_random_floats = Int{1} << 18U;
 
   [[nodiscard]] bool fills_integers() const {
-    if (arguments_.empty() || !arguments_[0].isTensor() || arguments_[0].toTensor().is_floating_point()) return false;
     constexpr std::array fills{"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"};
-    return std::ranges::find(fills, short_name(op_->schema())) != fills.end();
+    if (std::ranges::find(fills, short_name(op_->schema())) == fills.end()) return false;
+    const std::optional<int> dtype = op_->schema().argumentIndexWithName("dtype");
+    return dtype && at::isIntegralType(arguments_[to_index(*dtype)].toOptional<at::ScalarType>().value_or(
+                                           arguments_[0].toTensor().scalar_type()),
+                                       true);
   }
 
   // In a simulation, another library's kernel may be any Python code.
   [[nodiscard]] bool can_run(bool is_simulated) const {
     const c10::FunctionSchema& schema = op_->schema();
-    bool can = !is_simulated || (schema.name().starts_with("aten::") && op_->hasComputedKernelForDispatchKey(c10::DispatchKey::CPU));
+    bool can = !is_simulated ||
+               (schema.name().starts_with("aten::") && op_->hasComputedKernelForDispatchKey(c10::DispatchKey::CPU));
     for (std::size_t i = 0; i < arguments_.size(); ++i) {
       for_each_tensor(arguments_[i], [&](const at::Tensor& tensor) {
         const DatalessStorage* storage = dataless_storage(tensor);
@@ -118,7 +126,12 @@ class KnownValues {
   at::Tensor real_operand(const at::Tensor& tensor) {
     const DatalessStorage* storage = dataless_storage(tensor);
     if (storage == nullptr) return tensor;
-    if (fills_integers_) return at::detail::empty_cpu(tensor.sizes(), tensor.scalar_type());
+    if (fills_integers_) {
+      // It may be larger than this machine's memory, and is never read.
+      const at::Tensor element = at::detail::empty_cpu({}, tensor.scalar_type());
+      element.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), at::DimVector(tensor.sizes().size(), 0));
+      return element;
+    }
     is_drawn_ = is_drawn_ || storage->is_drawn;
     return real_view(tensor);
   }
@@ -156,7 +169,7 @@ class KnownValues {
         continue;
       storage->give_values();
       storage->is_drawn = is_drawn_ || is_random_;
- if (!is_uninitialised) real_view(results[i]).copy_(real[i]);
+      if (!is_uninitialised) real_view(results[i]).copy_(real[i]);
       storage->account_for_values();
     }
   }
@@ -165,9 +178,9 @@ class KnownValues {
   c10::ArrayRef<c10::IValue> arguments_;
   Stack real_arguments_;
   bool fills_integers_;
- bool is_known_ = false;
- bool is_random_ = false;
- bool is_drawn_ = false;
+  bool is_known_ = false;
+  bool is_random_ = false;
+  bool is_drawn_ = false;
 };
 
 }  // namespace metafx::detail

@@ -41,7 +41,8 @@ class Ledger {
   StorageId open(Int bytes = 0, LedgerLink* link = nullptr) {
     const std::scoped_lock lock(mutex_);
     const auto id = static_cast<StorageId>(entries_.size());
-    allocate(entries_.emplace_back(Entry{.is_on_host = opens_on_host_, .made_after = latest_kernel_, .bytes = bytes, .link = link}));
+    allocate(entries_.emplace_back(
+        Entry{.is_on_host = opens_on_host_, .made_after = latest_kernel_, .bytes = bytes, .link = link}));
     if (link != nullptr) *link = {id, opens_on_host_};
     return id;
   }

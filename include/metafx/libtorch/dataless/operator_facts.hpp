@@ -8,8 +8,8 @@
 #include <metafx/libtorch/aten/hooks.hpp>
 #include <metafx/libtorch/dataless/packed_sequences.hpp>
 #include <mutex>
-#include <optional>
 #include <string_view>
+#include <vector>
 
 namespace metafx::detail {
 
@@ -35,13 +35,12 @@ struct OperatorFacts {
   bool has_composite_kernel = false;
   bool has_meta_kernel = false;
   // It is one of ATen's. The composite kernel of another library may be any code.
- bool is_builtin = false;
+  bool is_builtin = false;
   bool returns_tensors = false;
   // It is a custom operator for which autograd knows no formula.
   bool lacks_derivative = false;
   Peculiarity peculiarity = Peculiarity::None;
-  // Of an operator on packed sequences.
-  std::optional<std::size_t> position_of_packing{};
+  std::vector<std::size_t> positions_of_lengths{};
   ArgumentMap arguments{};
 };
 
@@ -85,7 +84,7 @@ inline OperatorFacts register_and_describe(const c10::OperatorHandle& op, const 
   return {.is_composite = !has_cpu && !has_explicit && op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd),
           .has_composite_kernel = !has_cpu && has_explicit,
           .has_meta_kernel = op.hasKernelForDispatchKey(Key::Meta),
-.is_builtin = op.schema().name().starts_with("aten::"),
+          .is_builtin = op.schema().name().starts_with("aten::"),
           .returns_tensors = std::ranges::any_of(op.schema().returns(),
                                                  [](const c10::Argument& result) {
                                                    return is_tensor_type(*result.type()) ||
@@ -95,7 +94,7 @@ inline OperatorFacts register_and_describe(const c10::OperatorHandle& op, const 
                               !op.hasKernelForAnyDispatchKey(c10::autograd_dispatch_keyset) &&
                               !op.hasKernelForDispatchKey(Key::Autograd),
           .peculiarity = peculiarity,
-          .position_of_packing = position_of_packing(op.schema()),
+          .positions_of_lengths = positions_of_lengths(op.schema()),
           .arguments = map_schema(table, op.schema())};
 }
 

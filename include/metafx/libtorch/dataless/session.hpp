@@ -97,7 +97,7 @@ class Session final : public Interceptor {
 
   [[nodiscard]] Device device() const { return ledger_->opens_on_host() ? Device::CPU : device_; }
 
-void give_packing_values(const c10::FunctionSchema& schema, std::size_t position, std::span<c10::IValue> arguments) {
+  void give_lengths(const c10::FunctionSchema& schema, std::size_t position, std::span<c10::IValue> arguments) {
     if (!assume_full_length(schema, position, arguments)) return;
     arguments[position] = adopt(arguments[position].toTensor());
     if (listener_ != nullptr) listener_->on_largest_size();
@@ -112,7 +112,8 @@ void give_packing_values(const c10::FunctionSchema& schema, std::size_t position
       op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, stack);
       return true;
     }
-    if (at::autocast::is_autocast_enabled(autocast_device_) && run_under_cuda_autocast(op, stack, autocast_device_)) return true;
+    if (at::autocast::is_autocast_enabled(autocast_device_) && run_under_cuda_autocast(op, stack, autocast_device_))
+      return true;
     keys = keys.remove(c10::DispatchKey::AutocastCPU);
     return CudaLowering::run(op.schema(), stack, capability_);
   }
@@ -140,7 +141,8 @@ void give_packing_values(const c10::FunctionSchema& schema, std::size_t position
   bool is_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) override {
     const OperatorFacts& facts = facts_of(op);
     if (facts.is_composite) return false;
-    if (device_ == Device::CPU) return facts.peculiarity != Peculiarity::FusedOnlyOnCuda && !keys.has(c10::DispatchKey::AutocastCPU);
+    if (device_ == Device::CPU)
+      return facts.peculiarity != Peculiarity::FusedOnlyOnCuda && !keys.has(c10::DispatchKey::AutocastCPU);
     return !at::autocast::is_autocast_enabled(autocast_device_) || !cuda_cast_policy(op.schema());
   }
 
@@ -176,7 +178,7 @@ void give_packing_values(const c10::FunctionSchema& schema, std::size_t position
     keys = keys.remove(c10::DispatchKey::Conjugate).remove(c10::DispatchKey::Negative);
     const DispatchedCall call{op.schema(), facts, stack, !context_.in_call};
     const auto run = [&] {
-      if (facts.position_of_packing) give_packing_values(op.schema(), *facts.position_of_packing, arguments);
+      for (const std::size_t position : facts.positions_of_lengths) give_lengths(op.schema(), position, arguments);
       if (has_dataless && call_for_device(op, facts, keys, stack)) return;
       if (has_dataless ? reads_data_itself(call) : facts.returns_tensors && !facts.is_composite) {
         kernel(op, stack);  // no argument would lead the dispatcher to our kernel
@@ -229,7 +231,8 @@ void give_packing_values(const c10::FunctionSchema& schema, std::size_t position
       results = values.results_from_data(ledger_);
     } else {
       if (!call.op.is_typed()) require_meta_kernel(schema, facts);
-      results = call.op.is_typed() ? results_by_rule(schema, call, device(), ledger_) : MetaKernelCall(ledger_).run(op, arguments.vec());
+      results = call.op.is_typed() ? results_by_rule(schema, call, device(), ledger_)
+                                   : MetaKernelCall(ledger_).run(op, arguments.vec());
       values.pass_on(results);
     }
     for (const c10::IValue& result : results) for_each_tensor(result, seal);
@@ -268,7 +271,8 @@ void give_packing_values(const c10::FunctionSchema& schema, std::size_t position
   }
 
   void require_meta_kernel(const c10::FunctionSchema& schema, const OperatorFacts& facts) const {
-    require<MissingRuleError>(facts.has_meta_kernel || !ledger_->is_simulating(), schema.operator_name(),
+    require<MissingRuleError>(
+        facts.has_meta_kernel || !ledger_->is_simulating(), schema.operator_name(),
         " has no fake kernel, which tells its results without data: give it one with torch.library.register_fake");
     require<MissingRuleError>(
         facts.returns_tensors || schema.returns().empty(), "it needs the data of a tensor (in ", short_name(schema),
@@ -283,7 +287,7 @@ void give_packing_values(const c10::FunctionSchema& schema, std::size_t position
   // Whose kernels are chosen. The tensors are on the CPU all the same.
   Device device_;
   int capability_;
- at::DeviceType autocast_device_ = at::kCPU;
+  at::DeviceType autocast_device_ = at::kCPU;
   std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
   Twins twins_{ledger_};
   std::unordered_map<const c10::FunctionSchema*, OperatorFacts> facts_;

@@ -2,6 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/Storage.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
@@ -20,7 +21,8 @@ class DatalessStorage final : public c10::StorageImpl {
  public:
   DatalessStorage(Int bytes, const std::shared_ptr<Ledger>& ledger)
       : c10::StorageImpl(use_byte_size_t(), bytes, c10::DataPtr(nullptr, at::kCPU), nullptr, false),
-        ledger_(ledger), is_simulated_(ledger->is_simulating()) {
+        ledger_(ledger),
+        is_simulated_(ledger->is_simulating()) {
     ledger->open(bytes, &link_);
   }
   ~DatalessStorage() override { close(); }
@@ -52,7 +54,8 @@ class DatalessStorage final : public c10::StorageImpl {
   // The program can also reach the values through a pointer.
   [[nodiscard]] bool has_values() const { return has_values_; }
   [[nodiscard]] bool could_have_values() const {
-    const bool has_room = is_simulated_ && nbytes() <= most_simulated_bytes && nbytes() + large_bytes() <= most_large_bytes;
+    const bool has_room =
+        is_simulated_ && nbytes() <= most_simulated_bytes && nbytes() + large_bytes() <= most_large_bytes;
     return (is_small() || has_room) && !values_ && !is_sealed_;
   }
   [[nodiscard]] const c10::Storage& values() const { return values_; }
@@ -88,8 +91,11 @@ class DatalessStorage final : public c10::StorageImpl {
     has_values_ = false;
     is_sealed_ = true;
     release_data_and_set_meta_custom_data_ptr_error_msg_(
-        "a tensor without data was read or written: in a trace or under a NoDataGuard, only constants of up to 64 KiB "
-        "have any. If a model stored it during a trace, as in a cache, reset that member");
+        is_simulated_ ? "a tensor without data was read or written: in a simulation, only small tensors that depend on "
+                        "no weight have any"
+                      : "a tensor without data was read or written: in a trace or under a NoDataGuard, only constants "
+                        "of up to 64 KiB "
+                        "have any. If a model stored it during a trace, as in a cache, reset that member");
   }
 
   // For a tensor that has become a weight, of which a model may have more than fit into memory.
@@ -99,7 +105,9 @@ class DatalessStorage final : public c10::StorageImpl {
   }
 
   void account_for_values() { accounted_.assign(small_values().begin(), small_values().end()); }
-  [[nodiscard]] bool was_written_directly() const { return has_values_ && !std::ranges::equal(small_values(), accounted_); }
+  [[nodiscard]] bool was_written_directly() const {
+    return has_values_ && !std::ranges::equal(small_values(), accounted_);
+  }
 
   // The values depend on random numbers.
   bool is_drawn = false;

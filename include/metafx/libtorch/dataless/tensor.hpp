@@ -2,12 +2,12 @@
 
 // Tensors that LibTorch takes for ordinary CPU tensors, but that have no data.
 
-#include <metafx/libtorch/dataless/storage.hpp>
 #include <ATen/core/Tensor.h>
 
 #include <memory>
 #include <metafx/libtorch/aten/convert.hpp>
 #include <metafx/libtorch/aten/hooks.hpp>
+#include <metafx/libtorch/dataless/storage.hpp>
 #include <metafx/support/exact_cast.hpp>
 #include <utility>
 
@@ -15,7 +15,7 @@ namespace metafx::detail {
 
 // Null for a tensor that has data.
 inline DatalessStorage* dataless_storage(const at::Tensor& tensor) {
-  if (!tensor.defined() || !tensor.key_set().has(kernel_key)) return nullptr;
+  if (!tensor.defined() || !tensor.key_set().has(kernel_key) || !tensor.has_storage()) return nullptr;
   return if_exactly<DatalessStorage>(tensor.storage().unsafeGetStorageImpl());
 }
 
@@ -52,8 +52,9 @@ inline at::Tensor make_dataless(const MetaTensor& meta, c10::Storage storage, c1
 
 // It has the keys of `base`, which under inference mode are not those of a new tensor.
 inline at::Tensor make_view(const MetaTensor& meta, const at::Tensor& base) {
-  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(c10::TensorImpl::VIEW, c10::Storage(base.storage()), base.key_set(),
-                                                             c10::scalarTypeToTypeMeta(to_scalar_type(meta.dtype)));
+  at::Tensor view =
+      at::detail::make_tensor<c10::TensorImpl>(c10::TensorImpl::VIEW, c10::Storage(base.storage()), base.key_set(),
+                                               c10::scalarTypeToTypeMeta(to_scalar_type(meta.dtype)));
   set_geometry(view, meta);
   return view;
 }

@@ -1,13 +1,14 @@
 #pragma once
 
-#include <ranges>
-#include <cstdint>
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/variable.h>
+
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <metafx/libtorch/dataless/known_values.hpp>
+#include <ranges>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -16,7 +17,9 @@ namespace metafx::detail {
 
 using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
-inline at::Tensor tensor_or_none(const WeakTensor& weak) { return weak.expired() ? at::Tensor() : at::Tensor(weak.lock()); }
+inline at::Tensor tensor_or_none(const WeakTensor& weak) {
+  return weak.expired() ? at::Tensor() : at::Tensor(weak.lock());
+}
 
 // An eager program reads `.grad` from its own tensors, and hangs hooks on them, so a twin beside one would not do.
 // Each is instead made data-less where it is, and gets its data and history back in the end.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <torch/csrc/autograd/autograd.h>
+
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/capture/loss.hpp>
 #include <metafx/libtorch/eager/eager_recorder.hpp>
@@ -29,7 +30,8 @@ class EagerDriver {
     for (const at::Tensor& leaf : *leaves_) recorder_->log().add_input(leaf);
     Tensors results = run_batch();
     for (const at::Tensor& leaf : *leaves_) {
-      if (leaf.requires_grad() && leaf.grad().defined()) recorder_->log().note_gradient(leaf, results, recorder_->kernel_options());
+      if (leaf.requires_grad() && leaf.grad().defined())
+        recorder_->log().note_gradient(leaf, results, recorder_->kernel_options());
     }
     AnyStep step = recorder_->cut(results, *options_);
     add_optimizer(step.joint, *options_);
@@ -48,7 +50,8 @@ class EagerDriver {
   // Returns the loss, or the outputs if there is no backward.
   Tensors run_batch() {
     std::optional<StepAutocast> autocast;
-    if (options_->autocast) autocast.emplace(options_->device.kind == Device::CUDA ? at::kCUDA : at::kCPU, *options_->autocast);
+    if (options_->autocast)
+      autocast.emplace(options_->device.kind == Device::CUDA ? at::kCUDA : at::kCPU, *options_->autocast);
     recorder_->set_phase(Phase::Forward);
     Tensors outputs = step_->forward();
     for (const at::Tensor& output : outputs) recorder_->session().adopt(output);

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <metafx/libtorch/dataless/sparse.hpp>
-#include <cstdint>
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <metafx/libtorch/capture/kernel_log.hpp>
 #include <metafx/libtorch/capture/save_tracker.hpp>
+#include <metafx/libtorch/dataless/sparse.hpp>
 #include <metafx/step/step.hpp>
 #include <optional>
 #include <span>
@@ -32,8 +32,9 @@ using StorageLabels = std::vector<StorageLabel>;
 // which it brings into its graphs as it meets them, and some of which it frees.
 class EagerLog {
  public:
-  EagerLog(Ledger& ledger, StorageLabels carried) : ledger_(&ledger), labels_(std::move(carried)), carried_count_(ledger.size()) {
-    annotations().follows_data = true;
+  EagerLog(Ledger& ledger, StorageLabels carried)
+      : ledger_(&ledger), labels_(std::move(carried)), carried_count_(ledger.size()) {
+    annotations().is_eager = calls().annotations().is_eager = true;
   }
   EagerLog(const EagerLog&) = delete;
   EagerLog& operator=(const EagerLog&) = delete;
@@ -55,7 +56,8 @@ class EagerLog {
     if (std::ranges::find(label.tensors, name, &NamedTensor::name) != label.tensors.end()) return;
     label.role = role;
     // A model that turns out to be part of another gives its tensors other names.
-    std::erase_if(label.tensors, [&](const NamedTensor& known) { return same_geometry(known.tensor, meta_of(tensor)); });
+    std::erase_if(label.tensors,
+                  [&](const NamedTensor& known) { return same_geometry(known.tensor, meta_of(tensor)); });
     label.tensors.push_back({std::string(name), traced_meta(tensor)});
   }
 
@@ -69,10 +71,11 @@ class EagerLog {
   // `proceed` is given the id of the call's node.
   NodeId add_call(const DispatchedCall& call, c10::function_ref<void(NodeId)> proceed, const NodeOptions& options) {
     BoundCall bound = bind_call(call.facts.arguments, call.schema, call.arguments());
-    std::vector<Operand> operands = operands_of(std::exchange(bound.operands, {}), [&](const at::Tensor& tensor) { return call_operand(tensor, options); });
+    std::vector<Operand> operands = operands_of(
+        std::exchange(bound.operands, {}), [&](const at::Tensor& tensor) { return call_operand(tensor, options); });
     const auto id = static_cast<NodeId>(calls().id_limit());
     proceed(id);
-    
+
     return calls_.add(CallFunction{}, std::move(bound.op), std::move(operands), tensors_among(call.results()), options);
   }
 
@@ -82,10 +85,17 @@ class EagerLog {
       const at::Tensor& operand = call.operands[position].tensor;
       if (!is_dataless(operand)) continue;
       add_placeholders(operand, options.phase);
-      if (options.phase == Phase::Forward && !at::GradMode::is_enabled()) note_cache_use(operand, position == 0 && (writes & 1U) != 0);
+      if (options.phase == Phase::Forward && !at::GradMode::is_enabled())
+        note_cache_use(operand, position == 0 && (writes & 1U) != 0);
     }
+    // Beam search reorders the cache between two passes.
+    const bool copies_cache = options.phase == Phase::Loss && !call.operands.empty() &&
+                              label_of(storage_id(call.operands[0].tensor)).role == Role::Cache;
     for (const at::Tensor& result : results) {
-      if (std::optional<Phase>& phase = label_of(storage_id(result)).phase; !phase) phase = options.phase;
+      StorageLabel& label = label_of(storage_id(result));
+      if (label.phase) continue;
+      label.phase = options.phase;
+      if (copies_cache && result.defined() && could_be_cache(meta_of(result))) label.role = Role::Cache;
     }
     const bool in_backward = options.phase == Phase::Backward || options.phase == Phase::Recompute;
     if (in_backward && !in_backward_) backward_starts_.push_back(static_cast<NodeId>(kernels_.graph().id_limit()));
@@ -127,7 +137,8 @@ class EagerLog {
     if (of.grad().is_sparse()) {
       const at::SparseTensorImpl& rows = parts_of(of.grad());
       results.insert(results.end(), {rows.values(), rows.indices()});
-      annotations().gradients.push_back({value_of(rows.values(), options), source_of(of, source), value_of(rows.indices(), options)});
+      annotations().gradients.push_back(
+          {value_of(rows.values(), options), source_of(of, source), value_of(rows.indices(), options)});
     } else {
       results.push_back(of.grad());
       annotations().gradients.push_back({value_of(of.grad(), options), source_of(of, source)});
@@ -158,7 +169,6 @@ class EagerLog {
 
  private:
   static bool could_be_cache(const MetaTensor& tensor) { return tensor.dim() >= 3 && is_floating_point(tensor.dtype); }
-  
 
   [[nodiscard]] const Ledger::Entry& entry_of(StorageId id) const { return (*ledger_)[static_cast<std::size_t>(id)]; }
 
@@ -279,7 +289,8 @@ class EagerLog {
     const Ledger::Entry& entry = entry_of(id);
     StorageLabel& label = label_of(id);
     if (label.role == Role::Input && label.tensors.empty()) {
-      if (label.phase == Phase::Backward && (entry.alive || !is_in_backward(entry.freed_after))) label.role = Role::Gradient;
+      if (label.phase == Phase::Backward && (entry.alive || !is_in_backward(entry.freed_after)))
+        label.role = Role::Gradient;
       if (label.phase == Phase::Optimizer && entry.alive) label.role = Role::OptimizerState;
     }
     Stay stay{*value, label.role};

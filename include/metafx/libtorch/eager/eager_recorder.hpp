@@ -1,11 +1,11 @@
 #pragma once
 
-#include <map>
-#include <metafx/support/hash.hpp>
 #include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <metafx/analysis/cost.hpp>
 #include <metafx/device/cuda_choice.hpp>
 #include <metafx/libtorch/aten/mode.hpp>
@@ -14,6 +14,7 @@
 #include <metafx/libtorch/eager/eager_log.hpp>
 #include <metafx/libtorch/eager/eager_session.hpp>
 #include <metafx/libtorch/eager/frontend.hpp>
+#include <metafx/support/hash.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -53,7 +54,7 @@ class EagerRecorder final : public EagerListener {
   void enter_module(std::optional<std::string_view> path) {
     const bool in_forward = forward_depth_ > 0 || !is_in_backward();
     scopes_.push_back({std::string(path.value_or(module())), in_forward});
-    if (in_forward) ++forward_depth_;
+    if (in_forward && forward_depth_++ == 0) ++forward_count_;
   }
 
   void leave_module() override {
@@ -65,7 +66,9 @@ class EagerRecorder final : public EagerListener {
   [[nodiscard]] NodeOptions kernel_options() {
     const bool has_origin = log_->calls().contains(origin_);
     return {.module = has_origin ? log_->calls().node(origin_).module() : caller_,
-            .mode = {.grad_enabled = false}, .phase = phase_, .origin = origin_};
+            .mode = {.grad_enabled = false},
+            .phase = phase_,
+            .origin = origin_};
   }
 
   // Ends the log, and begins another.
@@ -92,6 +95,14 @@ class EagerRecorder final : public EagerListener {
     std::string path;
     bool in_forward;
   };
+
+  // The flags that one line has read since a model was last called.
+  struct Reads {
+    std::size_t forward = 0;
+    std::size_t count = 0;
+  };
+
+  static constexpr std::size_t most_equal_answers = 1000;
 
   using SessionListener::enter_module;
 
@@ -201,8 +212,8 @@ class EagerRecorder final : public EagerListener {
       have_values = have_values && storage->has_values();
       if (storage->has_values()) {
         session_.borrowed().note_constant(result);
-      } else if (call.op.is_typed() && call.op.work() != Work::None) {
-        storage->stand_in = stand_in_rules_.try_emplace(&info_of(call.op), info_of(call.op).name).first->second(call.operands);
+      } else if (call.op.work() != Work::None) {
+        storage->stand_in = StandInRule(call.op.is_typed() ? info_of(call.op).name : "")(call.operands);
       }
     }
     return have_values;
@@ -217,7 +228,8 @@ class EagerRecorder final : public EagerListener {
   // Backward has a thread of its own on a GPU, and each thread a workspace.
   void add_workspace() {
     bool& has_one = is_in_backward() ? backward_has_workspace_ : forward_has_workspace_;
-    if (!std::exchange(has_one, true)) session_.ledger().memory().take_block(cublas_workspace_bytes(device_.compute_capability));
+    if (!std::exchange(has_one, true))
+      session_.ledger().memory().take_block(cublas_workspace_bytes(device_.compute_capability));
   }
 
   void on_largest_size() override { log_->annotations().upper_bound = true; }
@@ -229,15 +241,20 @@ class EagerRecorder final : public EagerListener {
     return assume_ordinary_data(question, in_derivative, log_->annotations());
   }
 
-  void on_stand_in(double answer) override {
-    const std::string place = place_of_program();
-    if (std::ranges::find(places_with_stand_ins_, place) != places_with_stand_ins_.end()) return;
-    places_with_stand_ins_.push_back(place);
-    assumptions_.push_back(concat(place, " reads a tensor that has no data, and is given the stand-in ", answer, '.'));
+  double stand_in_for(const at::Tensor& tensor, double suggested) override {
+    const auto [reads, is_new] = stand_ins_by_line_.try_emplace(place_of_program());
+    if (is_new)
+      assumptions_.push_back(
+          concat(reads->first, " reads a tensor that has no data, and is given the stand-in ", suggested, '.'));
+    // A loop that waits for its data to change, as rejection sampling does, would never end.
+    if (reads->second.forward != forward_count_) reads->second = {.forward = forward_count_};
+    const bool is_stuck = tensor.scalar_type() == at::kBool && ++reads->second.count % most_equal_answers == 0;
+    return is_stuck ? static_cast<double>(suggested == 0) : suggested;
   }
 
   void on_random_answer() override {
-    if (forward_depth_ > 0) add_once(assumptions_, place_of_program() + " reads a random number, and one draw is followed.");
+    if (forward_depth_ > 0)
+      add_once(assumptions_, place_of_program() + " reads a random number, and one draw is followed.");
   }
 
   [[nodiscard]] std::string place_of_program() const {
@@ -268,8 +285,8 @@ class EagerRecorder final : public EagerListener {
   std::vector<Scope> scopes_;
   std::size_t forward_depth_ = 0;
   std::vector<std::string> assumptions_;
-  std::vector<std::string> places_with_stand_ins_;
-  std::unordered_map<const OpInfo*, StandInRule> stand_in_rules_;
+  std::map<std::string, Reads> stand_ins_by_line_;
+  std::size_t forward_count_ = 0;
 
   // Of the call that is running.
   Phase phase_ = Phase::Forward;

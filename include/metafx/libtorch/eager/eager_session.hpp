@@ -1,10 +1,11 @@
 #pragma once
 
-#include <metafx/libtorch/capture/assumptions.hpp>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/graph_task.h>
+
 #include <algorithm>
 #include <cstddef>
+#include <metafx/libtorch/capture/assumptions.hpp>
 #include <metafx/libtorch/dataless/session.hpp>
 #include <metafx/libtorch/eager/borrowed_tensors.hpp>
 #include <metafx/libtorch/eager/lowered_kernels.hpp>
@@ -20,7 +21,8 @@ namespace metafx::detail {
 // Hears, besides, what the program itself learns of its data.
 class EagerListener : public SessionListener {
  public:
-  virtual void on_stand_in(double answer) = 0;
+  // Returns the number to give the program, which is as a rule the suggested one.
+  virtual double stand_in_for(const at::Tensor& tensor, double suggested) = 0;
   virtual void on_random_answer() = 0;
 };
 
@@ -36,7 +38,10 @@ inline bool is_on_device(const at::Tensor& tensor) {
 class EagerSession final : Interceptor {
  public:
   EagerSession(const OpTable& table, EagerListener& listener, const AnyDevice& device)
-      : listener_(&listener), session_(table, &listener, device), models_gpu_(device.kind == Device::CUDA), has_host_(models_gpu_) {
+      : listener_(&listener),
+        session_(table, &listener, device),
+        models_gpu_(device.kind == Device::CUDA),
+        has_host_(models_gpu_) {
     ledger().simulate();
     ledger().open_on_host(has_host_);
     if (has_host_) session_.take_autocast_from(at::kCUDA);
@@ -54,7 +59,7 @@ class EagerSession final : Interceptor {
 
   [[nodiscard]] Ledger& ledger() const { return *session_.ledger(); }
   [[nodiscard]] const std::shared_ptr<Ledger>& shared_ledger() const { return session_.ledger(); }
-BorrowedTensors& borrowed() { return borrowed_; }
+  BorrowedTensors& borrowed() { return borrowed_; }
   [[nodiscard]] bool has_host() const { return has_host_; }
   [[nodiscard]] bool in_call() const { return session_.in_call(); }
 
@@ -72,9 +77,9 @@ BorrowedTensors& borrowed() { return borrowed_; }
     session_.take_autocast_from(at::kCPU);
   }
 
-  // Makes `tensor` one of the session's, where it is. Returns false for a subclass that holds others.
+  // Makes `tensor` one of the session's, where it is. Returns false if it has no storage of its own.
   bool adopt(const at::Tensor& tensor) {
-    if (tensor.key_set().has(c10::DispatchKey::Python)) return false;
+    if (!has_plain_storage(tensor)) return false;
     if (session_.owns(tensor)) return true;
     const Placement placement(ledger(), has_host_ && !tensor.is_cuda() && !is_on_device(tensor));
     borrowed_.borrow(tensor);
@@ -83,7 +88,8 @@ BorrowedTensors& borrowed() { return borrowed_; }
 
   // The dispatcher cannot tell `to("cpu")` from the device that LibTorch sees in every tensor.
   at::Tensor copy_to_host(const at::Tensor& tensor) {
-    const auto leave = c10::make_scope_exit([this, outer = std::exchange(moves_to_host_, true)] { moves_to_host_ = outer; });
+    const auto leave =
+        c10::make_scope_exit([this, outer = std::exchange(moves_to_host_, true)] { moves_to_host_ = outer; });
     return at::_to_copy(tensor);
   }
 
@@ -93,16 +99,18 @@ BorrowedTensors& borrowed() { return borrowed_; }
     if (storage == nullptr) return tensor;
     const Untraced untraced;
     if (storage->has_values()) return real_view(tensor);
-    const double answer = storage->stand_in.value_or(usual_stand_in);
-    if (!is_paused_ && tensor.numel() > 0) listener_->on_stand_in(answer);
-    return at::scalar_tensor(is_paused_ ? 0 : answer, tensor.scalar_type()).expand(tensor.sizes());
+    const bool is_asked = !is_paused_ && tensor.numel() > 0;
+    const double answer = is_asked ? listener_->stand_in_for(tensor, storage->stand_in.value_or(usual_stand_in)) : 0;
+    return at::scalar_tensor(answer, tensor.scalar_type()).expand(tensor.sizes());
   }
 
  private:
   // Where new storages are, for one scope.
   class Placement {
    public:
-    Placement(Ledger& ledger, bool on_host) : ledger_(&ledger), outer_(ledger.opens_on_host()) { ledger.open_on_host(on_host); }
+    Placement(Ledger& ledger, bool on_host) : ledger_(&ledger), outer_(ledger.opens_on_host()) {
+      ledger.open_on_host(on_host);
+    }
     ~Placement() { ledger_->open_on_host(outer_); }
     Placement(const Placement&) = delete;
     Placement& operator=(const Placement&) = delete;
@@ -124,26 +132,33 @@ BorrowedTensors& borrowed() { return borrowed_; }
 
   struct Facts {
     LoweredKernel::Lowering lowering;
-    
+
     std::optional<int> pin_memory;
     bool moves;
     bool sets_storage;
     bool is_like;
     bool reads_number;
     bool pins;
+    // Its last result is on the host, wherever its operands are.
+    bool returns_lengths;
+    bool communicates;
   };
 
   const Facts& facts_of(const c10::FunctionSchema& schema) {
     if (const auto found = facts_.find(&schema); found != facts_.end()) return found->second;
     const std::string_view name = short_name(schema);
-    return facts_.emplace(&schema, Facts{.lowering = LoweredKernel::find(schema),
-                                         
-                                         .pin_memory = schema.argumentIndexWithName("pin_memory"),
-                                         .moves = name == "to" || name == "type_as",
-                                         .sets_storage = name == "set_",
-                                         .is_like = name.ends_with("_like"),
-                                         .reads_number = name == "_local_scalar_dense",
-                                         .pins = name == "pin_memory"}).first->second;
+    return facts_
+        .emplace(&schema, Facts{.lowering = LoweredKernel::find(schema),
+
+                                .pin_memory = schema.argumentIndexWithName("pin_memory"),
+                                .moves = name == "to" || name == "type_as",
+                                .sets_storage = name == "set_",
+                                .is_like = name.ends_with("_like"),
+                                .reads_number = name == "_local_scalar_dense",
+                                .pins = name == "pin_memory",
+                                .returns_lengths = name == "_pack_padded_sequence" || name == "_pad_packed_sequence",
+                                .communicates = name.starts_with("c10d::") || name.starts_with("_c10d_functional::")})
+        .first->second;
   }
 
   Survey survey(std::span<const c10::IValue> arguments) {
@@ -156,7 +171,7 @@ BorrowedTensors& borrowed() { return borrowed_; }
         found.has_tensors = true;
         found.has_only_meta = found.has_only_meta && tensor.is_meta();
         found.has_subclass = found.has_subclass || tensor.key_set().has(c10::DispatchKey::Python);
-        found.has_foreign = found.has_foreign || (!tensor.is_sparse() && !session_.owns(tensor));
+        found.has_foreign = found.has_foreign || (has_plain_storage(tensor) && !session_.owns(tensor));
         found.has_device_tensor = found.has_device_tensor || tensor.is_cuda() || is_on_device(tensor);
       });
     }
@@ -164,7 +179,6 @@ BorrowedTensors& borrowed() { return borrowed_; }
   }
 
   [[nodiscard]] bool runs_on_host(const Survey& given, const Facts& facts) const {
-    if (!has_host_) return false;
     if (moves_to_host_) return true;
     if (given.asked && !given.asked->is_cpu()) return false;
     if (in_call()) return ledger().opens_on_host();
@@ -173,30 +187,38 @@ BorrowedTensors& borrowed() { return borrowed_; }
     return given.has_tensors ? !given.has_device_tensor : !is_in_backward();
   }
 
-  bool is_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) override { return inner().is_kernel(op, keys); }
+  bool is_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) override {
+    return inner().is_kernel(op, keys);
+  }
 
   void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) override {
+    // vmap and jvp turn the call into others, which come here once they have left all transforms.
+    if (keys.has(c10::DispatchKey::FuncTorchDynamicLayerBackMode))
+      return op.redispatchBoxed(below_call_key(keys), &stack);
     const Facts& facts = facts_of(op.schema());
     const auto arguments = std::span(stack).last(op.schema().arguments().size());
     const Survey given = survey(arguments);
     if (given.has_subclass) return op.redispatchBoxed(below_call_key(keys), &stack);
     if (facts.pins) return torch::jit::drop(stack, arguments.size() - 1);
-    if (facts.pin_memory) arguments[to_index(*facts.pin_memory)] = false;
+    require<Error>(!facts.communicates, op.schema().name(),
+                   " needs other ranks, and a simulation has one: run the script without torch.distributed");
+    const bool is_pinned =
+        facts.pin_memory &&
+        std::exchange(arguments[to_index(*facts.pin_memory)], false).toOptional<bool>().value_or(false);
     const bool wants_gpu = given.asked && given.asked->is_cuda();
     require<Error>(!wants_gpu || models_gpu_,
                    "the program asks for a GPU, and a CPU is modelled: name a device, such as h100");
-    if (is_paused_ && !wants_gpu && !(has_host_ && given.has_device_tensor) && !in_call()) return run_for_real(op, stack);
+    if (is_paused_ && !wants_gpu && !(has_host_ && given.has_device_tensor) && !in_call())
+      return run_for_real(op, stack);
     const bool is_on_meta = given.asked ? given.asked->is_meta() : given.has_tensors && given.has_only_meta;
     if (is_on_meta && !adopts_meta_device_) return run_on_meta_device(op, stack);
     if (given.has_foreign) {
       for (const c10::IValue& argument : arguments) {
-        for_each_tensor(argument, [&](const at::Tensor& tensor) {
-          if (!is_wrapped_number(tensor) && !tensor.is_sparse()) adopt(tensor);
-        });
+        for_each_tensor(argument, [&](const at::Tensor& tensor) { adopt(tensor); });
       }
       return op.callBoxed(stack);  // the dispatcher must work out the keys again
     }
-    const bool on_host = runs_on_host(given, facts);
+    const bool on_host = has_host_ && (is_pinned || runs_on_host(given, facts));
     const Placement placement(ledger(), on_host);
     if (facts.sets_storage) return set_storage(op.schema(), stack);
     for (c10::IValue& argument : arguments) {
@@ -204,6 +226,7 @@ BorrowedTensors& borrowed() { return borrowed_; }
       for_each_tensor(argument, forget_weight);
     }
     inner().call(op, keys, stack);
+    if (facts.returns_lengths && has_host_) stack.back() = copy_to_host(stack.back().toTensor());
     if (facts.moves && has_host_ && !on_host && !is_on_device(stack.back().toTensor()))
       stack.back() = at::_to_copy(stack.back().toTensor(), at::TensorOptions(at::kCUDA));
   }
@@ -222,7 +245,6 @@ BorrowedTensors& borrowed() { return borrowed_; }
     stack.insert(stack.end(), results->begin(), results->end());
   }
 
- 
   static bool is_in_derivative() {
     const auto node = torch::autograd::get_current_node();
     return node && !at::GradMode::is_enabled() && has_formula_for_special_data(node->name());
@@ -307,7 +329,7 @@ BorrowedTensors& borrowed() { return borrowed_; }
   SideEffects random_state_;
   std::unordered_map<const c10::FunctionSchema*, Facts> facts_;
   bool models_gpu_;
-bool has_host_;
+  bool has_host_;
   bool is_paused_ = false;
   bool moves_to_host_ = false;
   bool adopts_meta_device_ = false;

@@ -2,6 +2,7 @@
 
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
+
 #include <functional>
 #include <metafx/meta/dims.hpp>
 #include <optional>

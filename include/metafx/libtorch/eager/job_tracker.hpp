@@ -39,7 +39,9 @@ class JobTracker {
 
   void end_forward(std::span<const at::Tensor> outputs) {
     recorder_->log().set_outputs(outputs, recorder_->kernel_options());
-    if (!recorder_->has_history()) recorder_->log().mark_cache(first_of_forward_, outputs.empty() ? at::Tensor() : outputs.front());
+    if (recorder_->has_history()) return;
+    recorder_->log().mark_cache(first_of_forward_, outputs.empty() ? at::Tensor() : outputs.front());
+    cache_bytes_ = recorder_->log().cache_bytes();
   }
 
   // Where several optimizers take turns, a step ends with the one that first came last.
@@ -71,11 +73,12 @@ class JobTracker {
 
   ProfiledStep cut() {
     const std::size_t backward_passes = recorder_->log().backward_passes();
-    backward_passes_ += backward_passes;
-    const StepOptions options{.inference = backward_passes == 0, .device = recorder_->device(), .loss = Loss::Own, .eval_mode = true};
+    const StepOptions options{
+        .inference = backward_passes == 0, .device = recorder_->device(), .loss = Loss::Own, .eval_mode = true};
     AnyStep step = recorder_->cut({}, options);
     Profile profile = summarize(step);
     profile.inputs = std::exchange(inputs_, {});
+    profile.job = Job{.forward_passes = called_.size(), .backward_passes = backward_passes};
     called_.clear();
     return {std::move(profile), std::move(step)};
   }
@@ -90,11 +93,12 @@ class JobTracker {
 
   void end_pass() {
     const bool renews_cache = recorder_->log().renews_cache();
-    const Int cache_bytes = recorder_->log().cache_bytes();
+
     ProfiledStep pass = cut();
     const Count flops = pass.profile.flops.forward;
     // A new prompt may go into the cache of the last one, but takes more work than a token.
-    const bool decodes = renews_cache && current_ && static_cast<double>(flops) < 1.5 * static_cast<double>(latest_flops_);
+    const bool decodes =
+        renews_cache && current_ && static_cast<double>(flops) < 1.5 * static_cast<double>(latest_flops_);
     latest_flops_ = flops;
     if (steps_ == 0 && !decodes) {
       current_.reset();
@@ -105,14 +109,14 @@ class JobTracker {
              .flops = stage.flops + flops,
              .seconds = stage.seconds + pass.profile.time.total,
              .peak_bytes = std::max(stage.peak_bytes, pass.profile.memory.peak_bytes),
-             .kv_cache_bytes = cache_bytes};
+             .kv_cache_bytes = cache_bytes_};
     add_part(std::move(pass));
   }
 
   void end_step() {
     add_part(cut());
     last_ = std::exchange(current_, std::nullopt);
-    last_backward_passes_ = std::exchange(backward_passes_, 0);
+
     has_pending_update_ = false;
     has_begun_ = true;
     ++steps_;
@@ -120,10 +124,10 @@ class JobTracker {
 
   void describe_job(Profile& profile) const {
     LiveMemory& memory = recorder_->session().ledger().memory();
-    Job& job = profile.job.emplace(Job{.optimizers = optimizer_names_,
-                                       .steps = steps_,
-                                       .backward_passes = steps_ > 0 ? last_backward_passes_ : backward_passes_,
-                                       .peak_bytes = std::max(memory.peak_bytes(), profile.memory.peak_bytes)});
+    Job& job = profile.job.value();
+    job.optimizers = optimizer_names_;
+    job.steps = steps_;
+    job.peak_bytes = std::max(memory.peak_bytes(), profile.memory.peak_bytes);
     MemoryBreakdown& alive = profile.memory.at_peak;
     if (steps_ == 0 && serving_.decode.passes > 0) {
       job.serving = serving_;
@@ -134,7 +138,9 @@ class JobTracker {
     const Int needed = device.kind == Device::CUDA ? memory.peak_block_bytes() + device.context_bytes : job.peak_bytes;
     if (device.memory_bytes && needed > *device.memory_bytes) profile.memory.fits = false;
     if (steps_ == 1) {
-      profile.assumptions.emplace_back("This is the first step, which makes the optimizer's state. Later ones hold that throughout, and may need more.");
+      profile.assumptions.emplace_back(
+          "This is the first step, which makes the optimizer's state. Later ones hold that throughout, and may need "
+          "more.");
     }
   }
 
@@ -149,14 +155,14 @@ class JobTracker {
   std::vector<const void*> called_;
   std::vector<NamedTensor> inputs_;
   std::size_t first_of_forward_ = 0;
+  Int cache_bytes_ = 0;
 
   // In the order of their first updates.
   std::vector<const void*> optimizers_;
   std::vector<std::string> optimizer_names_;
   std::size_t updates_ = 0;
   std::size_t steps_ = 0;
-  std::size_t backward_passes_ = 0;
-  std::size_t last_backward_passes_ = 0;
+
   bool has_begun_ = false;
   // An optimizer has stepped during backward.
   bool has_pending_update_ = false;

@@ -1,18 +1,19 @@
 #pragma once
 
-#include <optional>
 #include <ATen/ATen.h>
+#include <c10/util/FunctionRef.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <map>
 #include <metafx/libtorch/aten/bind_call.hpp>
-#include <metafx/libtorch/dataless/tensor.hpp>
 #include <metafx/libtorch/aten/hooks.hpp>
+#include <metafx/libtorch/dataless/tensor.hpp>
 #include <metafx/ops/fused_update.hpp>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
-#include <c10/util/FunctionRef.h>
 
 namespace metafx::detail {
 
@@ -99,7 +100,8 @@ class LoweredKernel {
 
   static Tensors indices_of(const c10::IValue& list) {
     Tensors indices;
-    for (const c10::IValue& index : list.toListRef()) indices.push_back(index.isTensor() ? index.toTensor() : at::Tensor());
+    for (const c10::IValue& index : list.toListRef())
+      indices.push_back(index.isTensor() ? index.toTensor() : at::Tensor());
     return indices;
   }
 

@@ -3,11 +3,12 @@
 // How the results that a plan drops from an eager forward are made again.
 
 #include <ATen/core/dispatch/Dispatcher.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <metafx/libtorch/aten/hooks.hpp>
 #include <metafx/libtorch/run/effect_log.hpp>
-#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -82,11 +83,13 @@ class SavedTensor {
   };
 
   static Layout layout_of(const at::Tensor& tensor) {
-    return {tensor.key_set(), tensor.dtype(), at::DimVector(tensor.sizes()), at::DimVector(tensor.strides()), tensor.storage_offset()};
+    return {tensor.key_set(), tensor.dtype(), at::DimVector(tensor.sizes()), at::DimVector(tensor.strides()),
+            tensor.storage_offset()};
   }
 
   static at::Tensor view_on(c10::Storage storage, const Layout& layout) {
-    at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(c10::TensorImpl::VIEW, std::move(storage), layout.keys, layout.dtype);
+    at::Tensor view =
+        at::detail::make_tensor<c10::TensorImpl>(c10::TensorImpl::VIEW, std::move(storage), layout.keys, layout.dtype);
     view.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides, layout.offset);
     return view;
   }

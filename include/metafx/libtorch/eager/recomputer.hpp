@@ -1,20 +1,21 @@
 #pragma once
 
-#include <set>
-#include <cstdint>
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <metafx/libtorch/eager/recipes.hpp>
+#include <cstdint>
 #include <memory>
-#include <optional>
+#include <metafx/libtorch/eager/recipes.hpp>
 #include <metafx/plan/kernel_names.hpp>
+#include <optional>
+#include <set>
 #include <span>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
-#include <c10/util/ScopeExit.h>
 
 namespace metafx::detail {
 
@@ -25,9 +26,11 @@ class Recomputer final : KernelWatcher {
  public:
   // `weights` are the tensors at the paths of `dropped`.
   Recomputer(const DroppedKernels& dropped, std::span<const at::Tensor> weights)
-      : dropped_(&dropped.results), outer_(current_hooks()), scope_({outer_.session, outer_.events, outer_.watcher, this}) {
+      : dropped_(&dropped.results),
+        outer_(current_hooks()),
+        scope_({outer_.session, outer_.events, outer_.watcher, this}) {
     for (std::size_t i = 0; i < weights.size(); ++i) {
-      if (is_plain(weights[i])) weights_.try_emplace(storage_of(weights[i]), i);
+      if (has_plain_storage(weights[i])) weights_.try_emplace(storage_of(weights[i]), i);
     }
   }
 
@@ -53,13 +56,8 @@ class Recomputer final : KernelWatcher {
     bool is_blank;
   };
 
-  static bool is_plain(const at::Tensor& tensor) {
-    return tensor.defined() && tensor.has_storage() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
-           !tensor.key_set().has(c10::DispatchKey::Python) && !is_wrapped_number(tensor);
-  }
-
   static const c10::StorageImpl* storage_of(const at::Tensor& tensor) {
-    return is_plain(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+    return has_plain_storage(tensor) ? tensor.storage().unsafeGetStorageImpl() : nullptr;
   }
 
   static bool overwrites(std::string_view op) {
@@ -87,15 +85,16 @@ class Recomputer final : KernelWatcher {
     if (!is_named && !extends) return;
 
     const Tensors results = tensors_among(torch::jit::last(stack, schema.returns().size()));
-    if (is_empty && results.size() == 1 && is_plain(results[0])) recipe = recipe_for_blank(results[0]);
+    if (is_empty && results.size() == 1 && has_plain_storage(results[0])) recipe = recipe_for_blank(results[0]);
     for (; recipe != nullptr && name.index < results.size(); ++name.index) {
       const at::Tensor& result = results[name.index];
-      if (!is_plain(result)) continue;
+      if (!has_plain_storage(result)) continue;
       const bool is_new = std::ranges::find(given, storage_of(result)) == given.end();
       if (extends ? storage_of(result) != given.front() : !is_new || !dropped_->contains(name)) continue;
       const auto storage = std::make_shared<DroppedStorage>(recipe);
       recipe->add_result(name.index, storage);
-      live_.insert_or_assign(storage_of(result), Live{result.storage().getWeakStorageImpl(), storage, SavedTensor::version_of(result), is_empty});
+      live_.insert_or_assign(storage_of(result), Live{result.storage().getWeakStorageImpl(), storage,
+                                                      SavedTensor::version_of(result), is_empty});
     }
   }
 
@@ -135,7 +134,8 @@ class Recomputer final : KernelWatcher {
   }
 
   // Null if the call cannot be made again.
-  std::shared_ptr<Recipe> recipe_for(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, bool extends) {
+  std::shared_ptr<Recipe> recipe_for(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
+                                     bool extends) {
     std::vector<Recipe::Operand> operands;
     bool can_repeat = op.schema().name().starts_with("aten::");
     for (std::size_t i = 0; i < arguments.size(); ++i) {
@@ -143,7 +143,8 @@ class Recomputer final : KernelWatcher {
       const bool is_statistic = is_written && op.schema().arguments()[i].name().starts_with("running_");
       for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
         const bool is_target = extends && i == 0;
-        can_repeat = can_repeat && (is_plain(tensor) || is_wrapped_number(tensor)) && (!is_written || is_statistic || is_target);
+        can_repeat = can_repeat && (has_plain_storage(tensor) || is_wrapped_number(tensor)) &&
+                     (!is_written || is_statistic || is_target);
         if (!can_repeat) return;
         const auto saved = std::make_shared<SavedTensor>(tensor);
         operands.push_back({saved, is_written});
@@ -164,7 +165,8 @@ class Recomputer final : KernelWatcher {
   }
 
   // A recipe keeps the values that it read. Returns the storages of all operands.
-  std::vector<const c10::StorageImpl*> prepare_for_writes(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
+  std::vector<const c10::StorageImpl*> prepare_for_writes(const c10::FunctionSchema& schema,
+                                                          c10::ArrayRef<c10::IValue> arguments) {
     std::vector<const c10::StorageImpl*> storages;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -51,11 +52,11 @@ class Simulation {
   void end_update(const void* optimizer, std::string name);
 
   // The program has asked for `torch.compile`.
-void ignore_compile();
-// Adds a sentence to the report.
-void assume(std::string sentence);
+  void ignore_compile();
+  // Adds a sentence to the report.
+  void assume(std::string sentence);
 
-// See `EagerSession`.
+  // See `EagerSession`.
   bool pause(bool is_paused);
   [[nodiscard]] bool is_paused() const;
   at::Tensor copy_to_host(const at::Tensor& tensor);

@@ -15,13 +15,14 @@
 namespace metafx::detail {
 
 struct Simulation::State {
-  State(const OpTable& table, const AnyDevice& device, Frontend frontend) : recorder(table, device, std::move(frontend)) {}
+  State(const OpTable& table, const AnyDevice& device, Frontend frontend)
+      : recorder(table, device, std::move(frontend)) {}
 
   EagerRecorder recorder;
   JobTracker job{recorder};
   // Of `run_step`.
   Tensors leaves;
-bool compile_ignored = false;
+  bool compile_ignored = false;
 };
 
 METAFX_INLINE Simulation::Simulation(const OpTable& table, const AnyDevice& device, Frontend frontend) {
@@ -39,12 +40,13 @@ METAFX_INLINE void Simulation::declare(const Inventory& inventory, bool on_devic
   for (const ModuleInfo& module : inventory.modules) recorder.add_module(module);
   for (const auto& [path, tensor, role] : inventory.state) {
     // In a program's own loop, an input comes and goes as any other tensor does.
- if (role == Role::Input && !on_device) continue;
- if (tensor.is_meta()) session.adopt_meta_device();
+    if (role == Role::Input && !on_device) continue;
+    if (tensor.is_meta()) session.adopt_meta_device();
     const bool is_placed = on_device || tensor.is_meta();
-    if (tensor.layout() != at::kStrided || !session.adopt(tensor)) continue;
+    if (!session.adopt(tensor)) continue;
     // Only the batch is copied to a GPU, and not the whole data set that it is a part of.
-    if (role == Role::Input && session.has_host() && tensor.storage().nbytes() > tensor.nbytes()) tensor.set_data(tensor.detach().clone());
+    if (role == Role::Input && session.has_host() && tensor.storage().nbytes() > tensor.nbytes())
+      tensor.set_data(tensor.detach().clone());
     if (is_placed) session.ledger().move_to_device(storage_id(tensor));
     if (role == Role::Parameter) forget_values(tensor);
     recorder.log().declare(path, tensor, role);
@@ -63,17 +65,23 @@ METAFX_INLINE void Simulation::begin_forward(const void* model, const Inventory&
   declare(inventory);
   if (session.has_host() && session.ledger().memory().peak_bytes() == 0) {
     session.put_all_on_device();
-    for (std::size_t id = 0; id < session.ledger().size(); ++id) session.ledger().move_to_device(static_cast<StorageId>(id));
-    add_once(state_->recorder.assumptions(), "The program moves nothing to the GPU, so all its tensors are taken to be there.");
+    for (std::size_t id = 0; id < session.ledger().size(); ++id)
+      session.ledger().move_to_device(static_cast<StorageId>(id));
+    add_once(state_->recorder.assumptions(),
+             "The program moves nothing to the GPU, so all its tensors are taken to be there.");
   }
   std::vector<NamedTensor> named;
-  for (const StateTensor& input : inventory.state) { if (input.role == Role::Input && input.tensor.layout() == at::kStrided) named.push_back({input.path, meta_of(input.tensor)});
+  for (const StateTensor& input : inventory.state) {
+    if (input.role == Role::Input && has_plain_storage(input.tensor))
+      named.push_back({input.path, meta_of(input.tensor)});
   }
   state_->job.set_inputs(std::move(named));
 }
 
 METAFX_INLINE void Simulation::end_forward(const Tensors& outputs) { state_->job.end_forward(outputs); }
-METAFX_INLINE void Simulation::enter_module(std::optional<std::string_view> path) { state_->recorder.enter_module(path); }
+METAFX_INLINE void Simulation::enter_module(std::optional<std::string_view> path) {
+  state_->recorder.enter_module(path);
+}
 METAFX_INLINE void Simulation::leave_module() { state_->recorder.leave_module(); }
 METAFX_INLINE bool Simulation::is_in_model() const { return state_->recorder.is_in_model(); }
 METAFX_INLINE void Simulation::begin_update() { state_->recorder.set_updating(true); }
@@ -84,24 +92,34 @@ METAFX_INLINE void Simulation::end_update(const void* optimizer, std::string nam
 }
 
 METAFX_INLINE void Simulation::ignore_compile() { state_->compile_ignored = true; }
-METAFX_INLINE void Simulation::assume(std::string sentence) { add_once(state_->recorder.assumptions(), std::move(sentence)); }
+METAFX_INLINE void Simulation::assume(std::string sentence) {
+  add_once(state_->recorder.assumptions(), std::move(sentence));
+}
 METAFX_INLINE bool Simulation::pause(bool is_paused) { return state_->recorder.session().pause(is_paused); }
 METAFX_INLINE bool Simulation::is_paused() const { return state_->recorder.session().is_paused(); }
-METAFX_INLINE at::Tensor Simulation::copy_to_host(const at::Tensor& tensor) { return state_->recorder.session().copy_to_host(tensor); }
-METAFX_INLINE at::Tensor Simulation::readable(const at::Tensor& tensor) { return state_->recorder.session().readable(tensor); }
-
-METAFX_INLINE bool Simulation::shows_on_gpu(const at::Tensor& tensor) const {
-  return state_->recorder.session().has_host() && is_on_device(tensor);
+METAFX_INLINE at::Tensor Simulation::copy_to_host(const at::Tensor& tensor) {
+  return state_->recorder.session().copy_to_host(tensor);
+}
+METAFX_INLINE at::Tensor Simulation::readable(const at::Tensor& tensor) {
+  return state_->recorder.session().readable(tensor);
 }
 
-METAFX_INLINE CachingAllocator& Simulation::allocator() { return state_->recorder.session().ledger().memory().allocator(); }
+METAFX_INLINE bool Simulation::shows_on_gpu(const at::Tensor& tensor) const {
+  // What `vmap` and `grad` wrap is most often there.
+  const bool is_wrapped = !tensor.has_storage() && tensor.key_set().has(kernel_key);
+  return state_->recorder.session().has_host() && (is_on_device(tensor) || is_wrapped);
+}
+
+METAFX_INLINE CachingAllocator& Simulation::allocator() {
+  return state_->recorder.session().ledger().memory().allocator();
+}
 METAFX_INLINE std::size_t Simulation::steps() const { return state_->job.steps(); }
 
 METAFX_INLINE std::optional<ProfiledStep> Simulation::last_step() {
   std::optional<ProfiledStep> step = state_->job.last_step();
   if (!step) return std::nullopt;
-  step->profile.eager = true;
-step->profile.compile_ignored = state_->compile_ignored;
+
+  step->profile.compile_ignored = state_->compile_ignored;
   for (const std::string& assumption : state_->recorder.assumptions()) add_once(step->profile.assumptions, assumption);
   return step;
 }
@@ -110,7 +128,7 @@ METAFX_INLINE AnyStep Simulation::run_step(const StepOptions& options, const Eag
   AnyStep ran = EagerDriver(state_->recorder, options, step, state_->leaves).run();
   ran.forward.annotations().assumptions = state_->recorder.assumptions();
   ran.forward.annotations().compile_ignored = state_->compile_ignored;
-return ran;
+  return ran;
 }
 
 METAFX_INLINE bool is_simulated(const at::Tensor& tensor) { return is_dataless(tensor); }

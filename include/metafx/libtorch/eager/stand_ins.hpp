@@ -2,11 +2,11 @@
 
 #include <cstdint>
 #include <map>
+#include <metafx/libtorch/aten/bind_call.hpp>
+#include <metafx/libtorch/dataless/known_values.hpp>
 #include <optional>
 #include <span>
 #include <string_view>
-#include <metafx/libtorch/aten/bind_call.hpp>
-#include <metafx/libtorch/dataless/known_values.hpp>
 
 namespace metafx::detail {
 
@@ -30,11 +30,13 @@ class StandInRule {
   explicit StandInRule(std::string_view op) {
     using enum Kind;
     static const std::map<std::string_view, Kind> kinds{
-        {"isnan", False}, {"isinf", False}, {"isposinf", False}, {"isneginf", False}, {"isin", False},
-        {"eq", Equal}, {"ne", Unequal}, {"lt", Less}, {"le", AtMost}, {"gt", Greater}, {"ge", AtLeast},
-        {"logical_not", Not}, {"bitwise_not", Not}, {"logical_and", And}, {"bitwise_and", And}, {"mul", And},
-        {"logical_or", Or}, {"bitwise_or", Or}, {"all", Same}, {"any", Same}, {"max", Same}, {"amax", Same},
-        {"min", Same}, {"amin", Same}, {"sum", Same}, {"_to_copy", Same}, {"clone", Same}, {"cat", Same}, {"stack", Same}};
+        {"isnan", False},   {"isinf", False},       {"isposinf", False},  {"isneginf", False},  {"isin", False},
+        {"eq", Equal},      {"ne", Unequal},        {"lt", Less},         {"le", AtMost},       {"gt", Greater},
+        {"ge", AtLeast},    {"logical_not", Not},   {"bitwise_not", Not}, {"logical_and", And}, {"bitwise_and", And},
+        {"mul", And},       {"logical_or", Or},     {"bitwise_or", Or},   {"all", Same},        {"any", Same},
+        {"max", Same},      {"amax", Same},         {"min", Same},        {"amin", Same},       {"sum", Same},
+        {"_to_copy", Same}, {"clone", Same},        {"cat", Same},        {"stack", Same},      {"gather", Same},
+        {"index", Same},    {"index_select", Same}, {"repeat", Same}};
     if (op.ends_with('_')) op.remove_suffix(1);
     if (const auto found = kinds.find(op); found != kinds.end()) kind_ = found->second;
   }
@@ -57,8 +59,9 @@ class StandInRule {
   }
 
   [[nodiscard]] std::optional<double> combine(const CallOperand& a, const CallOperand& b) const {
-    if (!suggested(a) && !suggested(b)) return std::nullopt;
-    const auto is_floating = [](const CallOperand& operand) { return operand.tensor.defined() && operand.tensor.is_floating_point(); };
+    const auto is_floating = [](const CallOperand& operand) {
+      return operand.tensor.defined() && operand.tensor.is_floating_point();
+    };
     if (is_floating(a) || is_floating(b)) return std::nullopt;
     const bool first = number_for(a) != 0;
     const bool second = number_for(b) != 0;

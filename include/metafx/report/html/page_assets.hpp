@@ -495,7 +495,7 @@ const {byId, hideTip, html, replaceChildren, setAttributes, showTip, svg} = modu
 const {bytesText, sumOf} = modules['numbers.js'];
 const {report} = modules['report.js'];
 
-const kinds = ['parameters', 'inputs and buffers', 'optimizer state', 'gradients', 'saved activations', 'temporaries'];
+const kinds = ['parameters', 'inputs and buffers', 'optimizer state', 'gradients', report.keptName, 'temporaries'];
 const margin = {left: 60, right: 8, top: 20, bottom: 24};
 const height = 280;
 

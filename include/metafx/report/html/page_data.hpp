@@ -46,14 +46,14 @@ inline void write_figures(JsonWriter& json, const Totals& totals) {
 inline bool is_serving(const Profile& profile) { return profile.job && profile.job->serving; }
 
 inline void write_curve(JsonWriter& json, const Curve& curve, const Profile& profile) {
- const AnyGraph& joint = *curve.joint;
+  const AnyGraph& joint = *curve.joint;
   json.key("title").value(curve.title);
   const auto [kernels, points] = memory_curve(joint, Liveness(joint, profile.options.zero), most_points);
   json.key("kernels").value(kernels);
   json.key("points").array(points, [&](const MemoryPoint& point) {
     const AnyNode kernel = joint.node(point.node);
     MemoryBreakdown alive = point.alive;
- alive[is_serving(profile) ? MemoryKind::Saved : MemoryKind::Temporary] += alive.kv_cache;
+    alive[is_serving(profile) ? MemoryKind::Saved : MemoryKind::Temporary] += alive.kv_cache;
     json.object([&] {
       json.key("kernel").value(point.kernel);
       json.key("phase").value(name_of(kernel.phase()));
@@ -119,10 +119,10 @@ inline std::string page_data(const Page& page) {
     json.key("notes").value(notes.str());
     json.key("showsTime").value(profile.options.device != AnyDevice());
     json.key("keptName").value(is_serving(profile) ? "KV cache" : "saved activations");
-json.key("limitName").value(page.limit_name);
+    json.key("limitName").value(page.limit_name);
     json.key("limit").value(page.limit_bytes);
-    json.key("curves").array(
-        page.curves, [&](const Curve& curve) { json.object([&] { write_curve(json, curve, profile); }); });
+    json.key("curves").array(page.curves,
+                             [&](const Curve& curve) { json.object([&] { write_curve(json, curve, profile); }); });
     write_modules(json.key("modules"), profile);
     json.key("ops").array(profile.ops, [&](const OpProfile& row) {
       json.object([&] {

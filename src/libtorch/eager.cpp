@@ -1,3 +1,0 @@
-// Eager programs without data.
-
-#include <metafx/libtorch/eager/simulation.ipp>
