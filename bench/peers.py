@@ -34,7 +34,7 @@ def llama() -> tuple[torch.nn.Module, torch.Tensor]:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     with torch.device("meta"):
-        model = LlamaForCausalLM(LlamaConfig(use_cache=False)).to(torch.bfloat16)
+        model = LlamaForCausalLM(LlamaConfig(use_cache=False)).bfloat16()
         return model, torch.zeros(4, 2048, dtype=torch.long)
 
 

@@ -26,7 +26,8 @@ class Logits(torch.nn.Module):
         self.model = model
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        return self.model(ids, use_cache=False).logits
+        logits: torch.Tensor = self.model(ids, use_cache=False).logits
+        return logits
 
 
 def gpt2() -> torch.nn.Module:

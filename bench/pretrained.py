@@ -21,7 +21,8 @@ class Logits(torch.nn.Module):
         self.model = model
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.model(x).logits
+        logits: torch.Tensor = self.model(x).logits
+        return logits
 
 
 def train(model: Logits, x: torch.Tensor) -> torch.Tensor:

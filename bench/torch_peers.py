@@ -97,11 +97,11 @@ def in_checkpoint(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
     return checkpoint(forward, *frozen, use_reentrant=False, **kwargs)
 
 
-def interpreted(graph: torch.fx.GraphModule, _inputs: Any) -> Callable[[list[Any]], Any]:
+def interpreted(gm: torch.fx.GraphModule, example_inputs: Any) -> Callable[[list[Any]], Any]:
     """Runs a graph so that each value, an input too, is freed after its last use."""
 
     def run(args: list[Any]) -> Any:
-        return torch.fx.Interpreter(graph).boxed_run(args)
+        return torch.fx.Interpreter(gm).boxed_run(args)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
@@ -112,7 +112,7 @@ def partitioned(module: torch.nn.Module, x: torch.Tensor, budgets: list[int]) ->
     watches: dict[int, Watch] = {}
     with FakeTensorMode() as mode:
         module, x = fake_copy(mode, module), mode.from_tensor(x)
-        state = (dict(module.named_parameters()), dict(module.named_buffers()))
+        state: tuple[Any, Any] = (dict(module.named_parameters()), dict(module.named_buffers()))
 
         # The partitioner would run a batch norm again on statistics that have been updated since.
         def forward(parameters: dict[str, torch.Tensor], buffers: dict[str, torch.Tensor], given: torch.Tensor) -> Any:

@@ -19,7 +19,7 @@ def users_torch() -> list[str]:
             return found.stdout.splitlines()[-3:]
     sys.exit(
         f"metafx is built against the PyTorch that you have, and {sys.executable} cannot import one. Install PyTorch "
-        "first. With uv, also install meson-python and cmeel-boost, and pass --no-build-isolation."
+        "first. With uv, also install meson-python, ninja and cmeel-boost, and pass --no-build-isolation."
     )
 
 

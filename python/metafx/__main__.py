@@ -3,11 +3,15 @@
 import argparse
 import os
 import runpy
+import signal
 import sys
 import traceback
 from contextlib import nullcontext, redirect_stdout
 
 from . import Error, Simulation, __version__, _core, simulate
+
+
+_OUR_FILES = (__file__, runpy.run_path.__code__.co_filename)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -48,9 +52,7 @@ def _run_script(script: str, arguments: list[str], is_module: bool) -> None:
 def _print_traceback(error: BaseException) -> None:
     """From the script's first frame on, as Python would."""
     frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_globals.get("__name__") in ("runpy", "pkgutil", __name__):
-        if frames.tb_frame.f_globals.get("__name__") == __name__ and frames.tb_frame.f_globals is not globals():
-            break
+    while frames is not None and frames.tb_frame.f_code.co_filename in _OUR_FILES:
         frames = frames.tb_next
     traceback.print_exception(type(error), error, frames)
 
@@ -82,18 +84,22 @@ def main() -> int:
                 check(file)
     except (ValueError, Error) as error:
         parser.error(str(error))
+    status = 0
     try:
         with redirect_stdout(sys.stderr) if options.json else nullcontext(), simulation:
             _run_script(options.script, options.arguments, options.is_module)
     except Exception as error:
         _print_traceback(error)
         return 1
+    except KeyboardInterrupt:
+        # A script that only serves has no steps to stop after.
+        status = 128 + signal.SIGINT
     try:
         _report(simulation, options)
     except Error as error:
         print(f"metafx: {error}", file=sys.stderr)
         return 1
-    return 0
+    return status
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.jit._script import RecursiveScriptModule
 
 from . import _core
 from ._files import FileGuard
@@ -23,7 +24,7 @@ def tensor_without_data(size: Any, stride: Any, dtype: torch.dtype, device: str,
     """Unpickles a tensor that a simulation has saved."""
     if not _runs:
         raise _core.Error("this file was saved in a simulation, and has no weights")
-    place = torch._utils._get_restore_location(torch.device(device))  # type: ignore[no-untyped-call]
+    place = torch._utils._get_restore_location(torch.device(device))
     tensor = torch.empty_strided(size, stride, dtype=dtype, device=place, requires_grad=requires_grad)
     _runs[0].core.forget_values(tensor)
     return tensor
@@ -83,7 +84,7 @@ class Checkpoints:
             self._path_for(f)
 
         for name in ("save", "_save_for_lite_interpreter"):
-            run.replaces(torch.jit.RecursiveScriptModule, name, on_any_thread=True)(save_nothing)
+            run.replaces(RecursiveScriptModule, name, on_any_thread=True)(save_nothing)
 
     def _install_safetensors_writer(self) -> None:
         module: Any = importlib.import_module("safetensors.torch")

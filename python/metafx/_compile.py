@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._dynamo import eval_frame
+from torch.jit._fuser import optimized_execution
 from torch.nn.attention import flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -14,7 +15,7 @@ from ._run import Run
 
 def install(run: Run) -> None:
     run.enter_context(torch.compiler.set_stance("force_eager"))
-    run.enter_context(torch.jit.optimized_execution(False))
+    run.enter_context(optimized_execution(False))
 
     # The stance does not tell whether anything asked to be compiled.
     @run.replaces(eval_frame, "_callback_from_stance")

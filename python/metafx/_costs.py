@@ -1,6 +1,5 @@
 """The costs that users state for the operators of other libraries."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 COSTS: dict[str, Callable[..., int]] = {}
 
 
-def register_cost(op: Any, flops: int | Callable[..., int]) -> None:
+def register_cost(op: Any, flops: float | Callable[..., float]) -> None:
     """States the FLOPs of a custom operator: a number, or a function of the operator's arguments.
 
     `op` is a name such as `"mylib::rope"`, a member of `torch.ops`, or what `torch.library.custom_op` returned.
@@ -17,8 +16,7 @@ def register_cost(op: Any, flops: int | Callable[..., int]) -> None:
     name = _name_of(op)
 
     def cost(*args: Any, **kwargs: Any) -> int:
-        count = flops(*args, **kwargs) if callable(flops) else flops
-        count = int(count) if isinstance(count, float) and count.is_integer() else operator.index(count)
+        count = round(flops(*args, **kwargs) if callable(flops) else flops)
         if not 0 <= count < 2**63:
             raise ValueError(f"{name} cannot take {count} FLOPs")
         return count

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorConverter
 from torch.utils._pytree import tree_map_only
 
+from . import _subclasses
 from ._run import Run
 from ._tensors import bytes_of
 
@@ -86,7 +87,7 @@ def _install_properties(run: Run) -> None:
     is_shown = True
 
     def shows_on_gpu(tensor: Tensor) -> bool:
-        return is_shown and run.core.shows_on_gpu(tensor)
+        return is_shown and (run.core.shows_on_gpu(tensor) or tensor in _subclasses.on_gpu)
 
     # Autograd ends the process if it meets a fake tensor of a GPU that is not there.
     @run.replaces(FakeTensorConverter, "from_real_tensor")
@@ -208,7 +209,7 @@ def _host_generator(original: type[torch.Generator]) -> type:
         def __call__(cls, device: Any = "cpu") -> torch.Generator:
             return original(device if torch.Generator is original else "cpu")
 
-    return Meta("Generator", (original,), {})  # type: ignore[no-any-return]
+    return Meta("Generator", (original,), {})
 
 
 def _capacity(run: Run) -> int:

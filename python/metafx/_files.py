@@ -57,9 +57,10 @@ class FileGuard:
         except OSError:
             return False
         is_stored = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode)
-        is_system = entry.startswith(("/proc/", "/sys/", "/dev/", self._folder + os.sep))
-        is_shared_file = entry.startswith("/dev/shm/") and not entry.startswith(self._folder + os.sep)
-        return is_stored and (is_shared_file or not is_system) and (status.st_dev, status.st_ino) not in self.own
+        is_ours = (status.st_dev, status.st_ino) in self.own or entry.startswith(self._folder + os.sep)
+        # A lock on a copy would keep nobody out.
+        is_lock = entry.endswith(".lock") and status.st_size == 0
+        return is_stored and not (is_ours or is_lock or entry.startswith(("/proc/", "/sys/")))
 
     def identity(self, entry: str) -> tuple[int, int]:
         status = os.lstat(entry)

@@ -10,6 +10,7 @@ from torch.nn.parameter import is_lazy
 
 from . import _core
 from ._run import Run
+from ._subclasses import plain_tensors
 from ._trees import Named, inputs_in, outputs_in
 
 
@@ -42,7 +43,7 @@ class ModuleTracker:
                     for name, tensor in members.items():
                         if tensor is not None and id(tensor) not in seen and not is_lazy(tensor):
                             seen.add(id(tensor))
-                            state.append((_joined(path, name), tensor))
+                            state += plain_tensors(_joined(path, name), tensor)
         return _core.Inventory(modules, parameters, buffers, inputs)
 
     def _prefix_for(self, model: nn.Module) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _core
+from . import _core, _subclasses
 from ._run import Run
 
 # No process has memory there.
@@ -19,7 +19,10 @@ def bytes_of(storage: torch.UntypedStorage) -> Tensor:
 
 
 def install(run: Run) -> None:
+    _subclasses.install(run)
+
     def read(original: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        tensor.detach()  # any call makes a real tensor one of the simulation's
         if not _core.is_simulated(tensor):
             return original(tensor, *args, **kwargs)
         values = run.core.readable(tensor)
@@ -33,14 +36,13 @@ def install(run: Run) -> None:
     def make_like(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not _core.is_simulated(tensor):
             return original(tensor, *args, **kwargs)
-        device = kwargs.pop("device", None) or tensor.device
-        requires_grad = kwargs.pop("requires_grad", False)
+        options = {"dtype": tensor.dtype, "device": tensor.device}
+        kwargs = options | {name: value for name, value in kwargs.items() if value is not None}
         if original.__name__ == "new" and args and isinstance(args[0], Tensor):
             return args[0].view_as(args[0])
         if original.__name__ == "new" and all(isinstance(size, (int, torch.Size)) for size in args):
-            return torch.empty(*args or (0,), dtype=tensor.dtype, device=device)
-        dtype = kwargs.pop("dtype", None) or tensor.dtype
-        return torch.tensor(*args, dtype=dtype, device=device, requires_grad=requires_grad, **kwargs)
+            return torch.empty(*args or (0,), **kwargs)
+        return torch.tensor(*args, **kwargs)
 
     run.replaces(Tensor, "new")(make_like)
     run.replaces(Tensor, "new_tensor")(make_like)
@@ -55,8 +57,7 @@ def install(run: Run) -> None:
     # Higher-order operators are dispatched in Python, which has no kernels for our keys either.
     @run.replaces(torch._ops, "_compute_keyset")
     def keys_of(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        keys = original(*args, **kwargs)
-        return keys.from_raw_repr(keys.raw_repr() & ~_core.HOOK_KEY_BITS)
+        return _subclasses.without_hook_keys(original(*args, **kwargs))
 
     @run.replaces(Tensor, "__repr__")
     def describe(original: Callable[..., str], tensor: Tensor, **kwargs: Any) -> str:

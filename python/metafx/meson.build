@@ -17,6 +17,7 @@ package_files = files(
   '_run.py',
   '_simulate.py',
   '_snapshot.py',
+  '_subclasses.py',
   '_tensors.py',
   '_torch_check.py',
   '_trees.py',

@@ -9,10 +9,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <metafx/libtorch/eager/eager_plan.hpp>
 #include <metafx/libtorch/eager/recomputer.hpp>
 #include <metafx/libtorch/eager/simulation.hpp>
 #include <metafx/ops/default_table.hpp>
-#include <metafx/plan/eager_plan.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/plan_text.hpp>
 #include <metafx/report/profile_csv.hpp>

@@ -104,6 +104,42 @@ def second_derivative():
     return Calls(forward, layers=tower(2)), (torch.randn(400, 16),)
 
 
+class FixedFeedback(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, feedback):
+        ctx.feedback = feedback
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient @ ctx.feedback, None
+
+
+class Packed(torch.Tensor):
+    """A weight of bytes, which is widened for each product."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, levels):
+        return torch.Tensor._make_wrapper_subclass(cls, levels.shape, dtype=torch.float32, device=levels.device)
+
+    def __init__(self, levels):
+        self.levels = levels
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        if op in (torch.ops.aten.detach.default, torch.ops.aten.t.default):
+            return Packed(op(args[0].levels))
+        if op in (torch.ops.aten._to_copy.default, torch.ops.aten.to.device, torch.ops.aten.to.dtype_layout):
+            return Packed(args[0].levels.to(kwargs.get("device") or args[1]))
+        return op(*(arg.levels.float() if isinstance(arg, Packed) else arg for arg in args), **kwargs or {})
+
+
+def quantized():
+    weight = nn.Buffer(Packed(torch.ones(48, 4000, dtype=torch.int8)))
+    return Calls(lambda self, x: self.layers(x).mm(self.weight), layers=tower(1), weight=weight), (torch.randn(50, 16),)
+
+
 def masked_rows():
     def forward(self, x, lengths):
         is_token = torch.arange(x.shape[1]) < lengths[:, None]

@@ -9,7 +9,7 @@ import metafx
 import pytest
 import torch
 import torch.nn.functional as F
-from models import BUILDERS, Calls, llama, tower
+from models import BUILDERS, Calls, FixedFeedback, llama, quantized, tower
 from torch import nn
 from truth import all_flops, assert_agrees, real_step
 
@@ -43,6 +43,31 @@ def test_a_checkpoint_recomputes_in_the_module_that_it_wraps():
         assert modules[layer]["flops"]["backward"] == 2 * modules[layer]["flops"]["forward"]
     # What each checkpoint is given, and nothing from inside.
     assert report["memory"]["saved_bytes"] == 6 * 1500 * 48 * 4
+
+
+def test_the_parameters_are_those_that_a_kernel_reads():
+    def forward(self, x):
+        return FixedFeedback.apply(self.inner(x.type_as(self.unused)), self.feedback)
+
+    weights = {"unused": nn.Parameter(torch.ones(7)), "feedback": nn.Parameter(torch.ones(4, 4), requires_grad=False)}
+    report = figures(Calls(forward, inner=nn.Linear(4, 4), **weights), torch.ones(2, 4), optimizer="sgd")
+    assert (report["parameters"], [row["name"] for row in report["unread_parameters"]]) == (20 + 16, ["unused"])
+
+
+def test_a_tensor_that_wraps_another_takes_the_memory_of_that():
+    flops, real_peak = real_step(quantized)
+    truth = flops, real_peak - 48 * 4000 * (4 - 1)  # the wrapper has the size of floats, and holds bytes
+    assert_agrees(metafx.profile(*quantized()), truth)
+    assert figures(*quantized(), device="h100")["memory"]["at_peak"]["buffers"] == 48 * 4000
+    with metafx.simulate("h100"):
+        model, (x,) = quantized()
+        assert model.cuda().weight.is_cuda and torch.cuda.memory_allocated() > 48 * 4000
+        model(x.cuda()).sum().backward()
+
+
+def test_a_mask_without_values_has_no_padding():
+    model, (ids, mask) = llama()
+    assert peak(model, (ids, mask.to("meta"))) == peak(model, (ids, mask)) < peak(*llama(padding=1))
 
 
 def test_a_loss_is_a_function_of_the_result():

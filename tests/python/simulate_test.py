@@ -402,3 +402,17 @@ def test_a_fake_tensor_can_be_made_of_one_on_the_gpu():
     with metafx.simulate("h100"):
         weight = nn.Linear(3, 2).cuda().weight
         assert FakeTensorMode().from_tensor(weight).sin().shape == (2, 3)
+
+
+def test_real_weights_are_out_of_reach_by_any_route():
+    layers = nn.ModuleList(nn.Linear(200, 200) for _ in range(6))
+    wanted = copy.deepcopy(layers.state_dict())
+    with metafx.simulate():
+        layers[0].weight.data = torch.zeros(3)
+        layers[1].weight.data.numpy()[:] = 0
+        layers[1].bias.data.numpy()[:] = 0
+        layers[2].weight.untyped_storage().fill_(0)
+        layers[3].load_state_dict(nn.Linear(200, 200).state_dict())
+        layers[4].load_state_dict(nn.Linear(200, 200).state_dict(), assign=True)
+        layers[5].to("meta")
+    assert all(torch.equal(value, layers.state_dict()[name]) for name, value in wanted.items())

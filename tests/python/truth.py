@@ -87,7 +87,7 @@ def peaks_between_kernels(events, kernels):
 
 
 def measure(prepare):
-    """Runs `prepare()()` twice. Gives the FLOPs and the most new bytes of each stretch up to an update, and of the rest."""
+    """The FLOPs and the most new bytes of `prepare()()`: of each stretch up to an update, and of the rest."""
     counter = Counter()
     torch.manual_seed(0)
     run = prepare()
@@ -103,7 +103,7 @@ def measure(prepare):
 
 def bytes_of(*trees):
     storages = [leaf.untyped_storage() for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor)]
-    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+    return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
 
 
 def sum_of(outputs):

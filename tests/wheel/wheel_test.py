@@ -41,4 +41,4 @@ class Wheel(unittest.TestCase):
                 (self.folder / "train.py").write_text(program.code)
                 printed = self.run_here(self.python, "train.py")
                 # The manual may leave out the end.
-                self.assertTrue(printed.startswith(program.output), printed)
+                self.assertTrue(printed.startswith(program.output or "VisionTransformer: one training step"), printed)

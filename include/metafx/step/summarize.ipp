@@ -215,6 +215,7 @@ class Summarizer {
     tree.charge("", unattributed_);
     profile_.nodes.reserve(forward_->size());
     profile_.unread_parameters = forward_->annotations().unread_parameters;
+    for (const NamedTensor& unread : forward_->annotations().unread_parameters) unread_.insert(unread.name);
     for (const AnyNode node : forward_->all_nodes()) {
       if (node.role() == Role::Input) profile_.inputs.push_back({node.target(), node.output()});
       if (node.role() == Role::Parameter) add_parameter(node, tree);
@@ -234,7 +235,10 @@ class Summarizer {
     const NodeKind kind = node.kind();
     const std::string_view path =
         node.is<GetAttr>() ? std::get<GetAttr>(kind).target : std::get<Placeholder>(kind).target;
-    if (node.uses().empty()) return profile_.unread_parameters.push_back({std::string(path), node.output()});
+    // The log of an eager program lists them itself.
+    if (profile_.eager && unread_.contains(path)) return;
+    if (!profile_.eager && node.uses().empty())
+      return profile_.unread_parameters.push_back({std::string(path), node.output()});
     const Int elements = parameters_.count(node.output());
     uncharged_[node] = elements;
     tree.charge(before_last(path, "."), {.parameters = elements});
@@ -259,6 +263,7 @@ class Summarizer {
   NodeTable<Int> uncharged_;
   Totals unattributed_;
   ParameterCounter parameters_;
+  std::set<std::string_view> unread_;
   Profile profile_;
 };
 

@@ -82,7 +82,7 @@ inline Arguments sorted_search(Sampler& s) {
 inline Arguments membership(Sampler& s) {
   const at::ScalarType dtype = s.pick({at::kFloat, at::kLong, at::kLong, at::kBool});
   return {{"elements", s.tensor(s.sizes(), dtype)},
-          {"test_elements", s.tensor(s.sizes(0, 2), dtype)},
+          {"test_elements", s.tensor(s.sizes(0, 2), dtype).contiguous()},  // the kernel views it as flat
           {"test_element", s.number()},
           {"invert", s.one_in(2)}};
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <c10/core/CPUAllocator.h>
 #include <c10/core/Storage.h>
+#include <c10/core/impl/alloc_cpu.h>
 
 #include <algorithm>
 #include <atomic>
@@ -63,7 +63,11 @@ class DatalessStorage final : public c10::StorageImpl {
   // Without `given` ones, small values are a pattern that no program writes by chance, so that a write through a
   // pointer shows.
   void give_values(const void* given = nullptr) {
-    point_to(c10::Storage(c10::Storage::use_byte_size_t(), std::max<std::size_t>(nbytes(), 1), c10::GetCPUAllocator()));
+    // They are not the program's, so LibTorch's allocator, and whatever watches that, is not told.
+    const std::size_t bytes = std::max<std::size_t>(nbytes(), 1);
+    void* const memory = c10::alloc_cpu(bytes);
+    point_to(
+        c10::Storage(c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(memory, memory, &c10::free_cpu, at::kCPU)));
     if (!is_small()) large_bytes() += counted_bytes_ = nbytes();
     if (given != nullptr) {
       std::memcpy(values_.mutable_data(), given, nbytes());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <metafx/ir/input_shapes.hpp>
 #include <metafx/libtorch/capture/kernel_log.hpp>
 #include <metafx/libtorch/capture/save_tracker.hpp>
 #include <metafx/libtorch/dataless/sparse.hpp>
@@ -152,6 +153,7 @@ class EagerLog {
     settle_saves();
     for (std::size_t index = 1; index < ledger_->size(); ++index) note_stay(static_cast<StorageId>(index));
     calls().output(std::move(outputs_));
+    note_unread_parameters();
     AnyGraph joint = kernels_.finish(results, {.mode = {.grad_enabled = false}});
     return {std::move(calls()), std::move(joint), options};
   }
@@ -239,12 +241,22 @@ class EagerLog {
   // A storage that no kernel touches takes memory all the same.
   void add_idle_storage(StorageId id) {
     const Ledger::Entry& entry = entry_of(id);
-    if (entry.alive && label_of(id).role == Role::Parameter && !calls_.first_value_in(id)) add_declared(id);
+    if (label_of(id).role == Role::Parameter && !calls_.first_value_in(id)) add_declared(id);
     const bool saw_no_kernel = !entry.alive && entry.freed_after == entry.made_after;
     if (entry.is_on_host || entry.bytes == 0 || saw_no_kernel || kernels_.first_value_in(id)) return;
     MetaTensor bytes = meta({entry.bytes}, DType::UInt8);
     bytes.storage = id;
     add_placeholders(bytes);
+  }
+
+  // A call may take a parameter only for its dtype, and a custom backward may be the only reader of one.
+  void note_unread_parameters() {
+    const AnyGraph& joint = kernels_.graph();
+    for (const AnyNode source : placeholders(joint)) {
+      const auto is_in_step = [&](Use use) { return joint.node(use.user).phase() != Phase::Optimizer; };
+      if (source.role() == Role::Parameter && std::ranges::none_of(source.uses(), is_in_step))
+        calls().annotations().unread_parameters.push_back({source.target(), source.output()});
+    }
   }
 
   void note_cache_use(const at::Tensor& operand, bool is_written) {

@@ -213,7 +213,7 @@ class EagerRecorder final : public EagerListener {
       if (storage->has_values()) {
         session_.borrowed().note_constant(result);
       } else if (call.op.work() != Work::None) {
-        storage->stand_in = StandInRule(call.op.is_typed() ? info_of(call.op).name : "")(call.operands);
+        storage->stand_in = StandInRule(call.op.is_typed() ? info_of(call.op).name : "")(call.operands, result);
       }
     }
     return have_values;

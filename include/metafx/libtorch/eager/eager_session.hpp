@@ -98,10 +98,12 @@ class EagerSession final : Interceptor {
     const DatalessStorage* storage = dataless_storage(tensor);
     if (storage == nullptr) return tensor;
     const Untraced untraced;
-    if (storage->has_values()) return real_view(tensor);
+    // The program may write through the array that it gets, which must not reach a real tensor.
+    if (storage->has_values())
+      return storage->is_read_only() && !is_paused_ ? real_view(tensor).clone() : real_view(tensor);
     const bool is_asked = !is_paused_ && tensor.numel() > 0;
     const double answer = is_asked ? listener_->stand_in_for(tensor, storage->stand_in.value_or(usual_stand_in)) : 0;
-    return at::scalar_tensor(answer, tensor.scalar_type()).expand(tensor.sizes());
+    return at::scalar_tensor(answer, at::kDouble).to(tensor.scalar_type()).expand(tensor.sizes());
   }
 
  private:

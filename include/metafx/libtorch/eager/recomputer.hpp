@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <metafx/libtorch/eager/kernel_names.hpp>
 #include <metafx/libtorch/eager/recipes.hpp>
-#include <metafx/plan/kernel_names.hpp>
 #include <optional>
 #include <set>
 #include <span>

@@ -34,28 +34,51 @@ class StandInRule {
         {"eq", Equal},      {"ne", Unequal},        {"lt", Less},         {"le", AtMost},       {"gt", Greater},
         {"ge", AtLeast},    {"logical_not", Not},   {"bitwise_not", Not}, {"logical_and", And}, {"bitwise_and", And},
         {"mul", And},       {"logical_or", Or},     {"bitwise_or", Or},   {"all", Same},        {"any", Same},
-        {"max", Same},      {"amax", Same},         {"min", Same},        {"amin", Same},       {"sum", Same},
+        {"max", Same},      {"amax", Same},         {"min", Same},        {"amin", Same},       {"sum", Sum},
         {"_to_copy", Same}, {"clone", Same},        {"cat", Same},        {"stack", Same},      {"gather", Same},
         {"index", Same},    {"index_select", Same}, {"repeat", Same}};
     if (op.ends_with('_')) op.remove_suffix(1);
     if (const auto found = kinds.find(op); found != kinds.end()) kind_ = found->second;
   }
 
-  [[nodiscard]] std::optional<double> operator()(std::span<const CallOperand> operands) const {
+  [[nodiscard]] std::optional<double> operator()(std::span<const CallOperand> operands,
+                                                 const at::Tensor& result) const {
     if (kind_ == Kind::None || operands.empty()) return std::nullopt;
     if (kind_ == Kind::False) return 0;
     if (kind_ == Kind::Same) return suggested(operands[0]);
+    if (kind_ == Kind::Sum) return count(operands[0], result);
     if (kind_ == Kind::Not) return operands[0].tensor.is_floating_point() || suggested(operands[0]) != 0 ? 0 : 1;
     if (kind_ == Kind::And || kind_ == Kind::Or) return combine(operands[0], operands[1]);
     return compare(operands[0], operands[1]) ? 1 : 0;
   }
 
  private:
-  enum class Kind : std::uint8_t { None, False, Same, Not, And, Or, Equal, Unequal, Less, AtMost, Greater, AtLeast };
+  enum class Kind : std::uint8_t {
+    None,
+    False,
+    Same,
+    Sum,
+    Not,
+    And,
+    Or,
+    Equal,
+    Unequal,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast
+  };
 
   static std::optional<double> suggested(const CallOperand& operand) {
     const DatalessStorage* storage = dataless_storage(operand.tensor);
     return storage != nullptr && !storage->has_values() ? storage->stand_in : std::nullopt;
+  }
+
+  // So a mask without values is one without padding.
+  static std::optional<double> count(const CallOperand& operand, const at::Tensor& result) {
+    if (!at::isIntegralType(operand.tensor.scalar_type(), true) || result.numel() == 0) return std::nullopt;
+    const Int terms = operand.tensor.numel() / result.numel();
+    return suggested(operand).value_or(usual_stand_in) * static_cast<double>(terms);
   }
 
   [[nodiscard]] std::optional<double> combine(const CallOperand& a, const CallOperand& b) const {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <map>
 #include <metafx/ir/input_shapes.hpp>
-#include <metafx/plan/kernel_names.hpp>
+#include <metafx/libtorch/eager/kernel_names.hpp>
 #include <metafx/plan/make_plan.hpp>
 #include <metafx/plan/min_cut.hpp>
 #include <metafx/step/eager_profile.hpp>
