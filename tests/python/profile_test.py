@@ -55,9 +55,10 @@ def test_the_parameters_are_those_that_a_kernel_reads():
 
 
 def test_a_tensor_that_wraps_another_takes_the_memory_of_that():
-    flops, real_peak = real_step(quantized)
-    truth = flops, real_peak - 48 * 4000 * (4 - 1)  # the wrapper has the size of floats, and holds bytes
-    assert_agrees(metafx.profile(*quantized()), truth)
+    report = figures(*quantized())
+    assert (all_flops(report), report["uncounted_ops"]) == (real_step(quantized)[0], [])
+    # The operands and the result of the product, with the weight widened.
+    assert report["memory"]["at_peak"]["temporaries"] == 4 * (50 * 48 + 48 * 4000 + 50 * 4000)
     assert figures(*quantized(), device="h100")["memory"]["at_peak"]["buffers"] == 48 * 4000
     with metafx.simulate("h100"):
         model, (x,) = quantized()
