@@ -189,6 +189,8 @@ def _install_device(run: Run) -> None:
         run.answers(torch.accelerator, function)
     for function in ("range_push", "range_pop", "mark"):
         run.answers(torch.cuda.nvtx, function, 0)
+    # A recurrent layer would hand its weights to the real cuDNN.
+    run.answers(torch.backends.cudnn, "is_acceptable", False)
     run.patch(torch.cuda, "Stream", _Stream)
     run.patch(torch.cuda, "Event", _Event)
     run.patch(torch, "Generator", _host_generator(torch.Generator))

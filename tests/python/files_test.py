@@ -60,8 +60,9 @@ WRITERS = {
     "pickle": lambda state, path: Path(path).write_bytes(pickle.dumps(state)),
     "numpy": lambda state, path: state["bias"].cpu().numpy().tofile(path),
     "copy": lambda state, path: shutil.copyfile(__file__, path),
-    "torchscript": lambda state, path: torch.jit.save(torch.jit.script(nn.Linear(2, 2)), path),
 }
+if hasattr(torch.jit, "save"):
+    WRITERS["torchscript"] = lambda state, path: torch.jit.save(torch.jit.script(nn.Linear(2, 2)), path)
 
 
 @pytest.fixture

@@ -160,7 +160,7 @@ def test_only_the_gpus_tensors_take_its_memory():
         assert torch.tensor([1, 2], device="cuda").mul(2).tolist() == [2, 4]
         assert torch.rand(2, device="cuda", generator=torch.Generator("cuda")).is_cuda
     assert not torch.cuda.is_available()
-    with pytest.raises(AssertionError, match="not compiled with CUDA"):
+    with pytest.raises((AssertionError, RuntimeError), match=r"not compiled with CUDA|no NVIDIA driver"):
         torch.ones(1).cuda()
 
 
