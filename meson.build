@@ -26,6 +26,11 @@ python_inputs = {}
 if get_option('python').enabled()
   python = import('python').find_installation(pure: false)
   probe = run_command(python, files('python/build_inputs.py'), check: false)
+  if probe.returncode() != 0 and get_option('wheel')
+    # A source package is made without PyTorch, so only the build may fail.
+    custom_target(output: 'needs-torch', command: [python, files('python/build_inputs.py')], build_by_default: true)
+    subdir_done()
+  endif
   assert(probe.returncode() == 0, probe.stderr())
   foreach line : probe.stdout().splitlines()
     python_inputs += {line.split('\t')[0]: line.split('\t')[1]}

@@ -6,7 +6,7 @@ foreach name : ['graph', 'compile_time', 'custom_pass']
 endforeach
 
 if libtorch.found() and simdjson.found()
-  names = ['bias_split', 'checkpoint', 'custom_op', 'fine_tune', 'meta_info', 'meta_trace', 'plan', 'print_graph', 'symbolic_trace']
+  names = ['bias_split', 'checkpoint', 'custom_derivative', 'custom_op', 'fine_tune', 'meta_info', 'meta_trace', 'plan', 'print_graph', 'simulate', 'symbolic_trace', 'train_with_plan']
   sources = []
   foreach name : names
     sources += name + '.cpp'

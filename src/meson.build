@@ -2,7 +2,7 @@
 compiled_define = '-DMETAFX_COMPILED'
 core_sources = files('core/ops.cpp', 'core/passes.cpp', 'core/report.cpp', 'core/step.cpp')
 io_sources = files('io/readers.cpp')
-libtorch_sources = files('libtorch/capture.cpp', 'libtorch/module.cpp', 'libtorch/run.cpp')
+libtorch_sources = files('libtorch/capture.cpp', 'libtorch/eager.cpp', 'libtorch/module.cpp', 'libtorch/run.cpp')
 
 parts = {'metafx': {'sources': core_sources, 'headers': metafx_dep, 'above': []}}
 if simdjson.found()

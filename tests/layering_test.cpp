@@ -42,7 +42,7 @@ const std::map<std::string, std::vector<std::string>>& layers() {
       {"libtorch/codegen", {"libtorch/aten"}},
       {"libtorch/capture", {"libtorch/dataless", "libtorch/run", "step"}},
       {"libtorch/eager", {"libtorch/capture", "plan"}},
-      {"libtorch/module", {"libtorch/capture", "libtorch/codegen", "plan", "passes"}},
+      {"libtorch/module", {"libtorch/eager", "libtorch/codegen", "passes"}},
       {"libtorch/pt2", {"libtorch/module", "io/pt2"}},
       {"libtorch/measure", {"libtorch/module", "measure"}},
   };
@@ -66,7 +66,8 @@ bool may_include(const std::string& layer, std::string_view header) {
   if (library == "metafx") return reaches(layer, layer_of(header));
   if (library == "simdjson.h") return layer == "io/json";
   if (library.starts_with("cuda_") || library == "cupti.h" || library == "nvtx3") return layer == "cuda";
-  if (library == "fcntl.h" || library == "unistd.h" || library == "sys") return layer == "support";
+  if (library == "fcntl.h" || library == "unistd.h" || library == "sys" || library == "linux")
+    return layer == "support";
   if (library == "boost") return header.starts_with("hana/");
   const bool is_standard = header.empty() && !library.ends_with(".h");
   return is_standard || layer.starts_with("libtorch/");

@@ -7,8 +7,10 @@
 #include <metafx/libtorch/aten/aten_domain.hpp>
 #include <metafx/libtorch/capture/capture.hpp>
 #include <metafx/libtorch/codegen/code.hpp>
+#include <metafx/libtorch/dataless/check_op.hpp>
 #include <metafx/libtorch/dataless/dataless_rule.hpp>
 #include <metafx/libtorch/dataless/no_data_guard.hpp>
+#include <metafx/libtorch/eager/simulate.hpp>
 #include <metafx/libtorch/measure/benchmark.hpp>
 #include <metafx/libtorch/measure/concrete_info_prop.hpp>
 #include <metafx/libtorch/measure/run_step.hpp>
@@ -16,6 +18,7 @@
 #include <metafx/libtorch/module/graph_module.hpp>
 #include <metafx/libtorch/module/meta_info_prop.hpp>
 #include <metafx/libtorch/module/plan.hpp>
+#include <metafx/libtorch/module/planned_module.hpp>
 #include <metafx/libtorch/module/profile_module.hpp>
 #include <metafx/libtorch/module/tracer.hpp>
 #include <metafx/libtorch/profile.hpp>

@@ -19,6 +19,7 @@
 #include <metafx/report/graph_dot.hpp>
 #include <metafx/rewrite/pipeline.hpp>
 #include <metafx/rewrite/rule.hpp>
+#include <metafx/trace/op_functions.hpp>
 #include <metafx/trace/policy.hpp>
 #include <metafx/trace/trace.hpp>
 #include <metafx/version.hpp>

@@ -10,7 +10,6 @@ from contextlib import nullcontext, redirect_stdout
 
 from . import Error, Simulation, __version__, _core, simulate
 
-
 _OUR_FILES = (__file__, runpy.run_path.__code__.co_filename)
 
 

@@ -36,7 +36,7 @@ def install(run: Run) -> None:
     def make_like(original: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not _core.is_simulated(tensor):
             return original(tensor, *args, **kwargs)
-        options = {"dtype": tensor.dtype, "device": tensor.device}
+        options: dict[str, Any] = {"dtype": tensor.dtype, "device": tensor.device}
         kwargs = options | {name: value for name, value in kwargs.items() if value is not None}
         if original.__name__ == "new" and args and isinstance(args[0], Tensor):
             return args[0].view_as(args[0])

@@ -33,8 +33,8 @@ namespace {
 
 using namespace py::literals;
 using detail::AnyStep;
+using detail::EagerSimulation;
 using detail::ProfiledStep;
-using detail::Simulation;
 using Named = std::vector<std::pair<std::string, at::Tensor>>;
 
 // Python decides when a scope ends, which its collector must not.
@@ -109,7 +109,7 @@ void bind_options(py::module_& module) {
 }
 
 void bind_simulation(py::module_& module) {
-  using Held = Scope<Simulation>;
+  using Held = Scope<EagerSimulation>;
   const auto key = [](const py::handle& object) -> const void* { return object.ptr(); };
   py::class_<detail::Inventory>(module, "Inventory")
       .def(py::init(&make_inventory), "modules"_a, "parameters"_a, "buffers"_a, "inputs"_a);
@@ -125,28 +125,28 @@ void bind_simulation(py::module_& module) {
              // PyTorch has taken the modelled GPU for a real one that is ready.
              torch::utils::set_requires_device_init(at::kCUDA, true);
            })
-      .def("declare", in_scope(&Simulation::declare))
-      .def("forget_values", in_scope(&Simulation::forget_values))
+      .def("declare", in_scope(&EagerSimulation::declare))
+      .def_static("forget_values", &EagerSimulation::forget_values)
       .def("begin_forward", [key](const Held& held, const py::handle& model,
                                   const detail::Inventory& inventory) { held->begin_forward(key(model), inventory); })
-      .def("end_forward", in_scope(&Simulation::end_forward))
-      .def("enter_module", in_scope(&Simulation::enter_module))
-      .def("leave_module", in_scope(&Simulation::leave_module))
-      .def("is_in_model", in_scope(&Simulation::is_in_model))
-      .def("begin_update", in_scope(&Simulation::begin_update))
+      .def("end_forward", in_scope(&EagerSimulation::end_forward))
+      .def("enter_module", in_scope(&EagerSimulation::enter_module))
+      .def("leave_module", in_scope(&EagerSimulation::leave_module))
+      .def("is_in_model", in_scope(&EagerSimulation::is_in_model))
+      .def("begin_update", in_scope(&EagerSimulation::begin_update))
       .def("end_update", [key](const Held& held, const py::handle& optimizer,
                                std::string name) { held->end_update(key(optimizer), std::move(name)); })
-      .def("pause", in_scope(&Simulation::pause))
-      .def("is_paused", in_scope(&Simulation::is_paused))
-      .def("copy_to_host", in_scope(&Simulation::copy_to_host))
-      .def("readable", in_scope(&Simulation::readable))
-      .def("shows_on_gpu", in_scope(&Simulation::shows_on_gpu))
+      .def("pause", in_scope(&EagerSimulation::pause))
+      .def("is_paused", in_scope(&EagerSimulation::is_paused))
+      .def("copy_to_host", in_scope(&EagerSimulation::copy_to_host))
+      .def("readable", in_scope(&EagerSimulation::readable))
+      .def("shows_on_gpu", in_scope(&EagerSimulation::shows_on_gpu))
       .def(
           "allocator", [](const Held& held) { return &held->allocator(); }, py::return_value_policy::reference)
-      .def("steps", in_scope(&Simulation::steps))
-      .def("last_step", in_scope(&Simulation::last_step))
-      .def("assume", in_scope(&Simulation::assume))
-      .def("ignore_compile", in_scope(&Simulation::ignore_compile))
+      .def("steps", in_scope(&EagerSimulation::steps))
+      .def("last_step", in_scope(&EagerSimulation::last_step))
+      .def("assume", in_scope(&EagerSimulation::assume))
+      .def("ignore_compile", in_scope(&EagerSimulation::ignore_compile))
       .def("run_step", [](const Held& held, const StepOptions& options, std::function<detail::Tensors()> forward,
                           std::function<at::Tensor()> loss) {
         const detail::EagerStep step{std::move(forward), std::move(loss)};
@@ -234,14 +234,14 @@ void bind_plans(py::module_& module) {
     detail::html::write_plan_page(made.planned.profile, made.plan, made.unplanned, made.planned.step, out);
   };
   py::class_<EagerPlan>(module, "Plan")
-      .def_readonly("dropped", &EagerPlan::dropped)
+      .def_property_readonly("dropped", [](const EagerPlan& made) { return made.plan.kernels.value(); })
       .def_readonly("report", &EagerPlan::planned)
       .def_property_readonly("peak_bytes", [](const EagerPlan& made) { return made.plan.peak_bytes; })
       .def_property_readonly("unplanned_peak_bytes",
                              [](const EagerPlan& made) { return made.plan.unplanned_peak_bytes; })
       .def_property_readonly("checkpoint_modules",
                              [](const EagerPlan& made) -> std::optional<std::vector<std::string>> {
-                               if (made.dropped.results.empty()) return std::vector<std::string>();
+                               if (made.plan.kernels.value().results.empty()) return std::vector<std::string>();
                                return made.plan.nearest && made.plan.nearest->fits
                                           ? std::optional(made.plan.nearest->paths)
                                           : std::nullopt;

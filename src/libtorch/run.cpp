@@ -6,3 +6,4 @@
 #include <metafx/libtorch/run/checkpoint.ipp>
 #include <metafx/libtorch/run/executable.ipp>
 #include <metafx/libtorch/run/offload.ipp>
+#include <metafx/libtorch/run/traced_function.ipp>

@@ -27,6 +27,19 @@ TRACED = (
 static_assert(flops(block) == 2 * 8 * 512 * 64);"""
 )
 
+OP = """
+struct Mine {{
+  static constexpr auto name = "mylib::mine";
+  static constexpr auto operands = "x y";
+  Int repeats = 1;
+  static constexpr MetaTensor infer({}) {{ return x; }}
+  constexpr Count flops(const MetaTensor&, const MetaTensor&) {} {{ return repeats; }}
+}};
+AnyOp mine = Mine();
+"""
+TWO_OPERANDS = "const MetaTensor& x, const MetaTensor&"
+PASS = TRACE + "bool h(Graph<>& graph) {{ return pipeline([](Graph<>&) {{ {} }})(graph); }}"
+
 
 def errors_of(code, prelude=PRELUDE):
     return scripting.errors_of(prelude + code, like="examples/graph.cpp")
@@ -40,11 +53,25 @@ class Compile(unittest.TestCase):
                 + MEMBER.format("Sin")
                 + CONSTANT.format(3)
                 + TRACED.format(512)
+                + OP.format(TWO_OPERANDS, "const")
+                + PASS.format("return false;")
             )
         )
 
     def test_a_visitor_must_handle_every_op(self):
         self.assertIn("the visitor has no handler", errors_of(VISITOR.format("")))
+
+    def test_a_mistake_in_an_op_or_a_pass_is_one_error(self):
+        for code, message in [
+            (OP.format("const MetaTensor& x", "const"), "infer must take a const MetaTensor& for each of its operands"),
+            (OP.format(TWO_OPERANDS, ""), "flops must be static or const"),
+            (PASS.format(""), "a pass must return whether it changed the graph"),
+            (TRACE + "Proxy s(Proxy x) { return softplus(x, x); }", "takes its op's operands, and then its attributes"),
+        ]:
+            with self.subTest(message):
+                errors = [line for line in errors_of(code).splitlines() if "error:" in line]
+                self.assertEqual(len(errors), 1, errors)
+                self.assertIn(message, errors[0])
 
     def test_a_graph_takes_only_the_ops_of_its_set(self):
         self.assertIn("OpIn", errors_of(MEMBER.format("Cos")))

@@ -16,12 +16,14 @@ EXPECTED = {
     "bias_split": [r"call_method +view .*float32\[6, 1, 1\]", r"at::conv2d\(x, layer_0_weight, layer_0_bias"],
     "checkpoint": [r"18.2 MB saved, 0 FLOP recomputed\n1.79 MB saved, 524 MFLOP recomputed"],
     "compile_time": [r"2\d\d nodes, 41604096 parameters"],
+    "custom_derivative": [r"320 FLOPs forward and 320 backward, and a gradient of 8"],
     "custom_op": [r"54 FLOPs, and the sum is -12"],
     "custom_pass": [r'approximate="tanh"', r"silu +silu +\(y\)", r"addcmul +\(sin, gelu, y\)"],
     "graph": [r"2 pointwise ops, 17.0 MFLOP"],
     "meta_info": [r"linear \[2, 16\]: 256 \+ 256 FLOPs, 128 bytes"],
     "meta_trace": [r"convolution_backward_4 .*float32\[64, 3, 11, 11\].* backward"],
     "plan": [r"within 30.0 MB", r"recomputed +0 FLOP"],
+    "simulate": [r"Llama: one training step on a modelled h100", r"the last of 2 steps", r"6.74 B"],
     "symbolic_trace": [
         r"call_module +head",
         r"get_attr +temperature",
@@ -63,6 +65,13 @@ class Examples(unittest.TestCase):
         self.assertEqual(len(losses), 3)
         self.assertTrue(all(0 < loss < math.inf for loss in losses), losses)
 
+    def test_a_module_trains_under_a_plan_as_it_does_without(self):
+        output = output_of("train_with_plan")
+        self.assertRegex(output, r"make \d+ results of kernels again")
+        self.assertEqual(output.count("batches of 16 16 16 16 16 16 4, with equal gradients"), 2)
+        first, second = losses_in(output)
+        self.assertLess(second, first)
+
     def test_none_is_left_out(self):
         programs = {path.stem for path in (TESTS.parent / "examples").glob("*.cpp")}
-        self.assertEqual(programs, {*EXPECTED, "print_graph", "fine_tune"})
+        self.assertEqual(programs, {*EXPECTED, "print_graph", "fine_tune", "train_with_plan"})

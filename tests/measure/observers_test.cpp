@@ -91,12 +91,14 @@ TEST_CASE("kernels are one case if their op, sizes and strides are equal") {
   graph.call_function(ops::Mm{}, {graph.call_function(ops::T{}, {x}), x});
   graph.call_function(ops::Pow{}, {x, 2});
   graph.call_function(ops::Pow{}, {x, 3});
+  for (const Int dim : {0, 1}) graph.call_function(ops::Softmax{{}, dim}, {x});
   std::vector<std::string> cases;
   for (const KernelCase& kernel : kernel_cases(graph))
     cases.push_back(detail::concat(kernel.calls, ' ', kernel.name()));
   CHECK(detail::join(cases, "; ") ==
-        "2 mm(float32[4, 4], float32[4, 4]); 1 mm(float32[4, 4], float32[4, 4]); 1 pow(float32[4, 4], 2); 1 "
-        "pow(float32[4, 4], 3)");
+        "2 mm(float32[4, 4], float32[4, 4]); 1 mm(float32[4, 4] strides [1, 4], float32[4, 4]); "
+        "1 pow(float32[4, 4], 2); 1 pow(float32[4, 4], 3); "
+        "1 softmax(float32[4, 4], dim=0); 1 softmax(float32[4, 4], dim=1)");
 }
 
 TEST_CASE("a benchmark reports the median, the spread and the rates") {

@@ -1,4 +1,5 @@
-// docs/operators.md ends with a table that is made from the op set. METAFX_UPDATE_DOCS=1 writes it again.
+// docs/operators.md and trace/op_functions.hpp each have a list that is made from the op set. METAFX_UPDATE_DOCS=1
+// writes them again.
 
 #include <cstdlib>
 #include <map>
@@ -34,14 +35,35 @@ std::string coverage_table() {
   return table;
 }
 
-TEST_CASE("the docs list the ops of the op set") {
-  const std::string file = METAFX_SOURCE_DIR "/docs/operators.md";
-  const std::string page = detail::read_file(file, 1U << 20U);
-  const std::string current = page.substr(0, page.find("| Cost | Ops |")) + coverage_table();
+// The rest are kernels that only LibTorch calls, and two names that C++ and metafx have taken.
+std::string function_list() {
+  const std::string by_hand = detail::read_file(METAFX_SOURCE_DIR "/include/metafx/trace/functions.hpp", 1U << 20U);
+  std::set<std::string_view> names;
+  for (const auto& [name, overload] : OpTable::of<>().overloads()) {
+    const bool is_internal = name.starts_with('_') || name.find("::") != std::string_view::npos ||
+                             name.find("backward") != std::string_view::npos;
+    if (!is_internal && name != "std" && name != "trace" &&
+        by_hand.find(detail::concat("constexpr Proxy ", name, '(')) == std::string::npos)
+      names.insert(name);
+  }
+  std::string list;
+  for (const std::string_view name : names) list += detail::concat("METAFX_OP_FUNCTION(", name, ")\n");
+  return list + "\n}  // namespace metafx\n\n#undef METAFX_OP_FUNCTION\n";
+}
+
+bool ends_with_list(const std::string& file, std::string_view start, const std::string& list) {
+  const std::string text = detail::read_file(file, 1U << 20U);
+  const std::string current = text.substr(0, text.find(start)) + list;
   if (std::getenv("METAFX_UPDATE_DOCS") != nullptr)
     detail::OutputTarget(file).write([&](std::ostream& out) { out << current; });
+  return detail::read_file(file, 1U << 20U) == current;
+}
+
+TEST_CASE("the docs and the functions on proxies list the ops of the op set") {
   INFO("run the tests with METAFX_UPDATE_DOCS=1");
-  CHECK((detail::read_file(file, 1U << 20U) == current));
+  CHECK(ends_with_list(METAFX_SOURCE_DIR "/docs/operators.md", "| Cost | Ops |", coverage_table()));
+  CHECK(ends_with_list(METAFX_SOURCE_DIR "/include/metafx/trace/op_functions.hpp", "METAFX_OP_FUNCTION(",
+                       function_list()));
 }
 
 }  // namespace

@@ -12,7 +12,6 @@ from manual import blocks, programs
 from scripting import ROOT, build_option, compiler_of, output_of, program
 from sources import commit_sources
 
-
 JOBS = f"-j{min(os.cpu_count(), 4)}"
 
 

@@ -1,6 +1,7 @@
 #include <metafx/passes/bias.hpp>
 #include <metafx/rewrite/pipeline.hpp>
 #include <metafx/rewrite/rule.hpp>
+#include <metafx/trace/op_functions.hpp>
 #include <string>
 #include <tuple>
 
@@ -24,9 +25,10 @@ std::string after(const Pass auto& pass, const F& program) {
   return has_changed ? names_in(graph) : "unchanged";
 }
 
-auto fuse_multiply_add() {
-  return rule(pattern<ops::Add>(pattern<ops::Mul>(capture("a"), capture("b")), capture("c")),
-              [](const Match& m) { return call(ops::Addcmul{}, m["c"], m["a"], m["b"]); });
+auto fuse_multiply_add(const RewriteOptions& options = {}) {
+  return rule(
+      pattern<ops::Add>(pattern<ops::Mul>(capture("a"), capture("b")), capture("c")),
+      [](const Match& m) { return call(ops::Addcmul{}, m["c"], m["a"], m["b"]); }, options);
 }
 
 auto drop_times_one() {
@@ -37,11 +39,51 @@ TEST_CASE("a pattern matches op types, both ways round where that is the same") 
   CHECK(after(fuse_multiply_add(), [](auto x, auto y) { return (x * y) + x; }) == "x y addcmul output");
   CHECK(after(fuse_multiply_add(), [](auto x, auto y) { return x + (x * y); }) == "x y addcmul output");
   CHECK(after(fuse_multiply_add(), [](auto x, auto y) { return (x * y) - x; }) == "unchanged");
+}
+
+TEST_CASE("a fusion does not do again the work of a call that something else reads") {
   const auto shared = [](auto x, auto y) {
     const Proxy product = x * y;
     return std::tuple{product + x, product};
   };
-  CHECK(after(fuse_multiply_add(), shared) == "x y mul addcmul output");
+  std::string reason;
+  const auto note = [&](const std::string& given) { reason = given; };
+  CHECK(after(fuse_multiply_add({.on_decline = note}), shared) == "unchanged");
+  CHECK(reason == "add: mul is also needed by output, so its work would be done twice");
+  CHECK(after(fuse_multiply_add({.may_duplicate = true}), shared) == "x y mul addcmul output");
+
+  const auto reuse = rule(pattern<ops::Add>(pattern<ops::Mul>(capture(), capture()).as("product"), capture("c")),
+                          [](const Match& m) { return m["product"] - (-m["c"]); });
+  CHECK(after(reuse, shared) == "x y mul neg sub output");
+}
+
+TEST_CASE("an in-place call is replaced if it overwrites a temporary, and a declined edit says why") {
+  const auto replace_relu = [](const auto& program, const auto& replacement) {
+    Graph graph = trace(program, meta_arg("x", {3, 3}));
+    Rewriter rewriter(graph);
+    const AnyNode node = named(graph, "relu_");
+    const EditResult result =
+        rewriter.replace(node, [&](ProxyTracer& t) { return replacement(t.proxy(node.operands()[0])); });
+    CHECK(rewriter.finish() == static_cast<bool>(result));
+    return result ? names_in(graph) : result.reason;
+  };
+  const auto to_gelu = [](Proxy x) { return gelu(x); };
+  const auto temporary = [](auto x) { return call(in_place_relu, add_(sin(x), x)); };
+  CHECK(replace_relu(temporary, to_gelu) == "x sin add_ gelu output");
+  CHECK(replace_relu(temporary, [](Proxy x) { return x.sum(); }) ==
+        "relu_: the replacement is float32[], not float32[3, 3]");
+  CHECK(replace_relu(temporary, [](Proxy x) { return dropout(x, 0.5, true); }) ==
+        "relu_: the replacement's dropout draws random numbers");
+
+  const std::string is_seen = "relu_: it writes to a tensor that others may see";
+  CHECK(replace_relu([](auto x) { return call(in_place_relu, x); }, to_gelu) == is_seen);
+  CHECK(replace_relu([](auto x) { return call(in_place_relu, x.t()); }, to_gelu) == is_seen);
+  const auto viewed = [](auto x) {
+    const Proxy y = sin(x);
+    const Proxy view = y.t();
+    return call(in_place_relu, y) + view;
+  };
+  CHECK(replace_relu(viewed, to_gelu) == is_seen);
 }
 
 TEST_CASE("one name captures one operand, and matching backtracks to find it") {

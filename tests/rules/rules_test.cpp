@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <metafx/libtorch/aten/aten_call.hpp>
+#include <metafx/libtorch/dataless/check_op.hpp>
 #include <metafx/libtorch/dataless/kernel.hpp>
 #include <metafx/ops/default_ops.hpp>
 #include <optional>
@@ -36,81 +37,6 @@ std::optional<samples::Recipe> recipe_for(std::string_view name, std::string_vie
     }
   }
   return std::nullopt;
-}
-
-std::string described(const MetaTensor& tensor) {
-  if (tensor.number) return detail::concat(*tensor.number);
-  return tensor.defined() ? detail::concat(tensor, " strides ", tensor.strides) : "none";
-}
-
-// The stride of a dimension of size 1 addresses nothing. It matters only through the format that it suggests.
-std::string facts_of(const MetaTensor& tensor) {
-  if (!tensor.defined()) return "none";
-  const std::string alias =
-      tensor.storage == StorageId::New ? "" : detail::concat(" in operand ", static_cast<int>(tensor.storage) - 1);
-  if (tensor.numel() == 0) return detail::concat(tensor, alias);
-  Dims strides = tensor.strides;
-  for (Int dim = 0; dim < tensor.dim(); ++dim) strides[dim] = tensor.sizes[dim] == 1 ? 0 : strides[dim];
-  return detail::concat(tensor, " strides ", strides, " offset ", tensor.storage_offset, " of ", tensor.storage_bytes,
-                        " bytes", alias);
-}
-
-struct Outcome {
-  std::vector<std::string> results{};
-  std::optional<std::string> error{};
-  bool is_empty = false;
-
-  [[nodiscard]] std::string text() const { return error ? "throws: " + *error : detail::join(results, "; "); }
-};
-
-Outcome by_rule(const AnyOp& op, MetaTensors operands) {
-  Outcome outcome;
-  try {
-    std::vector<MetaTensor> results;
-    op.infer(operands, results);
-    for (const MetaTensor& result : results) outcome.results.push_back(facts_of(result));
-  } catch (const ShapeError& error) {
-    outcome.error = error.what();
-  }
-  return outcome;
-}
-
-// The kernel is reached through our own binding, so that is tested too.
-Outcome by_kernel(const detail::BoundCall& call) {
-  std::vector<c10::IValue> operands;
-  std::vector<std::size_t> storage_sizes;
-  for (const detail::CallOperand& given : call.operands) {
-    operands.emplace_back();
-    if (given.number) operands.back() = detail::to_aten(*given.number);
-    if (given.tensor.defined()) operands.back() = given.tensor;
-    storage_sizes.push_back(given.tensor.defined() ? given.tensor.storage().nbytes() : 0);
-  }
-  Outcome outcome;
-  try {
-    for (const at::Tensor& tensor : detail::tensors_among(detail::call_aten(call.op, operands))) {
-      MetaTensor result = meta_of(tensor);
-      outcome.is_empty = outcome.is_empty || result.sizes.contains(0);
-      for (std::size_t i = operands.size(); tensor.defined() && i-- > 0;) {
-        const at::Tensor& operand = call.operands[i].tensor;
-        const bool shares = operand.defined() && detail::shares_storage(operand, tensor) &&
-                            tensor.storage().nbytes() == storage_sizes[i];
-        if (shares) result.storage = static_cast<StorageId>(i + 1);
-      }
-      outcome.results.push_back(facts_of(result));
-    }
-  } catch (const std::exception& error) {
-    outcome.error = error.what();
-  }
-  return outcome;
-}
-
-std::string call_text(const AnyOp& op, MetaTensors operands) {
-  std::vector<std::string> parts;
-  for (const MetaTensor& operand : operands) parts.push_back(described(operand));
-  for (const auto& [name, value] : op.spelled(operands.size()).arguments) {
-    if (!std::holds_alternative<OperandRange>(value)) parts.push_back(name + '=' + detail::to_string(value));
-  }
-  return detail::join(parts);
 }
 
 struct Tally {
@@ -154,11 +80,11 @@ void compare_once(const c10::FunctionSchema& schema, const samples::Recipe& reci
   }
 
   const std::vector<MetaTensor> operands = detail::positional_metadata(call.operands);
-  const Outcome rule = by_rule(call.op, operands);
-  const Outcome kernel = by_kernel(call);
+  const detail::RuleComparison compared = detail::compare_with_kernel(call);
+  const auto& [text, rule, kernel] = compared;
   if (!rule.error && !kernel.error) ++tally.accepted;
-  if (rule.error.has_value() == kernel.error.has_value() && rule.results == kernel.results) return;
-  // CallOperand no elements, many kernels return before they have checked their arguments. A rule checks them still.
+  if (compared.agrees()) return;
+  // Given no elements, many kernels return before they have checked their arguments. A rule checks them still.
   const bool is_empty =
       std::ranges::any_of(operands, [](const MetaTensor& operand) { return operand.sizes.contains(0); });
   if (rule.error && (is_empty || kernel.is_empty)) return;
@@ -168,8 +94,7 @@ void compare_once(const c10::FunctionSchema& schema, const samples::Recipe& reci
   }
   // In 2.11 this kernel does not check the dtype of what it adds.
   if (TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 13 && rule.error && schema.name() == "aten::addmv") return;
-  tally.disagreements.push_back(
-      detail::concat(call_text(call.op, operands), "\n  rule:   ", rule.text(), "\n  kernel: ", kernel.text()));
+  tally.disagreements.push_back(compared.text());
 }
 
 int samples_per_overload() {

@@ -44,6 +44,13 @@ class MetaDomain {
               [&](const Body::Call& inner, MetaTensors given, std::vector<MetaTensor>& made) {
                 call(inner.op, inner.mode, given, made);
               });
+    const Body::Derivative& derivative = node.body()->derivative;
+    const bool needs_gradient =
+        node.mode().grad_enabled &&
+        std::ranges::any_of(operands.first(std::min(derivative.gradients.size(), operands.size())),
+                            &MetaTensor::requires_grad);
+    for (std::size_t i = 0; i < std::min(derivative.outputs, results.size()); ++i)
+      results[i].requires_grad = needs_gradient;
   }
 
  protected:

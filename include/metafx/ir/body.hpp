@@ -22,8 +22,25 @@ struct Body {
     friend constexpr bool operator==(const Call&, const Call&) = default;
   };
 
+  /// The backward of a custom autograd function, which gradients take in the place of that of `calls`.
+  struct Derivative {
+    /// How many of the first results need a gradient. With none, the body has no derivative of its own.
+    std::size_t outputs = 0;
+    /// They are numbered after the body's own calls and its `gradient`s, and may read the values of both.
+    std::vector<Call> calls{};
+    /// Those of the node's first operands. Some may be absent.
+    std::vector<Operand> gradients{};
+
+    friend constexpr bool operator==(const Derivative&, const Derivative&) = default;
+  };
+
   std::vector<Call> calls{};
   std::vector<Operand> results{};
+  Derivative derivative{};
+
+  [[nodiscard]] constexpr bool has_derivative() const { return derivative.outputs > 0; }
+  /// Stands for the gradient of result `index`, in the derivative.
+  [[nodiscard]] constexpr Value gradient(std::uint32_t index) const { return result(calls.size(), index); }
 
   /// Stands for the node's operand at `position`.
   static constexpr Value operand(std::size_t position) { return {NodeId{0}, static_cast<std::uint32_t>(position)}; }

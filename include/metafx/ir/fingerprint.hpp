@@ -53,9 +53,11 @@ inline std::uint64_t fingerprint(const AnyGraph& graph) {
     if (node.region() != RegionId::None)
       hash = detail::hash_text(regions[static_cast<std::size_t>(node.region())], hash);
     if (node.body() == nullptr) continue;
-    for (const Body::Call& call : node.body()->calls) {
-      hash = detail::hash_word(
-          hash, detail::hash_call(call.op, call.mode, call.operands, [](NodeId id) { return detail::to_index(id); }));
+    for (const auto* calls : {&node.body()->calls, &node.body()->derivative.calls}) {
+      for (const Body::Call& call : *calls) {
+        hash = detail::hash_word(
+            hash, detail::hash_call(call.op, call.mode, call.operands, [](NodeId id) { return detail::to_index(id); }));
+      }
     }
   }
   return hash;

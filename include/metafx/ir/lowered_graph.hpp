@@ -1,6 +1,6 @@
 #pragma once
 
-// A graph as it runs: bodies are inlined, and each region is a function of its own.
+// A graph as it runs: bodies are inlined, and each region or body with a derivative is a function of its own.
 
 #include <algorithm>
 #include <cstddef>
@@ -9,6 +9,8 @@
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ir/boundary.hpp>
 #include <metafx/ir/copy.hpp>
+#include <metafx/ir/custom_function.hpp>
+#include <metafx/ir/lowered_function.hpp>
 #include <metafx/ir/regions.hpp>
 #include <metafx/ir/verify.hpp>
 #include <optional>
@@ -27,6 +29,8 @@ struct LoweredGraph {
   std::vector<LoweredGraph> regions{};
   // The position in `regions` of what a node calls.
   std::map<NodeId, std::size_t> callees{};
+  // Of a body with a derivative, which is then the only one of `regions`.
+  std::optional<CustomFunction> function{};
 
   [[nodiscard]] const LoweredGraph* callee_of(AnyNode node) const {
     const auto found = callees.find(node.id());
@@ -100,20 +104,29 @@ class Lowering {
       return copier_.bind(node.id(), lowered_->graph.add(kind, node.op(), operands, std::nullopt, options));
     }
     const Body& body = *node.body();
+    if (body.has_derivative()) return add_function(node, operands, options);
     std::vector<NodeId> added;
     const auto resolve = [&](const Operand& operand) -> Operand {
       const auto value = operand.value();
       if (!value) return operand;
       return value->node == NodeId{0} ? operands[value->index] : Value{added[to_index(value->node) - 1], value->index};
     };
-    for (const Body::Call& call : body.calls) {
-      std::vector<Operand> given(call.operands.size());
-      std::ranges::transform(call.operands, given.begin(), resolve);
-      options.name = &call == &body.calls.back() ? node.name() : "";
-      options.mode = call.mode;
-      added.push_back(lowered_->graph.add(CallFunction{}, call.op, std::move(given), std::nullopt, options));
-    }
+    add_body_calls(lowered_->graph, body.calls, options, added, resolve);
     for (std::uint32_t i = 0; i < body.results.size(); ++i) copier_.bind(node.value(i), resolve(body.results[i]));
+  }
+
+  void add_function(AnyNode node, const std::vector<Operand>& operands, const NodeOptions& options) {
+    const Body& body = *node.body();
+    require<GraphError>(std::ranges::all_of(operands, [](const Operand& each) { return each.value().has_value(); }),
+                        "node ", node.name(), " has a derivative, so all its operands must be tensors");
+    LoweredGraph callee{.name = concat("Function", to_index(node.id())),
+                        .graph = lower_forward(body, operands.size(), options),
+                        .function = {{body.derivative.gradients.size(), body.derivative.outputs, body.results.size()}}};
+    callee.regions.push_back({.name = callee.name + "Backward", .graph = lower_backward(body, options)});
+    const NodeId call = lowered_->graph.add(CallFunction{}, Opaque{callee.name}, operands, std::nullopt, options);
+    copier_.bind(node.id(), call);
+    lowered_->callees.emplace(call, lowered_->regions.size());
+    lowered_->regions.push_back(std::move(callee));
   }
 
   void add_region(RegionId id, std::span<const NodeId> calls) {

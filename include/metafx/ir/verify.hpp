@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ir/regions.hpp>
+#include <metafx/op/op_table.hpp>
 #include <variant>
 #include <vector>
 
@@ -43,6 +44,12 @@ constexpr void verify_body(AnyNode node, const Body& body) {
   };
   for (std::size_t i = 0; i < body.calls.size(); ++i) check(body.calls[i].operands, i);
   check(body.results, body.calls.size());
+
+  const auto& [outputs, calls, gradients] = body.derivative;
+  require<GraphError>(outputs <= body.results.size() && gradients.size() <= node.operands().size(),
+                      "the derivative of node ", node.name(), " has more gradients than the node has tensors");
+  for (std::size_t i = 0; i < calls.size(); ++i) check(calls[i].operands, body.calls.size() + 1 + i);
+  check(gradients, body.calls.size() + 1 + calls.size());
 }
 
 constexpr void verify_regions(const AnyGraph& graph) {
@@ -58,6 +65,15 @@ constexpr void verify_regions(const AnyGraph& graph) {
       was_entered = 1;
     }
     open = regions;
+  }
+}
+
+inline void verify_ops(const AnyGraph& graph, const OpTable& table) {
+  for (const AnyNode node : graph.nodes()) {
+    if (table.contains(node.op())) continue;
+    fail<GraphError>("node ", node.name(), " calls ", node.op().name(),
+                     ", and the graph's op set lacks that op: trace with a set that has it, such as "
+                     "DefaultOps::With<YourOp>");
   }
 }
 

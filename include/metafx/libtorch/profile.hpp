@@ -13,28 +13,16 @@
 #include <utility>
 
 namespace metafx {
-template <class Ops>
-class GraphModule;
-
-namespace detail {
-
-template <class T>
-inline constexpr bool is_graph_module = false;
-template <class Ops>
-inline constexpr bool is_graph_module<GraphModule<Ops>> = true;
-
-}  // namespace detail
 
 /// The shapes, FLOPs and memory of one step of `model(args...)`, with arguments as for `capture_step`.
-template <class Ops = DefaultOps, Model M, class... Args>
-  requires(!detail::is_graph_module<std::remove_cvref_t<M>>)
+template <class Ops = DefaultOps, detail::PlainModel M, class... Args>
 Profile profile(M&& model, const StepOptions& options, Args&&... args) {
   return summarize(capture_step<Ops>(std::forward<M>(model), options, std::forward<Args>(args)...));
 }
 
 /// Profiles a training step: `std::cout << profile(model, meta({32, 3, 224, 224}));`.
-template <class Ops = DefaultOps, Model M, class... Args>
-  requires(detail::NoneIs<StepOptions, Args...> && !detail::is_graph_module<std::remove_cvref_t<M>>)
+template <class Ops = DefaultOps, detail::PlainModel M, class... Args>
+  requires detail::NoneIs<StepOptions, Args...>
 Profile profile(M&& model, Args&&... args) {
   return summarize(capture_step<Ops>(std::forward<M>(model), std::forward<Args>(args)...));
 }

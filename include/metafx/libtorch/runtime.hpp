@@ -13,6 +13,7 @@
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/run/checkpoint.hpp>
 #include <metafx/libtorch/run/offload.hpp>
+#include <metafx/libtorch/run/traced_function.hpp>
 #include <utility>
 #include <vector>
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -8,6 +9,7 @@
 #include <metafx/measure/node_timer.hpp>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 namespace metafx {
@@ -20,13 +22,24 @@ struct KernelCase {
   /// Where it is first called.
   std::string module{};
   std::size_t calls = 0;
+  /// Another case of its graph has the same op, dtypes and sizes, and differs in these.
+  bool names_strides = false;
+  bool names_attributes = false;
 
-  /// Such as `"mm(float32[8, 16], float32[16, 4])"`.
+  /// Such as `"mm(float32[8, 16], float32[16, 4])"`, with the strides or attributes that tell it from other cases.
   [[nodiscard]] std::string name() const {
     std::vector<std::string> given;
     for (const MetaTensor& operand : operands) {
-      if (operand.defined())
-        given.push_back(operand.number ? detail::concat(*operand.number) : detail::concat(operand));
+      if (!operand.defined()) continue;
+      given.push_back(operand.number ? detail::concat(*operand.number) : detail::concat(operand));
+      if (names_strides && !operand.number && operand.strides != empty_like(operand, MemoryFormat::Contiguous).strides)
+        given.back() += detail::concat(" strides ", operand.strides);
+    }
+    if (names_attributes) {
+      for (const auto& [attribute, value] : op.spelled(operands.size()).arguments) {
+        if (!std::holds_alternative<OperandRange>(value) && !std::holds_alternative<std::monostate>(value))
+          given.push_back(attribute + '=' + detail::to_string(value));
+      }
     }
     return op.name() + '(' + detail::join(given) + ')';
   }
@@ -44,6 +57,20 @@ inline std::vector<Int> case_key(const AnyOp& op, MetaTensors operands) {
     key.insert(key.end(), operand.strides.begin(), operand.strides.end());
   }
   return key;
+}
+
+inline void tell_apart(std::vector<KernelCase>& cases) {
+  std::map<std::string, std::vector<KernelCase*>> by_name;
+  for (KernelCase& kernel : cases) by_name[kernel.name()].push_back(&kernel);
+  for (const auto& [name, alike] : by_name) {
+    for (KernelCase* kernel : alike) {
+      for (const KernelCase* other : alike) {
+        kernel->names_attributes |= kernel->op != other->op;
+        kernel->names_strides |=
+            !std::ranges::equal(kernel->operands, other->operands, {}, &MetaTensor::strides, &MetaTensor::strides);
+      }
+    }
+  }
 }
 
 }  // namespace detail
@@ -65,6 +92,7 @@ inline std::vector<KernelCase> kernel_cases(const AnyGraph& graph) {
           {node.op(), operands, {node.outputs().begin(), node.outputs().end()}, std::string(node.module())});
     ++cases[position->second].calls;
   }
+  detail::tell_apart(cases);
   return cases;
 }
 

@@ -47,6 +47,20 @@ ArgumentMap map_arguments(const OpInfo& info, std::string_view overload, std::si
   return map;
 }
 
+// ATen's operators change from release to release, but the op of another library is written for one schema.
+template <class NameAt>
+void check_names(const ArgumentMap& map, std::size_t count, const NameAt& name_at) {
+  if (map.unknown.empty() || map.info->name.find("::") == std::string_view::npos) return;
+  std::vector<std::string_view> names;
+  for (std::size_t position = 0; position < count; ++position) names.push_back(name_at(position));
+  for (const OperandSpec* spec = map.info->signature->begin(); const std::size_t position : map.operands) {
+    require<Error>(position != ArgumentMap::absent || spec->optional, "the op for ", map.info->name,
+                   " has the operand '", spec->name(), "', and the operator has no argument of that name: it has ",
+                   join(names));
+    ++spec;
+  }
+}
+
 // Reads the arguments of one call by position. `append_operands` returns false if the argument has another form.
 template <class A, class Operand>
 concept ArgumentReader = requires(const A& arguments, std::size_t position, bool is_list, std::vector<Operand>& all) {

@@ -213,6 +213,38 @@ inline constexpr std::uint64_t op_id = hash_text(overloads_of<T>(), hash_text(".
 template <auto& Operands>
 inline constexpr Signature signature_of{Operands};
 
+template <auto Rule>
+concept ConstOrStatic = requires { shape_of(Rule); };
+
+// A rule may also take all operands as one list.
+template <class T, auto Rule>
+consteval bool takes_operands_of() {
+  using Shape = decltype(shape_of(Rule));
+  const Signature& signature = signature_of<T::operands>;
+  const auto list =
+      static_cast<std::size_t>(std::ranges::find_if(signature, &OperandSpec::is_list) - signature.begin());
+  return (Shape::count == signature.size() && Shape::list == list) || (Shape::count == 1 && Shape::list == 0);
+}
+
+// Each mistake gets one line, and hides the errors that would follow from it.
+template <class T>
+consteval bool has_sound_rules() {
+  if constexpr (!ConstOrStatic<&T::infer>) {
+    static_assert(ConstOrStatic<&T::infer>, "an op's infer must be static or const");
+  } else if constexpr (!takes_operands_of<T, &T::infer>()) {
+    static_assert(takes_operands_of<T, &T::infer>(),
+                  "an op's infer must take a const MetaTensor& for each of its operands, and MetaTensors for a list");
+  } else if constexpr (!requires { &T::flops; }) {
+    return true;
+  } else if constexpr (!ConstOrStatic<&T::flops>) {
+    static_assert(ConstOrStatic<&T::flops>, "an op's flops must be static or const");
+  } else {
+    static_assert(takes_operands_of<T, &T::flops>(), "an op's flops must take the same operands as its infer");
+    return takes_operands_of<T, &T::flops>();
+  }
+  return false;
+}
+
 template <Op T>
 consteval OpInfo describe() {
   using Attributes = Codec<std::conditional_t<HasAttributes<T>, T, Stateless>>;
@@ -253,6 +285,17 @@ consteval OpInfo describe() {
 }
 
 template <Op T>
-inline constexpr OpInfo op_info = describe<T>();
+consteval OpInfo describe_if_sound() {
+  if constexpr (InPlaceForm<T>) {
+    return describe<T>();
+  } else if constexpr (has_sound_rules<T>()) {
+    return describe<T>();
+  } else {
+    return {};
+  }
+}
+
+template <Op T>
+inline constexpr OpInfo op_info = describe_if_sound<T>();
 
 }  // namespace metafx::detail

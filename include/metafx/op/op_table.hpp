@@ -40,8 +40,18 @@ class OpTable {
     const std::size_t space = overload.find(' ');
     const auto found = entries_.find({name, overload.substr(0, space)});
     if (found == entries_.end()) return {};
-    return detail::map_arguments(*found->second, space == std::string_view::npos ? found->first.second : "", count,
-                                 name_at);
+    detail::ArgumentMap map = detail::map_arguments(
+        *found->second, space == std::string_view::npos ? found->first.second : "", count, name_at);
+    detail::check_names(map, count, name_at);
+    return map;
+  }
+
+  /// Whether the set has the type of `op`. Every set has `Opaque`.
+  [[nodiscard]] bool contains(const AnyOp& op) const {
+    if (!op.is_typed()) return true;
+    const detail::OpInfo& info = detail::info_of(op);
+    const auto found = entries_.find({info.name, info.overloads.substr(0, info.overloads.find(' '))});
+    return found != entries_.end() && found->second->id == info.id;
   }
 
   /// The name and overload of everything that the table binds, in order.

@@ -23,6 +23,19 @@ concept Evaluator = requires(E& evaluator, const AnyGraph& graph, std::string_vi
 
 namespace detail {
 
+// What a pass holds of its evaluator. One that can be copied together with its passes gives a handle for that.
+template <Evaluator E>
+auto handle_to(E& evaluator) {
+  if constexpr (requires { evaluator.evaluator_handle(); }) {
+    return evaluator.evaluator_handle();
+  } else {
+    return &evaluator;
+  }
+}
+
+template <Evaluator E>
+using EvaluatorHandle = decltype(handle_to(std::declval<E&>()));
+
 inline Proxy add_constant(ProxyTracer& tracer, const NamedTensor& constant) {
   return tracer.proxy(tracer.graph().get_attr(constant.name, constant.tensor, Role::Constant));
 }
@@ -30,7 +43,7 @@ inline Proxy add_constant(ProxyTracer& tracer, const NamedTensor& constant) {
 template <Evaluator E>
 class FoldConstants {
  public:
-  FoldConstants(E& evaluator, Int most_bytes) : evaluator_(&evaluator), most_bytes_(most_bytes) {}
+  FoldConstants(E& evaluator, Int most_bytes) : evaluator_(handle_to(evaluator)), most_bytes_(most_bytes) {}
 
   // One call at a time: a constant that only the next call reads is erased with that call.
   bool operator()(AnyGraph& graph) const {
@@ -72,14 +85,14 @@ class FoldConstants {
     return closed;
   }
 
-  E* evaluator_;
+  EvaluatorHandle<E> evaluator_;
   Int most_bytes_;
 };
 
 template <Evaluator E>
 class FoldBatchNorm {
  public:
-  explicit FoldBatchNorm(E& evaluator) : evaluator_(&evaluator) {}
+  explicit FoldBatchNorm(E& evaluator) : evaluator_(handle_to(evaluator)) {}
 
   bool operator()(AnyGraph& graph) const {
     require_metadata(graph);
@@ -162,7 +175,7 @@ class FoldBatchNorm {
     return closed;
   }
 
-  E* evaluator_;
+  EvaluatorHandle<E> evaluator_;
 };
 
 }  // namespace detail

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <metafx/device/cuda_memory.hpp>
 #include <metafx/plan/checkpoints.hpp>
+#include <metafx/plan/kernel_names.hpp>
 #include <metafx/plan/signature.hpp>
 #include <metafx/step/step_options.hpp>
 #include <metafx/support/count.hpp>
@@ -66,6 +69,8 @@ struct Plan {
   std::vector<RecomputedModule> modules{};
   /// For an eager program: what comes nearest to the plan in PyTorch's own terms. It is not saved.
   std::optional<ModuleCheckpoints> nearest{};
+  /// For an eager program: `recomputation`, by names that hold at every size.
+  std::optional<detail::DroppedKernels> kernels{};
 };
 
 /// No plan fits the budget.
@@ -93,7 +98,16 @@ inline void check_plan_inputs(const Plan& plan, MetaTensors inputs) {
   }
 }
 
+// Whether no input is larger than the plan's in any dimension.
+inline bool are_within_plan(const Plan& plan, MetaTensors inputs) {
+  return std::ranges::equal(inputs, plan.inputs, [](const MetaTensor& given, const NamedTensor& planned) {
+    return given.dtype == planned.tensor.dtype &&
+           std::ranges::equal(given.sizes, planned.tensor.sizes, std::less_equal());
+  });
+}
+
 inline void check_plan(const Plan& plan, const AnyGraph& forward) {
+  require<Error>(!plan.kernels, "the plan is for a module's own forward, and not for a graph: make one for the graph");
   check_plan_inputs(plan, input_metadata(forward));
   require<Error>(
       plan.signature == plan_signature(forward),

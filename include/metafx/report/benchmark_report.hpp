@@ -20,7 +20,9 @@ inline std::vector<std::string> timing_row(const KernelTiming& timing, const Sam
                                            const AnyDevice& device) {
   constexpr std::size_t widest = 72;
   std::string name = timing.kernel.name();
-  if (name.size() > widest) name = name.substr(0, widest - 3) + "...";
+  // What tells it from another row is at its end.
+  const bool has_twin = timing.kernel.names_strides || timing.kernel.names_attributes;
+  if (name.size() > widest && !has_twin) name = name.substr(0, widest - 3) + "...";
   const auto rate = [](std::optional<double> amount, std::string (*format)(Count)) -> std::string {
     if (!amount || !std::isfinite(*amount)) return "?";
     return *amount == 0 ? "-" : format(std::llround(*amount)) + "/s";

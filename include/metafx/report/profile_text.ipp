@@ -103,8 +103,11 @@ METAFX_INLINE Summary summary_of(const Profile& profile) {
   const MemoryProfile& memory = profile.memory;
   const std::string at_least = profile.uncounted_ops.empty() ? "" : "at least ";
   Summary rows;
-  rows.emplace_back("inputs", first_few(profile.inputs));
-  rows.emplace_back("outputs", first_few(profile.outputs));
+  // A loop in C++ does not tell what it gives its model.
+  if (!profile.job || !profile.inputs.empty() || !profile.outputs.empty()) {
+    rows.emplace_back("inputs", first_few(profile.inputs));
+    rows.emplace_back("outputs", first_few(profile.outputs));
+  }
   const std::string settings = profile.job ? job_text(*profile.job) : step_settings(profile.options);
   if (!settings.empty()) rows.emplace_back("step", settings);
   if (lacks_loss(profile)) rows.emplace_back("loss", loss_text(profile));

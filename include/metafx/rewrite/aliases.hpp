@@ -29,6 +29,21 @@ inline bool is_pure(AnyNode node) {
   return true;
 }
 
+// Whether the call works in place on a tensor that nothing else sees, and so might as well make a new one.
+inline bool overwrites_a_temporary(const AnyGraph& graph, AnyNode node) {
+  const auto is_in_place = [](AnyNode call) {
+    const bool writes_first = call.op().is_typed() && info_of(call.op()).write_back != nullptr &&
+                              !info_of(call.op()).writes_last_operand && call.operands()[0].value();
+    return writes_first && call.op().effects() == Effects{.writes = 1, .may_alias = true};
+  };
+  if (!is_in_place(node)) return false;
+  for (;;) {
+    node = graph.node(node.operands()[0].value()->node);
+    if (!node.is_call() || node.uses().size() != 1) return false;
+    if (!is_in_place(node)) return !node.op().effects().may_alias;
+  }
+}
+
 class Aliases {
  public:
   explicit Aliases(const AnyGraph& graph) : graph_(&graph) {
@@ -66,6 +81,15 @@ class Aliases {
     entry(a).writes.merge(entry(b).writes);
     entry(a).has_source = entry(a).has_source || entry(b).has_source;
     entry(a).is_returned = entry(a).is_returned || entry(b).is_returned;
+  }
+
+  // Whether the call `id` counts as a write to its own result.
+  void set_writes(NodeId id, bool writes) {
+    if (writes) {
+      group(id).writes.insert(time_of(id));
+    } else {
+      group(id).writes.erase(time_of(id));
+    }
   }
 
   std::size_t time_of(NodeId id) { return entry(id).time; }

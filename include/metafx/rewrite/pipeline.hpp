@@ -18,6 +18,16 @@ concept Pass = std::predicate<const P&, G&>;
 
 namespace detail {
 
+template <class G, std::invocable<G&> P>
+bool run_pass(P& pass, G& graph) {
+  static_assert(std::predicate<P&, G&>, "a pass must return whether it changed the graph, as Rewriter::finish() does");
+  if constexpr (std::predicate<P&, G&>) {
+    return pass(graph);
+  } else {
+    return false;
+  }
+}
+
 // Passes that run in turn. It is a pass itself.
 template <class... Passes>
 class Pipeline {
@@ -32,12 +42,12 @@ class Pipeline {
   }
 
   template <std::derived_from<AnyGraph> G>
-    requires(Pass<Passes, G> && ...)
+    requires(std::invocable<const Passes&, G&> && ...)
   bool operator()(G& graph) const {
     bool has_changed = false;
     std::size_t step = 0;
     const auto run = [&](const auto& pass) {
-      has_changed = pass(graph) || has_changed;
+      has_changed = run_pass(pass, graph) || has_changed;
       if (verifies_) verify_after(graph, ++step);
     };
     std::apply([&](const Passes&... each) { (run(each), ...); }, passes_);
@@ -71,7 +81,7 @@ template <class P>
 constexpr auto fixed_point(P pass, std::size_t most_rounds = 100) {
   return [pass = std::move(pass), most_rounds]<std::derived_from<AnyGraph> G>(G& graph) {
     std::set<std::uint64_t> seen{fingerprint(graph)};
-    for (std::size_t round = 1; pass(graph); ++round) {
+    for (std::size_t round = 1; detail::run_pass(pass, graph); ++round) {
       require<GraphError>(seen.insert(fingerprint(graph)).second, "the passes go round in a loop: round ", round,
                           " gave a graph that they had before");
       require<GraphError>(round < most_rounds, "the passes still change the graph after ", round, " rounds");

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ops/copy.hpp>
 #include <metafx/ops/reshape.hpp>
@@ -11,74 +12,78 @@
 #include <metafx/rewrite/aliases.hpp>
 #include <metafx/rewrite/refresh.hpp>
 #include <metafx/trace/proxy_tracer.hpp>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 namespace metafx {
+
+/// What came of an edit. It converts to whether the graph was changed.
+struct EditResult {
+  /// Why it was declined, such as `"up.1 (relu_): it writes to a tensor that others may see"`; or empty.
+  std::string reason{};
+
+  operator bool() const { return reason.empty(); }
+};
+
+/// How a `Rewriter`, a `rule` or `replace_pattern` edits.
+struct RewriteOptions {
+  /// A replacement may do the work of a call that must stay, because something else reads it.
+  bool may_duplicate = false;
+  /// Is given the reason for each edit that is declined.
+  std::function<void(const std::string&)> on_decline{};
+};
 
 /// Edits a graph without changing what it computes. An edit that mutation, aliasing, randomness or a region would make
 /// wrong is declined, and leaves the graph as it was. While it lives, every edit must go through it.
 class Rewriter {
  public:
-  explicit Rewriter(AnyGraph& graph) : graph_(&graph), aliases_(graph), had_metadata_(graph.has_metadata()) {}
+  explicit Rewriter(AnyGraph& graph, RewriteOptions options = {})
+      : graph_(&graph), options_(std::move(options)), aliases_(graph), had_metadata_(graph.has_metadata()) {}
 
   [[nodiscard]] const AnyGraph& graph() const { return *graph_; }
 
   /// Replaces the results of the call `root` by what `build` returns, a `Proxy` or a range of them. It is given a
   /// `ProxyTracer` whose calls go before `root`, with its module, mode and region. `absorbed` are earlier calls whose
-  /// work it does again there. Returns whether the graph was changed.
+  /// work it does again there.
   template <std::invocable<ProxyTracer&> Build>
-  bool replace(AnyNode root, const Build& build, std::span<const NodeId> absorbed = {}) {
-    if (!detail::is_pure(root) ||
-        !std::ranges::all_of(absorbed, [&](NodeId id) { return can_move(graph_->node(id), root); })) {
-      return false;
-    }
-    const std::size_t first_new = graph_->id_limit();
-    bool is_accepted = false;
-    std::vector<Operand> replacements;
+  EditResult replace(AnyNode root, const Build& build, std::span<const NodeId> absorbed = {}) {
+    Edit edit{root, absorbed, graph_->id_limit(), detail::overwrites_a_temporary(*graph_, root)};
+    if (edit.is_in_place) aliases_.set_writes(root.id(), false);
+    Objection objection = check_replaced(edit);
     try {
-      const auto scope = graph_->inserting_before(root.id());
-      ProxyTracer tracer(*graph_, {.module = root.module(),
-                                   .mode = root.mode(),
-                                   .phase = root.phase(),
-                                   .origin = root.origin(),
-                                   .region = root.region()});
-      detail::append_operands(replacements, build(tracer));
-      for (const NodeId id : added_since(first_new)) aliases_.add(graph_->node(id), aliases_.time_of(root.id()));
-      is_accepted = accepts(root, replacements, first_new);
-      if (is_accepted && tracer.has_read_sizes()) {
-        detail::fix_input_shapes(*graph_);
-        graph_->annotations().has_sized_edits = true;
+      if (!objection) {
+        const auto scope = graph_->inserting_before(root.id());
+        ProxyTracer tracer(*graph_, {.module = root.module(),
+                                     .mode = root.mode(),
+                                     .phase = root.phase(),
+                                     .origin = root.origin(),
+                                     .region = root.region()});
+        detail::append_operands(edit.replacements, build(tracer));
+        edit.has_read_sizes = tracer.has_read_sizes();
+        objection = check_replacement(edit);
       }
     } catch (...) {
-      discard(first_new);
+      discard(edit);
       throw;
     }
-    is_accepted ? commit(root, replacements, first_new) : discard(first_new);
-    return is_accepted;
+    return objection ? decline(edit, *objection) : commit(edit);
   }
 
   /// Replaces a call of one result by a value that the graph has already.
-  bool replace(AnyNode root, Value value) {
+  EditResult replace(AnyNode root, Value value) {
     return replace(root, [&](ProxyTracer& tracer) { return tracer.proxy(value); });
   }
 
   /// Erases a node if nothing reads it and it has no effect, and likewise those that only it read.
   bool erase_if_dead(AnyNode node) {
-    bool is_erased = false;
-    for (std::vector<NodeId> waiting{node.id()}; !waiting.empty();) {
-      const NodeId id = waiting.back();
-      waiting.pop_back();
-      if (!graph_->contains(id) || !is_dead(graph_->node(id))) continue;
-      for (const Operand& operand : graph_->node(id).operands()) {
-        if (const auto value = operand.value()) waiting.push_back(value->node);
-      }
-      graph_->erase(id);
-      has_changed_ = is_erased = true;
-    }
-    return is_erased;
+    if (!graph_->contains(node.id()) || !is_dead(node)) return false;
+    erase_with_operands(node);
+    return true;
   }
 
   /// Whether the call `node` would give the same if it ran in the place of the later call `to`.
@@ -108,6 +113,19 @@ class Rewriter {
   }
 
  private:
+  using Objection = std::optional<std::string>;
+
+  struct Edit {
+    AnyNode root;
+    std::span<const NodeId> absorbed;
+    // The nodes of the replacement have this id and those above.
+    std::size_t first_new;
+    // The root overwrites a temporary, and is judged as if it made a new tensor.
+    bool is_in_place;
+    std::vector<Operand> replacements{};
+    bool has_read_sizes = false;
+  };
+
   // A call without results is an assertion.
   static bool is_dead(AnyNode node) {
     if (!node.uses().empty()) return false;
@@ -121,32 +139,91 @@ class Rewriter {
     return ids;
   }
 
-  bool accepts(AnyNode root, std::span<const Operand> replacements, std::size_t first_new) {
-    for (const NodeId id : added_since(first_new)) {
-      if (graph_->node(id).is_call() && !detail::is_pure(graph_->node(id))) return false;
-    }
-    return !replacements.empty() && std::ranges::all_of(root.uses(), [&](Use use) {
-      const Value old = graph_->value_at(use);
-      require<GraphError>(old.index < replacements.size() && replacements[old.index].value(), root.place(),
-                          ": the replacement has no tensor for result ", old.index);
-      const Value replacement = *replacements[old.index].value();
-      require<GraphError>(detail::to_index(replacement.node) >= first_new ||
-                              aliases_.time_of(replacement.node) <= aliases_.time_of(root.id()),
-                          root.place(), ": its replacement ", graph_->node(replacement.node).name(), " comes after it");
-      return replacement.node != root.id() && keeps_layout(old, replacement) &&
-             keeps_aliasing(root, replacement.node, first_new);
-    });
+  static Objection effect_of(AnyNode node) {
+    if (detail::is_pure(node)) return std::nullopt;
+    if (!node.is_call()) return "is no call";
+    if (!node.op().is_typed()) return "is opaque, and so may have any effect";
+    return node.op().effects().random ? "draws random numbers" : "writes to a tensor that others may see";
   }
 
-  [[nodiscard]] bool keeps_layout(Value old, Value replacement) const {
-    if (!graph_->node(old.node).has_metadata() || !graph_->node(replacement.node).has_metadata()) return true;
+  Objection check_replaced(const Edit& edit) {
+    if (const Objection effect = effect_of(edit.root); effect && !edit.is_in_place) return "it " + *effect;
+    for (const NodeId id : edit.absorbed) {
+      const AnyNode inner = graph_->node(id);
+      if (const Objection effect = effect_of(inner)) return detail::concat(inner.name(), ' ', *effect);
+      if (!is_unchanged(inner, edit.root))
+        return detail::concat("an operand or result of ", inner.name(), " is written between the two calls");
+      if (!can_move(inner, edit.root)) return detail::concat(inner.name(), " is in another region or mode");
+    }
+    return std::nullopt;
+  }
+
+  Objection check_replacement(const Edit& edit) {
+    const AnyNode root = edit.root;
+    for (const NodeId id : added_since(edit.first_new)) {
+      const AnyNode added = graph_->node(id);
+      aliases_.add(added, aliases_.time_of(root.id()));
+      if (const Objection effect = effect_of(added); effect && added.is_call())
+        return detail::concat("the replacement's ", added.op().name(), ' ', *effect);
+    }
+    if (edit.replacements.empty()) return "the replacement is absent";
+    for (const Use use : root.uses()) {
+      const Value old = graph_->value_at(use);
+      require<GraphError>(old.index < edit.replacements.size() && edit.replacements[old.index].value(), root.place(),
+                          ": the replacement has no tensor for result ", old.index);
+      const Value replacement = *edit.replacements[old.index].value();
+      require<GraphError>(detail::to_index(replacement.node) >= edit.first_new ||
+                              aliases_.time_of(replacement.node) <= aliases_.time_of(root.id()),
+                          root.place(), ": its replacement ", graph_->node(replacement.node).name(), " comes after it");
+      if (replacement.node == root.id()) return "the replacement is the call itself";
+      if (Objection layout = check_layout(old, replacement)) return layout;
+      if (!keeps_aliasing(edit, replacement.node))
+        return "the replacement shares memory differently, and a later write or the caller could tell";
+    }
+    return options_.may_duplicate ? std::nullopt : check_duplicates(edit);
+  }
+
+  // An absorbed call that something else reads must stay. Its work is done twice, unless the replacement reads it too.
+  [[nodiscard]] Objection check_duplicates(const Edit& edit) const {
+    const auto does_work = [&](NodeId id) {
+      return graph_->node(id).is_call() && graph_->node(id).op().work() != Work::None;
+    };
+    if (std::ranges::none_of(added_since(edit.first_new), does_work)) return std::nullopt;
+    const auto is_new = [&](NodeId id) { return detail::to_index(id) >= edit.first_new; };
+    const auto is_outside = [&](NodeId id) { return !is_new(id) && id != edit.root.id(); };
+    for (const NodeId id : edit.absorbed) {
+      const NodeId reader = reader_of(id, edit.absorbed, is_outside);
+      if (reader == NodeId::None || !does_work(id) || reader_of(id, edit.absorbed, is_new) != NodeId::None) continue;
+      return detail::concat(graph_->node(id).name(), " is also needed by ", graph_->node(reader).name(),
+                            ", so its work would be done twice");
+    }
+    return std::nullopt;
+  }
+
+  // A `wanted` node that reads `id`, directly or through the calls `within`.
+  [[nodiscard]] NodeId reader_of(NodeId id, std::span<const NodeId> within, const auto& wanted) const {
+    for (const Use use : graph_->node(id).uses()) {
+      if (std::ranges::find(within, use.user) == within.end()) {
+        if (wanted(use.user)) return use.user;
+      } else if (const NodeId reader = reader_of(use.user, within, wanted); reader != NodeId::None) {
+        return reader;
+      }
+    }
+    return NodeId::None;
+  }
+
+  [[nodiscard]] Objection check_layout(Value old, Value replacement) const {
+    if (!graph_->node(old.node).has_metadata() || !graph_->node(replacement.node).has_metadata()) return std::nullopt;
     const MetaTensor before = graph_->metadata(old);
     const MetaTensor after = graph_->metadata(replacement);
-    if (before.sizes != after.sizes || before.dtype != after.dtype) return false;
+    if (before.sizes != after.sizes || before.dtype != after.dtype)
+      return detail::concat("the replacement is ", after, ", not ", before);
     const bool is_alike =
         before.strides == after.strides || (before.is_contiguous() && after.is_contiguous() &&
                                             before.suggest_memory_format() == after.suggest_memory_format());
-    return (is_alike && before.storage_offset == after.storage_offset) || !layout_matters(old.node, is_alike);
+    if ((is_alike && before.storage_offset == after.storage_offset) || !layout_matters(old.node, is_alike))
+      return std::nullopt;
+    return "the replacement has other strides or another offset, and a later view or write could mind";
   }
 
   // Layouts carry over from operands to results, so any later call may be the one that minds.
@@ -174,8 +251,9 @@ class Rewriter {
 
   // One fresh tensor for another is always safe. Where either shares memory, a later write could tell them apart, and
   // so could the caller, if a result became an input or another result.
-  bool keeps_aliasing(AnyNode root, NodeId replacement, std::size_t first_new) {
-    if (!root.op().effects().may_alias && is_fresh(replacement, first_new)) return true;
+  bool keeps_aliasing(const Edit& edit, NodeId replacement) {
+    const AnyNode root = edit.root;
+    if ((edit.is_in_place || !root.op().effects().may_alias) && is_fresh(replacement, edit.first_new)) return true;
     const std::size_t now = aliases_.time_of(root.id());
     if (aliases_.is_written(root.id(), now) || aliases_.is_written(replacement, now)) return false;
     return aliases_.may_alias(root.id(), replacement) || !aliases_.is_returned(root.id()) ||
@@ -191,13 +269,26 @@ class Rewriter {
     return false;
   }
 
-  void discard(std::size_t first_new) {
-    for (std::size_t id = graph_->id_limit(); id-- > first_new;) graph_->erase(static_cast<NodeId>(id));
+  void discard(const Edit& edit) {
+    for (std::size_t id = graph_->id_limit(); id-- > edit.first_new;) graph_->erase(static_cast<NodeId>(id));
+    if (edit.is_in_place) aliases_.set_writes(edit.root.id(), true);
   }
 
-  void commit(AnyNode root, std::span<const Operand> replacements, std::size_t first_new) {
-    for (std::uint32_t index = 0; index < replacements.size(); ++index) {
-      const auto value = replacements[index].value();
+  EditResult decline(const Edit& edit, const std::string& objection) {
+    discard(edit);
+    EditResult result{edit.root.place() + ": " + objection};
+    if (options_.on_decline) options_.on_decline(result.reason);
+    return result;
+  }
+
+  EditResult commit(const Edit& edit) {
+    const AnyNode root = edit.root;
+    if (edit.has_read_sizes) {
+      detail::fix_input_shapes(*graph_);
+      graph_->annotations().has_sized_edits = true;
+    }
+    for (std::uint32_t index = 0; index < edit.replacements.size(); ++index) {
+      const auto value = edit.replacements[index].value();
       if (!value) continue;
       graph_->replace_all_uses(root.value(index), *value);
       aliases_.merge(root.id(), value->node);
@@ -205,15 +296,30 @@ class Rewriter {
     const std::string name(root.name());
     const std::string op = root.op().name();
     const bool is_named_for_op = !root.is<CallModule>() || name == op;
-    erase_if_dead(root);
+    if (root.uses().empty() && (edit.is_in_place || is_dead(root))) erase_with_operands(root);
     has_changed_ = true;
-    for (const NodeId id : added_since(first_new)) {
-      if (is_named_for_op && graph_->contains(id) && graph_->node(id).op().name() == op)
-        return graph_->rename(id, name);
+    const std::vector<NodeId> added = added_since(edit.first_new);
+    const auto heir = std::ranges::find_if(
+        added, [&](NodeId id) { return graph_->contains(id) && graph_->node(id).op().name() == op; });
+    if (is_named_for_op && heir != added.end()) graph_->rename(*heir, name);
+    return {};
+  }
+
+  void erase_with_operands(AnyNode node) {
+    for (std::vector<NodeId> waiting{node.id()}; !waiting.empty();) {
+      const NodeId id = waiting.back();
+      waiting.pop_back();
+      if (!graph_->contains(id) || (id != node.id() && !is_dead(graph_->node(id)))) continue;
+      for (const Operand& operand : graph_->node(id).operands()) {
+        if (const auto value = operand.value()) waiting.push_back(value->node);
+      }
+      graph_->erase(id);
     }
+    has_changed_ = true;
   }
 
   AnyGraph* graph_;
+  RewriteOptions options_;
   detail::Aliases aliases_;
   bool had_metadata_;
   bool has_changed_ = false;

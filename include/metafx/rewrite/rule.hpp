@@ -17,8 +17,8 @@ namespace detail {
 
 // Returns the number of replacements.
 template <Pattern P, class Replacement>
-std::size_t apply_rule(AnyGraph& graph, const P& wanted, const Replacement& replacement) {
-  Rewriter rewriter(graph);
+std::size_t apply_rule(AnyGraph& graph, const P& wanted, const Replacement& replacement, RewriteOptions options) {
+  Rewriter rewriter(graph, std::move(options));
   std::size_t count = 0;
   for (const AnyNode node : graph.nodes()) {
     const std::optional<Match> found = match(wanted, graph, node);
@@ -91,22 +91,23 @@ class GraphPattern {
 /// A pass that replaces each match of `wanted` by what `replacement(match)` returns, where a `Rewriter` allows it. An
 /// absent `Proxy` leaves the match alone.
 template <detail::Pattern P, std::invocable<const Match&> Replacement>
-auto rule(P wanted, Replacement replacement) {
-  return [wanted = std::move(wanted), replacement = std::move(replacement)](AnyGraph& graph) {
-    return detail::apply_rule(graph, wanted, replacement) > 0;
-  };
+auto rule(P wanted, Replacement replacement, RewriteOptions options = {}) {
+  return [wanted = std::move(wanted), replacement = std::move(replacement), options = std::move(options)](
+             AnyGraph& graph) { return detail::apply_rule(graph, wanted, replacement, options) > 0; };
 }
 
 /// Replaces what `wanted` computes by what `replacement` does, as torch.fx does, and returns how often. Both take the
 /// same proxies. Attributes must be equal to match.
 template <class Wanted, class Replacement>
-std::size_t replace_pattern(AnyGraph& graph, const Wanted& wanted, const Replacement& replacement) {
+std::size_t replace_pattern(AnyGraph& graph, const Wanted& wanted, const Replacement& replacement,
+                            RewriteOptions options = {}) {
   const detail::GraphPattern model(trace(wanted));
-  return detail::apply_rule(graph, model, [&](const Match& found) {
+  const auto build = [&](const Match& found) {
     return [&]<std::size_t... Position>(std::index_sequence<Position...>) -> Proxy {
       return replacement(found[model.input(Position)]...);
     }(std::make_index_sequence<detail::input_count<Wanted>()>());
-  });
+  };
+  return detail::apply_rule(graph, model, build, std::move(options));
 }
 
 }  // namespace metafx

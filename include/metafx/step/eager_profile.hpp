@@ -10,7 +10,6 @@ namespace metafx::detail {
 
 inline ProfiledStep with_profile(AnyStep step) {
   Profile profile = summarize(step);
-
   return {std::move(profile), std::move(step)};
 }
 

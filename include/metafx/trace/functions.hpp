@@ -1,6 +1,6 @@
 #pragma once
 
-// The commonest functions of torch and torch.nn.functional, on proxies. `call` reaches every other op.
+// The commonest functions of torch and torch.nn.functional, on proxies. op_functions.hpp has the others.
 // They are templates so that a program compiles only the rules that it uses.
 
 #include <concepts>

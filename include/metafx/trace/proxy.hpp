@@ -125,7 +125,21 @@ namespace detail {
 constexpr void prefer(Proxy& chosen, const Proxy& candidate) {
   if (!chosen.has_graph()) chosen = candidate;
 }
+constexpr void prefer(Proxy& chosen, const std::vector<Proxy>& list) {
+  for (const Proxy& candidate : list) prefer(chosen, candidate);
+}
 constexpr void prefer(Proxy& /*chosen*/, const auto& /*number*/) {}
+
+template <class T>
+concept Proxies = std::same_as<T, Proxy> || std::same_as<T, std::vector<Proxy>>;
+
+template <class T>
+concept ProxyOperand = Proxies<T> || std::convertible_to<T, Operand>;
+
+constexpr void add_operand(std::vector<Operand>& operands, const Operand& operand) { operands.push_back(operand); }
+constexpr void add_operand(std::vector<Operand>& operands, const std::same_as<std::vector<Proxy>> auto& list) {
+  for (const Proxy& item : list) operands.push_back(item);
+}
 
 // `result` is a proxy, or ranges and tuples of them.
 template <class T>
@@ -141,13 +155,16 @@ constexpr void append_operands(std::vector<Operand>& operands, const T& result) 
 
 }  // namespace detail
 
-/// Calls any op as a function, on proxies and plain numbers: `call(ops::Elu{}, x)`.
-template <Op T, std::convertible_to<Operand>... Operands>
-  requires(std::same_as<Operands, Proxy> || ...)
+/// Calls any op as a function, on proxies, vectors of them and plain numbers: `call(ops::Elu{}, x)`.
+template <Op T, detail::ProxyOperand... Operands>
+  requires(detail::Proxies<Operands> || ...)
 constexpr Proxy call(const T& op, const Operands&... operands) {
   Proxy any;
   (detail::prefer(any, operands), ...);
-  return any.emit(CallFunction{}, op, {Operand(operands)...});
+  std::vector<Operand> flat;
+  flat.reserve(sizeof...(Operands));
+  (detail::add_operand(flat, operands), ...);
+  return any.emit(CallFunction{}, op, std::move(flat));
 }
 
 }  // namespace metafx

@@ -145,7 +145,10 @@ class Raiser {
   std::size_t add_next(std::span<const NodeId> calls) {
     const ModuleInfo* leaf = leaf_of(calls.front());
     std::optional<Group> group;
-    if (leaf != nullptr && !modules_.is_simple_layer(leaf->path)) {
+    if (source_->node(calls.front()).body() != nullptr) {
+      group = group_of_one(*source_, calls);
+      leaf = nullptr;
+    } else if (leaf != nullptr && !modules_.is_simple_layer(leaf->path)) {
       group = module_group(*leaf, calls);
     } else {
       group = linear_group(*source_, calls);
@@ -164,7 +167,8 @@ class Raiser {
   [[nodiscard]] Group module_group(const ModuleInfo& leaf, std::span<const NodeId> calls) const {
     const RegionId region = source_->node(calls.front()).region();
     const auto end = std::ranges::find_if(calls, [&](NodeId id) {
-      return !is_within(source_->node(id).module(), leaf.path) || source_->node(id).region() != region;
+      const AnyNode call = source_->node(id);
+      return !is_within(call.module(), leaf.path) || call.region() != region || call.body() != nullptr;
     });
     calls = {calls.begin(), end};
     if (calls.size() == 1) return group_of_one(*source_, calls);
@@ -178,7 +182,7 @@ class Raiser {
     const Body body = group.calls.size() > 1 ? body_of(*source_, group) : Body{};
     NodeOptions options = copier_.options_of(last);
     options.name = {};
-    options.body = group.calls.size() > 1 ? &body : nullptr;
+    options.body = group.calls.size() > 1 ? &body : last.body();
 
     NodeKind kind = CallFunction{};
     const bool has_receiver = !group.operands.empty() && group.operands[0].value();

@@ -95,6 +95,46 @@ TEST_CASE("every kernel of a step runs alone, and one that does not fit is skipp
   CHECK(skipped > 0);
 }
 
+TEST_CASE("integer operands are valid divisors, counts and indices") {
+  const auto model = [](const at::Tensor& x, const at::Tensor& ids) {
+    return x.index_select(0, ids.remainder(ids).fmod(ids).floor_divide(ids)).gather(1, ids.view({-1, 1}));
+  };
+  const Step step =
+      capture_step(model, {.loss = Loss::CrossEntropy}, meta({1, 1}).with_grad(), meta({5}, DType::Int64));
+  const Benchmark timed = benchmark(step.joint, {.rotation_bytes = 100, .seconds = 3}, testing::TickingClock());
+  CHECK(timed.kernels.size() > 8);
+  for (const KernelTiming& timing : timed.kernels) CHECK(timing.skipped.empty());
+}
+
+TEST_CASE("gauges nest, and each has its own peak") {
+  c10::Allocator* const usual = c10::GetCPUAllocator();
+  std::optional<TensorGauge> outer(std::in_place);
+  static_cast<void>(at::empty({1000}, at::kByte));
+  const at::Tensor kept = at::empty({100}, at::kByte);
+  {
+    const TensorGauge inner;
+    static_cast<void>(at::empty({10}, at::kByte));
+    CHECK((inner.peak_bytes() == 10 && outer->peak_bytes() == 1000));
+    outer->reset_peak();
+    CHECK((inner.peak_bytes() == 10 && outer->peak_bytes() == 100));
+    outer.reset();
+    const at::Tensor more = at::empty({20}, at::kByte);
+    CHECK(inner.bytes() == 20);
+  }
+  CHECK(c10::GetCPUAllocator() == usual);
+
+  const GraphModule gm = symbolic_trace(torch::nn::Linear(100, 100), meta({100, 100}));
+  TensorMemory first;
+  TensorMemory second;
+  const AnyNode call = *std::ranges::next(gm.graph().nodes().begin());
+  first.before(call);
+  static_cast<void>(at::empty({500}, at::kByte));
+  second.before(call);
+  second.after(call, 0);
+  first.after(call, 0);
+  CHECK((first.take().at(0).peak == 500 && second.take().at(0).peak == 0));
+}
+
 TEST_CASE("a runner rotates its operands, keeps their strides, and restores what it writes") {
   const MetaTensor operand = ops::T::infer(meta({10, 25}));
   KernelRunner runner({ops::InPlace<ops::Mul>{}, {operand, wrapped_number(0.0)}, {operand}}, {.rotation_bytes = 3500});

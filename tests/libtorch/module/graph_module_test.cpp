@@ -109,13 +109,6 @@ TEST_CASE("a module that was copied takes its mode from the GraphModule") {
   CHECK(gm(x).equal(model.forward(x)));
 }
 
-struct RoundThrough : torch::autograd::Function<RoundThrough> {
-  static at::Tensor forward(torch::autograd::AutogradContext* /*context*/, const at::Tensor& x) { return x.round(); }
-  static testing::Tensors backward(torch::autograd::AutogradContext* /*context*/, const testing::Tensors& gradients) {
-    return gradients;
-  }
-};
-
 TEST_CASE("what a model does past the dispatcher is traced, or refused when it matters") {
   nn::Linear fc(3, 3);
   const at::Tensor x = torch::randn({3, 3});
@@ -129,10 +122,6 @@ TEST_CASE("what a model does past the dispatcher is traced, or refused when it m
     CHECK(testing::same(outcome(*fc, [&] { return gm(input); }), outcome(*fc, [&] { return model(input); })));
   }
 
-  GraphModule rounding = symbolic_trace([](const at::Tensor& input) { return RoundThrough::apply(input); }, x);
-  CHECK(rounding(x).equal(x.round()));
-  CHECK_THROWS_WITH(rounding(x.detach().requires_grad_()),
-                    says("the gradient of round goes through a custom autograd function"));
   const auto hooked = [&](const at::Tensor& input) {
     const at::Tensor y = fc(input);
     y.register_hook([](const at::Tensor& gradient) { return -gradient; });

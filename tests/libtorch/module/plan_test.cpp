@@ -217,7 +217,7 @@ TEST_CASE("a plan is refused for another graph, shape, device or precision") {
   CHECK_THROWS_WITH(traced_gpt2(ids.slice(0, 1)).apply_plan(plan), says("as int64[8, 32], not int64[7, 32]"));
 
   module.apply_plan(plan);
-  CHECK_THROWS_WITH(module(ids.slice(0, 1)), says("make a plan for these sizes"));
+  CHECK_THROWS_WITH(module(torch::cat({ids, ids})), says("make a plan for these sizes"));
   CHECK_THROWS_WITH(in_mode({.autocast = DType::BFloat16}, at::kCPU, [&] { return module(ids); }), says("no autocast"));
   module.eval();
   CHECK_THROWS_WITH(module(ids), says("mode of training"));

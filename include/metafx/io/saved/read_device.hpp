@@ -28,7 +28,7 @@ class JsonDescription {
  private:
   // Any error is about the value of `key`.
   template <class T, class Read>
-  T read_key(std::string_view key, const Read& read) const {
+  [[nodiscard]] T read_key(std::string_view key, const Read& read) const {
     const Json value = member(object_, key);
     try {
       return read(value);

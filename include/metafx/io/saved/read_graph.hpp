@@ -105,16 +105,24 @@ class GraphReader {
     return op;
   }
 
-  Body read_body(Json source) {
-    Body body;
+  std::vector<Body::Call> read_calls(Json source) {
+    std::vector<Body::Call> calls;
     for (const Json call : items(member(source, "calls"))) {
       std::vector<Operand> operands = read_operands(member(call, "args"), true);
       AnyOp op = read_op(call, operands);
       require<Error>(op.accepts(operands.size()), "the file is malformed: ", op.name(), " has too many operands");
-      body.calls.push_back({std::move(op), std::move(operands), mode(call)});
+      calls.push_back({std::move(op), std::move(operands), mode(call)});
     }
+    return calls;
+  }
+
+  Body read_body(Json source) {
+    Body body{read_calls(source), read_operands(member(source, "results"), true)};
     require<Error>(!body.calls.empty(), "the file is malformed: a body has no calls");
-    body.results = read_operands(member(source, "results"), true);
+    if (const auto derivative = optional_member(source, "derivative")) {
+      body.derivative = {position(member(*derivative, "outputs")), read_calls(*derivative),
+                         read_operands(member(*derivative, "gradients"), true)};
+    }
     return body;
   }
 

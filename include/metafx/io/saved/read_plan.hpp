@@ -48,6 +48,17 @@ inline Recomputation recomputation(Json plan) {
   return checkpoints;
 }
 
+inline DroppedKernels dropped_kernels(Json source) {
+  DroppedKernels kernels{texts(source, "weights")};
+  for (const Json result : items(member(source, "results"))) {
+    const auto weight = optional_member(result, "weight");
+    kernels.results.insert({weight ? position(*weight) : SIZE_MAX, position(member(result, "visit")),
+                            std::string(text(member(result, "op"))), position(member(result, "occurrence")),
+                            position(member(result, "index"))});
+  }
+  return kernels;
+}
+
 inline void read_figures(Json source, Plan& plan) {
   plan.peak_bytes = integer(member(source, "peak_bytes"));
   plan.unplanned_peak_bytes = integer(member(source, "unplanned_peak_bytes"));
@@ -82,6 +93,7 @@ inline Plan plan(Json root) {
     plan.inputs.push_back({std::string(text(member(input, "name"))), tensor});
   }
   read_figures(root, plan);
+  if (const auto kernels = optional_member(root, "kernels")) plan.kernels = dropped_kernels(*kernels);
   return plan;
 }
 

@@ -116,15 +116,25 @@ class GraphJson {
     if (mode.cuda_autocast) json_->key("cuda_autocast").value(name_of(*mode.cuda_autocast));
   }
 
+  void write_calls(const std::vector<Body::Call>& calls) {
+    json_->key("calls").array(calls, [&](const Body::Call& call) {
+      json_->object([&] {
+        write_operands("args", call.operands, true);
+        write_call_members(call.op, call.operands.size(), call.mode);
+      });
+    });
+  }
+
   void write_body(const Body& body) {
     json_->object([&] {
-      json_->key("calls").array(body.calls, [&](const Body::Call& call) {
-        json_->object([&] {
-          write_operands("args", call.operands, true);
-          write_call_members(call.op, call.operands.size(), call.mode);
-        });
-      });
+      write_calls(body.calls);
       write_operands("results", body.results, true);
+      if (!body.has_derivative()) return;
+      json_->key("derivative").object([&] {
+        json_->key("outputs").value(body.derivative.outputs);
+        write_calls(body.derivative.calls);
+        write_operands("gradients", body.derivative.gradients, true);
+      });
     });
   }
 

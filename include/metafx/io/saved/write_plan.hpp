@@ -34,6 +34,19 @@ inline void write_recomputation(JsonWriter& json, const DroppedResults& dropped)
   });
 }
 
+inline void write_kernels(JsonWriter& json, const DroppedKernels& kernels) {
+  json.key("weights").array(kernels.weights);
+  json.key("results").array(kernels.results, [&](const KernelName& result) {
+    json.object([&] {
+      json.key("weight").value(result.weight != SIZE_MAX ? std::optional(result.weight) : std::nullopt);
+      json.key("visit").value(result.visit);
+      json.key("op").value(result.op);
+      json.key("occurrence").value(result.occurrence);
+      json.key("index").value(result.index);
+    });
+  });
+}
+
 // The keys are listed in docs/planning.md.
 inline void write_plan_members(JsonWriter& json, const Plan& plan) {
   json.key("format").value("metafx-plan");
@@ -65,6 +78,7 @@ inline void write_plan_members(JsonWriter& json, const Plan& plan) {
     });
   });
   std::visit([&](const auto& decided) { write_recomputation(json, decided); }, plan.recomputation);
+  if (plan.kernels) json.key("kernels").object([&] { write_kernels(json, *plan.kernels); });
 }
 
 }  // namespace detail

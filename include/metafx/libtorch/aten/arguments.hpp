@@ -36,8 +36,13 @@ namespace detail {
 template <class T>
 concept TensorArgument = std::same_as<T, MetaTensor> || std::same_as<T, at::Tensor> || std::same_as<T, MetaArg>;
 
+// Its type is fixed, so it can hold only real tensors. They are replaced in a copy of it.
 template <class T>
-inline constexpr bool has_inputs = TensorArgument<T>;
+concept TensorContainer = (Struct<T> || MapLike<T> || DictLike<T> || (TupleLike<T> && std::ranges::range<T>)) &&
+                          !std::same_as<T, ConcreteArg> && holds_tensors<T>();
+
+template <class T>
+inline constexpr bool has_inputs = TensorArgument<T> || TensorContainer<T>;
 template <class T>
 inline constexpr bool has_inputs<std::optional<T>> = has_inputs<T>;
 template <class T>
@@ -54,6 +59,9 @@ inline MetaArg as_meta_arg(const MetaArg& argument) { return argument; }
 inline MetaArg as_meta_arg(const MetaTensor& tensor) { return {.tensor = tensor}; }
 inline MetaArg as_meta_arg(const at::Tensor& tensor) { return {.tensor = meta_of(tensor)}; }
 
+// An undefined tensor is none.
+inline bool is_input(const MetaArg& argument) { return argument.tensor.defined() || !argument.name.view().empty(); }
+
 // `argument` with each tensor, MetaTensor or MetaArg in it replaced by what `make_input` makes of it.
 template <class T, class MakeInput>
 decltype(auto) with_inputs(T&& argument, MakeInput& make_input) {
@@ -62,6 +70,15 @@ decltype(auto) with_inputs(T&& argument, MakeInput& make_input) {
     return make_input(argument);
   } else if constexpr (!has_inputs<Plain>) {
     return std::forward<T>(argument);
+  } else if constexpr (TensorContainer<Plain>) {
+    Plain copy = argument;
+    ResultPath path;
+    for_each_leaf(copy, path, [&]<class Leaf>(Leaf& tensor, const ResultPath& /*where*/) {
+      static_assert(!std::is_const_v<Leaf>,
+                    "a tensor in a struct becomes an input, so it cannot be const or a TensorList");
+      tensor = make_input(tensor);
+    });
+    return copy;
   } else if constexpr (is_optional<Plain>) {
     return argument ? std::optional(with_inputs(*argument, make_input)) : std::nullopt;
   } else if constexpr (is_vector<Plain>) {
@@ -97,19 +114,21 @@ Flattened call_with_inputs(M& model, MakeInput make_input, Args&&... args) {
   std::tuple<decltype(with_inputs(std::forward<Args>(args), make_input))...> inputs{
       with_inputs(std::forward<Args>(args), make_input)...};
   const auto result = std::apply([&](auto&... input) { return call_model(model, unwrap_argument(input)...); }, inputs);
-  static_assert(Nested<std::remove_const_t<decltype(result)>>,
-                "a model must return tensors, alone or in tuples, vectors, maps and optionals");
+  static_assert(
+      Nested<std::remove_const_t<decltype(result)>>,
+      "a model must return tensors, alone or in plain structs, tuples, vectors, maps and optionals: take them "
+      "out of anything else with metafx::with_forward");
   return flatten_tensors(result);
 }
 
-// The inputs among `args`, in order. An undefined tensor is none.
+// The inputs among `args`, in order.
 template <class... Args>
 std::vector<MetaArg> inputs_among(const Args&... args) {
   std::vector<MetaArg> inputs;
   [[maybe_unused]] auto note = [&](const auto& tensor) {
     const MetaArg input = as_meta_arg(tensor);
-    if (input.tensor.defined() || !input.name.view().empty()) inputs.push_back(input);
-    return true;
+    if (is_input(input)) inputs.push_back(input);
+    return tensor;
   };
   (static_cast<void>(with_inputs(args, note)), ...);
   return inputs;

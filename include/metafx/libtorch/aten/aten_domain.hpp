@@ -58,6 +58,8 @@ class AtenDomain {
  private:
   static void dispatch(AnyNode node, std::span<const Tensor> operands, std::vector<Tensor>& results) {
     if (node.body() == nullptr) return dispatch_op(node.op(), node.mode(), operands, results);
+    require<Error>(!node.body()->has_derivative() || !at::GradMode::is_enabled(),
+                   "it has a derivative of its own, which only a GraphModule runs: turn gradients off");
     detail::BodyRunner<Tensor>()(
         *node.body(), operands, results, &number,
         [](const Body::Call& inner, auto given, auto& made) { dispatch_op(inner.op, inner.mode, given, made); });

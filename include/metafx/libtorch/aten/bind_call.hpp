@@ -116,12 +116,21 @@ struct BoxedArguments {
   c10::ArrayRef<c10::IValue> values;
 };
 
+[[noreturn]] inline void fail_for_unknown_argument(std::string_view op, std::string_view argument) {
+  fail("the operator ", op, " has the argument '", argument, "', and its op has no operand or attribute of that name");
+}
+
 // `map` is that of `schema`.
 inline BoundCall bind_call(const ArgumentMap& map, const c10::FunctionSchema& schema,
                            c10::ArrayRef<c10::IValue> arguments) {
   std::vector<CallOperand> operands;
   std::optional<AnyOp> op = bind_arguments(map, BoxedArguments{&schema, arguments}, operands);
-  return op ? BoundCall{std::move(*op), std::move(operands)} : opaque_call(schema, arguments);
+  if (op) return {std::move(*op), std::move(operands)};
+  for (const std::size_t position : map.unknown) {
+    if (!schema.name().starts_with("aten::") && BoxedArguments{&schema, arguments}.is_given(position))
+      fail_for_unknown_argument(schema.name(), schema.arguments()[position].name());
+  }
+  return opaque_call(schema, arguments);
 }
 
 }  // namespace metafx::detail

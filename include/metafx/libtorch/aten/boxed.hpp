@@ -56,6 +56,11 @@ inline void replace_tensors(c10::IValue& value, c10::function_ref<at::Tensor(con
   }
 }
 
+// Holds the place of a tensor among arguments that are kept.
+inline at::Tensor vacancy() {
+  return at::detail::make_tensor<c10::TensorImpl>(c10::DispatchKeySet(), caffe2::TypeMeta(), std::nullopt);
+}
+
 // The tensors among boxed results, with an undefined one for each that is None.
 inline std::vector<at::Tensor> tensors_among(c10::ArrayRef<c10::IValue> results) {
   std::vector<at::Tensor> tensors;

@@ -7,6 +7,7 @@
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <dlfcn.h>
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+#include <torch/csrc/autograd/saved_variable_hooks.h>
 #include <torch/library.h>
 
 #include <cstddef>
@@ -65,6 +66,8 @@ class KernelWatcher : public Pinned {
  public:
   // As `CallWatcher::watch`.
   virtual void watch(const c10::OperatorHandle& op, const Stack& stack, c10::function_ref<void()> run) = 0;
+  // For one tensor that autograd is about to save.
+  virtual std::unique_ptr<torch::autograd::SavedVariableHooks> saved_tensor_hooks() = 0;
 };
 
 // What a program tells the trace that it runs in.
@@ -81,6 +84,7 @@ class TraceEvents : public Pinned {
   virtual void leave_checkpoint(std::size_t checkpoint, std::span<const at::Tensor> kept) = 0;
   virtual void replay_checkpoint(std::size_t /*checkpoint*/, c10::function_ref<void()> replay) { replay(); }
 
+  [[nodiscard]] virtual bool can_replay_kernels() const { return false; }
   // A number for the latest call, under which one of its kernels can later be run again.
   [[nodiscard]] virtual std::size_t latest_call() const { return 0; }
   virtual void replay_kernel(std::size_t /*call*/, c10::function_ref<void()> replay) { replay(); }
@@ -142,7 +146,9 @@ inline void kernel_hook(const c10::OperatorHandle& op, c10::DispatchKeySet /*key
   require<Error>(
       session != nullptr, after_last(op.schema().name(), "aten::"),
       " was given a tensor without data, which can be used only in a trace or under a NoDataGuard, or on the "
-      "thread of a simulation while that lasts. If a model stored it during a trace, as in a cache, reset that member");
+      "thread of a simulation while that lasts. If a model stored it meanwhile, reset that member; if an optimizer "
+      "did, "
+      "pass that to simulate");
   session->kernel(op, *stack);
 }
 

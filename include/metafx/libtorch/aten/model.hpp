@@ -30,6 +30,12 @@ namespace metafx {
 
 class ExportedProgram;
 
+template <class Ops>
+class GraphModule;
+
+template <class M>
+class PlannedModule;
+
 /// Something that can be traced: a `torch::nn` module, a holder of or pointer to one, a TorchScript module, or a
 /// callable.
 template <class T>
@@ -41,10 +47,10 @@ namespace detail {
 template <class F>
 struct WithForward {
   std::shared_ptr<torch::nn::Module> module;
-  F function;
+  mutable F function;
 
   template <class... Args>
-  auto operator()(Args&&... args) -> std::invoke_result_t<F&, Args...> {
+  auto operator()(Args&&... args) const -> std::invoke_result_t<F&, Args...> {
     return std::invoke(function, std::forward<Args>(args)...);
   }
 };
@@ -53,6 +59,17 @@ template <class M>
 inline constexpr bool is_with_forward = false;
 template <class F>
 inline constexpr bool is_with_forward<WithForward<F>> = true;
+
+template <class T>
+inline constexpr bool has_own_overloads = false;
+template <class Ops>
+inline constexpr bool has_own_overloads<GraphModule<Ops>> = true;
+template <class M>
+inline constexpr bool has_own_overloads<PlannedModule<M>> = true;
+
+// One whose step is captured by simply calling it.
+template <class T>
+concept PlainModel = Model<T> && !has_own_overloads<std::remove_cvref_t<T>>;
 
 template <class T>
 concept ModuleObject = std::derived_from<std::remove_cvref_t<T>, torch::nn::Module>;
@@ -75,6 +92,16 @@ auto& unwrap_model(M& model) {
     return *model;
   } else {
     return model;
+  }
+}
+
+template <class M>
+auto share_or_refer(M& model) {
+  using Object = std::remove_reference_t<decltype(unwrap_model(model))>;
+  if constexpr (ModulePointer<M> && std::copy_constructible<std::remove_const_t<M>>) {
+    return std::shared_ptr<Object>(std::make_shared<std::remove_const_t<M>>(model), &unwrap_model(model));
+  } else {
+    return std::shared_ptr<Object>(std::shared_ptr<void>(), &unwrap_model(model));
   }
 }
 
@@ -128,6 +155,10 @@ void add_to_inventory(Inventory& inventory, const torch::nn::Module& module, con
 
 void add_to_inventory(Inventory& inventory, const torch::jit::Module& module, const std::string& path);
 
+// The `is_training()` of each module, each before its children.
+std::vector<bool> modes_of(const torch::nn::Module& module);
+void set_modes(torch::nn::Module& module, const std::vector<bool>& modes);
+
 template <class M>
 Inventory inventory_of(const M& model) {
   Inventory inventory;
@@ -138,16 +169,15 @@ Inventory inventory_of(const M& model) {
 
 }  // namespace detail
 
-/// A model with the parameters, paths and mode of `module`, a holder or a `std::shared_ptr`, that runs `function` in
-/// the place of `forward`: `with_forward(vae, [=](torch::Tensor x) { return vae->forward(x).image; })`.
-template <detail::ModulePointer M, class F>
-detail::WithForward<F> with_forward(const M& module, F function) {
-  if constexpr (requires { module.ptr(); }) {
-    return {module.ptr(), std::move(function)};
-  } else {
-    return {module, std::move(function)};
-  }
+/// A model with the parameters, paths and mode of `module`, that runs `function` in the place of `forward`:
+/// `with_forward(vae, [=](torch::Tensor x) { return vae->forward(x).image; })`. A holder or a `std::shared_ptr` is
+/// shared, and any other module is referred to.
+template <class M, class F>
+  requires detail::ModulePointer<M> || (detail::ModuleObject<M> && std::is_lvalue_reference_v<M>)
+detail::WithForward<F> with_forward(M&& module, F function) {
+  return {detail::share_or_refer(module), std::move(function)};
 }
+
 }  // namespace metafx
 
 #ifndef METAFX_COMPILED

@@ -7,6 +7,8 @@
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <exception>
 #include <metafx/support/compiled.hpp>
 #include <string>
@@ -81,6 +83,20 @@ METAFX_INLINE void add_to_inventory(Inventory& inventory, const torch::jit::Modu
   inventory.is_script = true;
   for (const auto& child : module.named_children())
     add_to_inventory(inventory, child.value, child_path(path, child.name));
+}
+
+METAFX_INLINE std::vector<bool> modes_of(const torch::nn::Module& module) {
+  std::vector<bool> modes{module.is_training()};
+  for (const auto& inner : module.modules(false)) modes.push_back(inner->is_training());
+  return modes;
+}
+
+METAFX_INLINE void set_modes(torch::nn::Module& module, const std::vector<bool>& modes) {
+  const auto inner = module.modules(false);
+  for (std::size_t i = 0; i < std::min(modes.size(), inner.size() + 1); ++i) {
+    torch::nn::Module& each = i == 0 ? module : *inner[i - 1];
+    if (each.is_training() != modes[i]) each.train(modes[i]);
+  }
 }
 
 }  // namespace metafx::detail

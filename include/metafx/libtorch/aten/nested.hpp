@@ -1,6 +1,6 @@
 #pragma once
 
-// Tensors in tuples, vectors, maps and optionals.
+// Tensors in structs, tuples, vectors, maps and optionals.
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
@@ -9,6 +9,7 @@
 #include <concepts>
 #include <cstddef>
 #include <metafx/ir/annotations.hpp>
+#include <metafx/support/aggregate.hpp>
 #include <metafx/support/error.hpp>
 #include <optional>
 #include <ranges>
@@ -41,6 +42,48 @@ concept MapLike = requires { typename T::mapped_type; };
 // torch::OrderedDict.
 template <class T>
 concept DictLike = requires(T& dict) { dict.begin()->key(); };
+
+template <class T>
+concept Struct = std::is_class_v<T> && std::is_aggregate_v<T> && !TupleLike<T> && !std::ranges::range<T>;
+
+template <class T, int Depth = 6>
+constexpr bool holds_tensors();
+
+template <int Depth>
+struct HolderOfTensors {
+  template <class Member>
+  static constexpr bool holds = holds_tensors<Member, Depth>();
+};
+
+// The depth is limited because a struct may hold a vector of its own kind.
+template <class T, int Depth>
+constexpr bool holds_tensors() {
+  using Plain = std::remove_cvref_t<T>;
+  if constexpr (std::same_as<Plain, at::Tensor>) {
+    return true;
+  } else if constexpr (Depth == 0 || !std::is_class_v<Plain>) {
+    return false;
+  } else if constexpr (TupleLike<Plain> && !std::ranges::range<Plain>) {
+    return []<std::size_t... Position>(std::index_sequence<Position...> /*positions*/) {
+      return (holds_tensors<std::tuple_element_t<Position, Plain>, Depth - 1>() || ...);
+    }(std::make_index_sequence<std::tuple_size_v<Plain>>());
+  } else if constexpr (DictLike<Plain>) {
+    return holds_tensors<decltype(std::declval<Plain&>().begin()->value()), Depth - 1>();
+  } else if constexpr (Struct<Plain>) {
+    return has_member<Plain, HolderOfTensors<Depth - 1>>();
+  } else if constexpr (requires { typename Plain::value_type; }) {
+    return holds_tensors<typename Plain::value_type, Depth - 1>();
+  } else {
+    return false;
+  }
+}
+
+template <class T>
+concept HoldsBoxes =
+    std::same_as<typename T::value_type, c10::IValue> || std::same_as<typename T::mapped_type, c10::IValue>;
+
+template <class T>
+concept TensorStruct = Struct<T> && holds_tensors<T>();
 
 template <class T, class Action>
 void for_each_leaf(T& nested, ResultPath& path, const Action& action);
@@ -81,20 +124,23 @@ void for_each_leaf(T& nested, ResultPath& path, const Action& action) {
     if (nested) for_each_leaf(*nested, path, action);
   } else if constexpr (TupleLike<Plain>) {
     std::apply([&](auto&... parts) { (visit(position++, parts), ...); }, nested);
+  } else if constexpr (TensorStruct<Plain>) {
+    auto members = members_of(nested);
+    for_each_leaf(members, path, action);
+  } else if constexpr (!holds_tensors<Plain>() && !HoldsBoxes<Plain>) {
+    return;
   } else if constexpr (MapLike<Plain>) {
     for (auto& [key, part] : nested) visit(key, part);
   } else if constexpr (DictLike<Plain>) {
     for (auto& item : nested) visit(item.key(), item.value());
   } else if constexpr (std::ranges::range<Plain>) {
-    if constexpr (!std::is_scalar_v<std::ranges::range_value_t<Plain>>) {
-      for (auto& part : nested) visit(position++, part);
-    }
+    for (auto& part : nested) visit(position++, part);
   }
 }
 
 template <class T>
 concept Nested = std::same_as<T, at::Tensor> || std::same_as<T, c10::IValue> || is_optional<T> || TupleLike<T> ||
-                 std::ranges::range<T>;
+                 std::ranges::range<T> || TensorStruct<T>;
 
 struct Flattened {
   std::vector<at::Tensor> tensors;
@@ -131,6 +177,8 @@ class Unflattener {
       return tensors_.empty() ? T() : T(as<typename T::value_type>());
     } else if constexpr (TupleLike<T>) {
       return as_tuple<T>(std::make_index_sequence<std::tuple_size_v<T>>());
+    } else if constexpr (TensorStruct<T>) {
+      return as_struct<T>(std::type_identity<decltype(members_of(std::declval<T&>()))>());
     } else if constexpr (MapLike<T>) {
       T map;
       for (const auto& [key, part] : parts())
@@ -170,6 +218,15 @@ class Unflattener {
       items[position] = part;
     }
     return T{items[Position].template as<std::tuple_element_t<Position, T>>()...};
+  }
+
+  template <class T, class... Members>
+  [[nodiscard]] T as_struct(std::type_identity<std::tuple<Members&...>> /*members*/) const {
+    static_assert(
+        (holds_tensors<Members>() && ...),
+        "a graph returns only tensors, and the struct has another member: ask for std::vector<torch::Tensor>");
+    const auto make = [](auto&&... members) { return T{std::forward<decltype(members)>(members)...}; };
+    return std::apply(make, as<std::tuple<std::remove_const_t<Members>...>>());
   }
 
   template <class Key>

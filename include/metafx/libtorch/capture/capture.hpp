@@ -18,7 +18,7 @@ namespace metafx {
 
 /// Runs one step of `model(args...)` without data, and returns its graphs. Each `MetaArg`, `MetaTensor` or tensor among
 /// `args` becomes an input, and the rest are passed as they are. The model is left untouched.
-template <class Ops = DefaultOps, Model M, class... Args>
+template <class Ops = DefaultOps, detail::PlainModel M, class... Args>
 Step<Ops> capture_step(M&& model, const StepOptions& options, Args&&... args) {
   auto& root = detail::unwrap_model(model);
   const auto forward = [&](detail::InputMaker& maker) {
@@ -30,7 +30,7 @@ Step<Ops> capture_step(M&& model, const StepOptions& options, Args&&... args) {
 }
 
 /// Captures a training step of `model(args...)`.
-template <class Ops = DefaultOps, Model M, class... Args>
+template <class Ops = DefaultOps, detail::PlainModel M, class... Args>
   requires detail::NoneIs<StepOptions, Args...>
 Step<Ops> capture_step(M&& model, Args&&... args) {
   return capture_step<Ops>(std::forward<M>(model), StepOptions{}, std::forward<Args>(args)...);

@@ -16,7 +16,9 @@
 #include <metafx/libtorch/capture/script_paths.hpp>
 #include <metafx/libtorch/dataless/session.hpp>
 #include <metafx/trace/module_paths.hpp>
+#include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -94,6 +96,51 @@ class ForwardRecorder {
   void enter_region() { regions_.push_back(graph().add_region({RegionKind::Checkpoint, regions_.back()})); }
   void leave_region() { regions_.pop_back(); }
 
+  // As `SessionListener::origin_of`.
+  std::string origin_of(StorageId storage) {
+    const std::optional<Value> value = builder_.first_value_in(storage);
+    if (!value || !graph().contains(value->node)) return "";
+    AnyGraph placed = graph();
+    if (!inventory_.is_script) ModulePlacer::place(placed, unplaced_, scoped_);
+    const AnyNode maker = placed.node(value->node);
+    if (!maker.is_call()) return concat(". The tensor is the ", name_of(*maker.role()), ' ', maker.target());
+    std::string sentence = concat(". The tensor comes from ", maker.op().name());
+    if (!maker.module().empty()) sentence += concat(" in ", maker.module());
+    // Its module has not ended yet, so only the last layer that ran can tell which that is.
+    for (NodeId id = maker.previous(); unplaced_.contains(maker.id()) && id != NodeId::None;
+         id = placed.node(id).previous()) {
+      const AnyNode earlier = placed.node(id);
+      if (earlier.is_call() && earlier.module().size() > maker.module().size())
+        return concat(sentence, ", after ", earlier.module());
+    }
+    return sentence;
+  }
+
+  // The program can change a tensor's values, and its place in autograd, without a call that the dispatcher sees.
+  Operand operand_for(const at::Tensor& tensor, const NodeOptions& options) {
+    if (!tensor.defined()) return {};
+    literals_.catch_up(tensor, options, [&](at::Tensor values) {
+      return attributes_.emplace(unused_path("constant_", constants_), std::move(values)).first->first;
+    });
+    const Operand operand = builder_.operand_for(tensor, options);
+    if (const char* code = own_backward_of(tensor, graph().node(operand.value()->node).mode())) {
+      graph().annotations().lost_gradients.push_back(
+          concat("the gradient of ", graph().node(operand.value()->node).place(), " goes through ", code));
+    }
+    if (tensor.requires_grad() || !graph().node(operand.value()->node).output(operand.value()->index).requires_grad)
+      return operand;
+    return Value{builder_.add(CallFunction{}, ops::Detach{}, {operand}, {&tensor, 1}, options)};
+  }
+
+  GraphBuilder& builder() { return builder_; }
+
+  // The node for the calls `merged` is in the module of the first that has a sure one.
+  void place_like(NodeId node, std::span<const NodeId> merged, std::span<const std::string> modules) {
+    const auto sure = std::ranges::find_if(merged, [&](NodeId id) { return !unplaced_.contains(id); });
+    graph().set_module(node, modules[sure != merged.end() ? to_index(sure - merged.begin()) : 0]);
+    if (sure == merged.end()) unplaced_.insert(node);
+  }
+
   AnyGraph finish(Flattened& results) {
     std::vector<Operand> operands;
     for (at::Tensor& result : results.tensors) {
@@ -155,22 +202,6 @@ class ForwardRecorder {
       });
     }
     return owner;
-  }
-
-  // The program can change a tensor's values, and its place in autograd, without a call that the dispatcher sees.
-  Operand operand_for(const at::Tensor& tensor, const NodeOptions& options) {
-    if (!tensor.defined()) return {};
-    literals_.catch_up(tensor, options, [&](at::Tensor values) {
-      return attributes_.emplace(unused_path("constant_", constants_), std::move(values)).first->first;
-    });
-    const Operand operand = builder_.operand_for(tensor, options);
-    if (const char* code = own_backward_of(tensor, graph().node(operand.value()->node).mode())) {
-      graph().annotations().lost_gradients.push_back(
-          concat("the gradient of ", graph().node(operand.value()->node).place(), " goes through ", code));
-    }
-    if (tensor.requires_grad() || !graph().node(operand.value()->node).output(operand.value()->index).requires_grad)
-      return operand;
-    return Value{builder_.add(CallFunction{}, ops::Detach{}, {operand}, {&tensor, 1}, options)};
   }
 
   // A custom function runs its calls without gradients, and then gives their result a history of its own.

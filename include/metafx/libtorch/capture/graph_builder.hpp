@@ -84,6 +84,17 @@ class GraphBuilder {
     graph_.erase(unread.node);
   }
 
+  // The latest result that was this very tensor.
+  [[nodiscard]] std::optional<Value> latest_value_of(const at::Tensor& tensor) const {
+    const auto known = values_.find(tensor.unsafeGetTensorImpl());
+    return known != values_.end() ? std::optional(known->second.value) : std::nullopt;
+  }
+
+  void remember(const at::Tensor& tensor, Value value) {
+    values_.insert_or_assign(tensor.unsafeGetTensorImpl(), Known{WeakTensor(tensor.getIntrusivePtr()), value});
+    add_alias(graph_.node(value.node).output(value.index).storage, value);
+  }
+
   // The value that brought a storage into the graph.
   std::optional<Value> first_value_in(StorageId storage) {
     const std::uint32_t first = chain_of(storage).first;
@@ -94,7 +105,7 @@ class GraphBuilder {
  private:
   struct Known {
     // Keeps the address from being reused.
-    c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor;
+    WeakTensor tensor;
     Value value;
   };
 
@@ -128,13 +139,7 @@ class GraphBuilder {
   void add_alias(StorageId storage, Value value) {
     Chain& chain = chain_of(storage);
     aliases_.push_back({value, std::exchange(chain.last, static_cast<std::uint32_t>(aliases_.size()))});
-    if (chain.first == none) chain.first = chain.last;
-  }
-
-  void remember(const at::Tensor& tensor, Value value) {
-    values_.insert_or_assign(tensor.unsafeGetTensorImpl(),
-                             Known{decltype(Known::tensor)(tensor.getIntrusivePtr()), value});
-    add_alias(graph_.node(value.node).output(value.index).storage, value);
+    if (chain.first == none || !graph_.contains(aliases_[chain.first].value.node)) chain.first = chain.last;
   }
 
   AnyGraph graph_;

@@ -25,10 +25,10 @@ namespace metafx::detail {
 
 class JointRecorder : public SessionListener {
  public:
-  JointRecorder(const OpTable& table, const StepOptions& options)
+  JointRecorder(const OpTable& table, const StepOptions& options, Leftovers* leftovers = nullptr)
       : device_(options.device.kind),
         tracks_saves_(!options.inference),
-        session_(table, this, options.device),
+        session_(table, this, options.device, leftovers),
         sources_(log_, session_.ledger(), options.accumulation - 1) {}
 
   Attribution& attribution() { return attribution_; }
@@ -146,6 +146,7 @@ class JointRecorder : public SessionListener {
 
  protected:
   Session& session() { return session_; }
+  Annotations& annotations() { return log_.annotations(); }
   [[nodiscard]] Phase phase() const { return attribution_.phase(); }
 
   void add_source(std::string_view name, const at::Tensor& tensor, Role role, NodeId origin) {
@@ -178,7 +179,6 @@ class JointRecorder : public SessionListener {
                  " has no derivative in LibTorch. It keeps its operands for backward, and gives each a gradient.");
   }
 
-  Annotations& annotations() { return log_.annotations(); }
   Value value_of(const at::Tensor& tensor) { return log_.value_of(tensor, attribution_.kernel_options()); }
 
   Device device_;

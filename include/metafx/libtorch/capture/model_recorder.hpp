@@ -6,6 +6,7 @@
 #include <metafx/libtorch/capture/forward_recorder.hpp>
 #include <metafx/libtorch/capture/input_maker.hpp>
 #include <metafx/libtorch/capture/joint_recorder.hpp>
+#include <metafx/libtorch/run/effect_log.hpp>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -15,8 +16,8 @@ namespace metafx::detail {
 
 class ModelRecorder final : public JointRecorder, public InputMaker {
  public:
-  ModelRecorder(const OpTable& table, const StepOptions& options, Inventory inventory)
-      : JointRecorder(table, options), forward_(session(), std::move(inventory)) {}
+  ModelRecorder(const OpTable& table, const StepOptions& options, Inventory inventory, Leftovers& leftovers)
+      : JointRecorder(table, options, &leftovers), forward_(session(), std::move(inventory)) {}
 
   at::Tensor make_input(const MetaArg& input) override {
     require<Error>(input.tensor.defined() || input.name.view().empty(), "input ", input.name, " has no sizes");
@@ -44,12 +45,20 @@ class ModelRecorder final : public JointRecorder, public InputMaker {
   }
 
   void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
+    for (const c10::IValue& argument : call.arguments()) random_state_.note(argument);
     if (!call.is_outermost || !is_forward()) return JointRecorder::on_call(call, proceed);
     forward_.record(call, [&](NodeId id) {
       if (id != NodeId::None) attribution().set_origin(id);
       JointRecorder::on_call(call, proceed);
     });
   }
+
+  [[nodiscard]] bool follows_draws() const override { return true; }
+  void on_random_answer() override {
+    add_once(annotations().assumptions, "The model reads a random number, and one draw is followed.");
+  }
+
+  std::string origin_of(StorageId storage) override { return is_forward() ? forward_.origin_of(storage) : ""; }
 
   void enter_module(const void* module, std::string_view name) override {
     if (is_forward()) forward_.enter_module(module, name);
@@ -70,6 +79,7 @@ class ModelRecorder final : public JointRecorder, public InputMaker {
  private:
   [[nodiscard]] bool is_forward() const { return phase() == Phase::Forward; }
 
+  RandomStateGuard random_state_;
   ForwardRecorder forward_;
   std::unordered_map<const c10::TensorImpl*, at::Tensor> given_inputs_;
 };

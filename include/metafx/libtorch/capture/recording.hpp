@@ -41,7 +41,7 @@ RecordedJoint record_joint(const AnyGraph& forward, const OpTable& table, const 
                            OutputGradients* output_gradients = nullptr);
 
 // Only the calls of a model, for a graph that is to run.
-Capture record_forward(const OpTable& table, const TraceOptions& options, Inventory inventory,
+Capture record_forward(const OpTable& table, const TraceOptions& options, const Inventory& inventory,
                        std::span<const MetaArg> inputs, c10::function_ref<Flattened(const Tensors&)> forward);
 
 }  // namespace metafx::detail

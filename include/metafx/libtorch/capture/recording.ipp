@@ -5,8 +5,10 @@
 #endif
 
 #include <algorithm>
+#include <charconv>
 #include <cstddef>
 #include <map>
+#include <metafx/ir/verify.hpp>
 #include <metafx/libtorch/capture/model_recorder.hpp>
 #include <metafx/libtorch/capture/step_driver.hpp>
 #include <metafx/libtorch/capture/trace_recorder.hpp>
@@ -15,6 +17,7 @@
 #include <metafx/support/compiled.hpp>
 #include <set>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -91,11 +94,30 @@ inline void adopt_results(AnyGraph& forward, SeenResults seen) {
   });
 }
 
-inline AnyStep run_model_step(const OpTable& table, const StepOptions& options, Inventory inventory,
+// LibTorch raises the error for a pointer into a tensor without data, and knows nothing of where that came from.
+inline Flattened with_origins(auto& recorder, c10::function_ref<Flattened()> forward) {
+  try {
+    return forward();
+  } catch (const c10::Error& error) {
+    const std::string_view message = error.what_without_backtrace();
+    if (message.find(no_data_in_storage) == std::string_view::npos) throw;
+    const std::string_view number = after_last(message, no_data_in_storage);
+    std::uint32_t storage = 0;
+    std::from_chars(std::to_address(number.begin()), std::to_address(number.end()), storage);
+    fail<MissingRuleError>(
+        "a tensor without data was read or written through a pointer: in a trace, only constants of up to 64 KiB have "
+        "any",
+        recorder.origin_of(static_cast<StorageId>(storage)));
+  }
+}
+
+inline AnyStep run_model_step(const OpTable& table, const StepOptions& options, const Inventory& inventory,
                               c10::function_ref<Flattened(InputMaker&)> forward) {
-  ModelRecorder recorder(table, options, std::move(inventory));
+  Leftovers leftovers(Leftovers::Reach::State, inventory);
+  const auto settle = c10::make_scope_exit([&] { leftovers.settle(); });
+  ModelRecorder recorder(table, options, inventory, leftovers);
   StepDriver driver(recorder, options);
-  Flattened results = forward(recorder);
+  Flattened results = with_origins(recorder, [&] { return forward(recorder); });
   AnyGraph calls = recorder.finish_forward(results);
   AnyGraph kernels = driver.finish(std::move(results.tensors), calls);
   return {std::move(calls), std::move(kernels), options};
@@ -136,6 +158,7 @@ METAFX_INLINE AnyStep record_model_step(const OpTable& table, const StepOptions&
 }
 
 METAFX_INLINE AnyStep record_graph_step(AnyGraph forward, const OpTable& table, const StepOptions& options) {
+  verify_ops(forward, table);
   AnyGraph joint = record_case(forward, table, options);
   std::vector<AnyGraph> others;
   for (AnyGraph& other : forward.other_cases())
@@ -150,14 +173,25 @@ METAFX_INLINE RecordedJoint record_joint(const AnyGraph& forward, const OpTable&
   return run_graph_step(forward, table, options, output_gradients, nullptr);
 }
 
-METAFX_INLINE Capture record_forward(const OpTable& table, const TraceOptions& options, Inventory inventory,
+METAFX_INLINE Capture record_forward(const OpTable& table, const TraceOptions& options, const Inventory& inventory,
                                      std::span<const MetaArg> inputs,
                                      c10::function_ref<Flattened(const Tensors&)> forward) {
-  TraceRecorder recorder(table, options, std::move(inventory));
-  Tensors tensors;
-  for (const MetaArg& input : inputs) tensors.push_back(recorder.make_input(input));
-  Flattened results = forward(tensors);
-  return {recorder.forward().finish(results), recorder.forward().attributes()};
+  Capture capture;
+  bool has_filled_cache = false;
+  const auto trace = [&] {
+    capture = {};
+    Leftovers leftovers(Leftovers::Reach::State, inventory);
+    const auto settle = c10::make_scope_exit([&] { has_filled_cache = leftovers.settle(capture.attributes); });
+    TraceRecorder recorder(table, options, inventory, leftovers);
+    Tensors tensors;
+    for (const MetaArg& input : inputs) tensors.push_back(recorder.make_input(input));
+    Flattened results = with_origins(recorder, [&] { return forward(tensors); });
+    capture = recorder.finish(results);
+  };
+  trace();
+  // Every later trace finds the cache full, and must make the same calls as this one.
+  if (has_filled_cache) trace();
+  return capture;
 }
 
 }  // namespace metafx::detail

@@ -4,9 +4,12 @@
 
 #include <cstddef>
 #include <metafx/libtorch/capture/forward_recorder.hpp>
+#include <metafx/libtorch/capture/function_recorder.hpp>
+#include <metafx/libtorch/capture/recording.hpp>
 #include <metafx/trace/meta_arg.hpp>
 #include <metafx/trace/policy.hpp>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -14,10 +17,15 @@ namespace metafx::detail {
 
 class TraceRecorder final : SessionListener {
  public:
-  TraceRecorder(const OpTable& table, const TraceOptions& options, Inventory inventory)
-      : options_(options), session_(table, this), forward_(session_, std::move(inventory)) {}
+  TraceRecorder(const OpTable& table, const TraceOptions& options, Inventory inventory, Leftovers& leftovers)
+      : options_(options), session_(table, this, {}, &leftovers), forward_(session_, std::move(inventory)) {}
 
-  ForwardRecorder& forward() { return forward_; }
+  Capture finish(Flattened& results) {
+    functions_.close();
+    return {forward_.finish(results), forward_.attributes()};
+  }
+
+  std::string origin_of(StorageId storage) override { return forward_.origin_of(storage); }
 
   at::Tensor make_input(const MetaArg& input) {
     at::Tensor tensor = make_leaf(input.tensor, session_.ledger());
@@ -34,7 +42,7 @@ class TraceRecorder final : SessionListener {
 
   void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
     if (call.is_outermost) {
-      forward_.record(call, [&](NodeId /*id*/) { proceed(); });
+      functions_.record(call, proceed);
     } else {
       proceed();
     }
@@ -70,6 +78,7 @@ class TraceRecorder final : SessionListener {
   at::AutoGradMode grad_mode_{true};
   Session session_;
   ForwardRecorder forward_;
+  FunctionRecorder functions_{session_, forward_};
 };
 
 }  // namespace metafx::detail

@@ -79,9 +79,25 @@ class FunctionCode {
     return concat("metafx::in_mode({", join(settings), "}, device, [&] { return ", call, "; })");
   }
 
+  // A lambda that takes and returns vectors.
+  static std::string on_lists(const LoweredGraph& function) {
+    std::vector<std::string> arguments;
+    while (arguments.size() < placeholders(function.graph).size())
+      arguments.push_back(concat("Given[", arguments.size(), ']'));
+    return concat("[this](const auto& Given) { return std::vector<at::Tensor>{", function.name, '(', join(arguments),
+                  ")}; }");
+  }
+
   void write_call(AnyNode node) {
     const std::vector<std::string> operands = texts_of(node.operands());
-    if (const LoweredGraph* callee = lowered_->callee_of(node)) {
+    const LoweredGraph* const callee = lowered_->callee_of(node);
+    if (callee != nullptr && callee->function) {
+      const auto [inputs, outputs, results] = *callee->function;
+      const std::string call =
+          concat("metafx::with_derivative({", inputs, ", ", outputs, ", ", results, "}, ", on_lists(*callee), ", ",
+                 on_lists(callee->regions.front()), ", {", join(operands), "})");
+      define(node, in_its_mode(node, call), std::nullopt);
+    } else if (callee != nullptr) {
       std::vector<std::string> arguments{"[this](auto... inputs) { return " + callee->name + "(inputs...); }"};
       arguments.insert(arguments.end(), operands.begin(), operands.end());
       const std::string call = concat("metafx::", name_of(callee->kind), '(', join(arguments), ')');

@@ -33,12 +33,12 @@ inline void copy_values(const at::Tensor& original, const at::Tensor& twin) {
 // The values in one call of a kernel. It is made before the call's rule runs, which may change an operand's geometry.
 class KnownValues {
  public:
-  // A simulation also draws random numbers, and knows that `ones_like` reads no data.
-  KnownValues(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, bool is_simulated)
+  // A simulation also knows that `ones_like` reads no data. With `draws`, random kernels run too.
+  KnownValues(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, bool is_simulated, bool draws)
       : op_(&op), arguments_(arguments), fills_integers_(is_simulated && fills_integers()) {
     if (!all_have_values()) return;
     is_random_ = op.hasTag(at::Tag::nondeterministic_seeded);
-    is_known_ = (is_simulated || !is_random_) && can_run(is_simulated);
+    is_known_ = (draws || !is_random_) && can_run(is_simulated);
     if (!is_known_) return;
     real_arguments_ = arguments.vec();
     for (c10::IValue& argument : real_arguments_) {
@@ -48,6 +48,7 @@ class KnownValues {
   }
 
   [[nodiscard]] bool are_all_known() const { return is_known_; }
+  [[nodiscard]] bool are_drawn() const { return is_drawn_; }
 
   // Runs a kernel that returns no tensor, such as that of `item()`.
   void answer(Stack& stack) {
@@ -117,7 +118,7 @@ class KnownValues {
     for (std::size_t i = 0; i < arguments_.size(); ++i) {
       for_each_tensor(arguments_[i], [&](const at::Tensor& tensor) {
         const DatalessStorage* storage = dataless_storage(tensor);
-        can = can && !(storage != nullptr && storage->is_read_only() && may_write(schema, i, arguments_));
+        can = can && (storage == nullptr || !storage->is_read_only() || !may_write(schema, i, arguments_));
       });
     }
     return can;

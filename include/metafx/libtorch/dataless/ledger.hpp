@@ -50,7 +50,7 @@ class Ledger {
   void close(const StorageId& id) {
     const std::scoped_lock lock(mutex_);
     Entry& entry = entries_[static_cast<std::size_t>(id)];
-    if (takes_memory(entry)) memory().free(entry.address, entry.bytes);
+    if (takes_memory(entry)) memory_->free(entry.address, entry.bytes);
     entry.alive = false;
     entry.freed_after = latest_kernel_;
   }

@@ -16,10 +16,12 @@
 #include <metafx/libtorch/dataless/cuda_lowering.hpp>
 #include <metafx/libtorch/dataless/kernel.hpp>
 #include <metafx/libtorch/dataless/known_values.hpp>
+#include <metafx/libtorch/dataless/leftovers.hpp>
 #include <metafx/libtorch/dataless/operator_facts.hpp>
 #include <metafx/libtorch/dataless/sparse.hpp>
 #include <metafx/libtorch/dataless/twins.hpp>
 #include <mutex>
+#include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -49,19 +51,27 @@ class SessionListener : public TraceEvents {
   virtual void on_kernel(BoundCall call, const std::vector<at::Tensor>& results) = 0;
   // A size depends on data, and the largest was taken.
   virtual void on_largest_size() {}
+  // Whether random kernels are to run for real, on small tensors. The program is then given what they drew.
+  [[nodiscard]] virtual bool follows_draws() const { return false; }
+  virtual void on_random_answer() {}
+  // A sentence on the call that made the storage, or nothing.
+  virtual std::string origin_of(StorageId /*storage*/) { return ""; }
   // Whether a question about data may be given the answer for data without zeros, NaNs or repeats.
   virtual bool assumes_ordinary_data(Peculiarity question) { return question == Peculiarity::Equality; }
 };
 
-class Session final : public Interceptor {
+class Session final : Interceptor {
  public:
-  explicit Session(const OpTable& table, SessionListener* listener = nullptr, const AnyDevice& device = {})
+  explicit Session(const OpTable& table, SessionListener* listener = nullptr, const AnyDevice& device = {},
+                   Leftovers* leftovers = nullptr)
       : table_(&table),
         listener_(listener),
+        leftovers_(leftovers),
         device_(device.kind),
         capability_(device.compute_capability),
         hooks_({.session = this, .events = listener}) {}
 
+  Interceptor& as_interceptor() { return *this; }
   [[nodiscard]] const OpTable& table() const { return *table_; }
   [[nodiscard]] const std::shared_ptr<Ledger>& ledger() const { return ledger_; }
   Twins& twins() { return twins_; }
@@ -83,6 +93,7 @@ class Session final : public Interceptor {
     const auto [twin, is_new] = twins_.twin_of(tensor);
     if (is_new) copy_values(tensor, twin);
     seal(twin);
+    if (is_new && leftovers_ != nullptr) leftovers_->note_source(tensor, twin);
     if (is_new && listener_ != nullptr) listener_->on_twin(tensor, twin);
     return twin;
   }
@@ -166,13 +177,7 @@ class Session final : public Interceptor {
         }
       });
     }
-    if (has_foreign) {
-      for (c10::IValue& argument : arguments) {
-        replace_tensors(argument,
-                        [&](const at::Tensor& tensor) { return is_wrapped_number(tensor) ? tensor : adopt(tensor); });
-      }
-      return op.callBoxed(stack);  // the dispatcher must work out the keys again
-    }
+    if (has_foreign) return call_with_twins(op, stack);
 
     // The copy with which a kernel resolves a lazy conjugation is its scratch space.
     keys = keys.remove(c10::DispatchKey::Conjugate).remove(c10::DispatchKey::Negative);
@@ -203,6 +208,24 @@ class Session final : public Interceptor {
     }
   }
 
+  // A call that only returns its operand, as `to` may, returns the program's own tensor: that may be stored again.
+  void call_with_twins(const c10::OperatorHandle& op, Stack& stack) {
+    std::vector<std::pair<at::Tensor, at::Tensor>> originals;
+    for (c10::IValue& argument : std::span(stack).last(op.schema().arguments().size())) {
+      replace_tensors(argument, [&](const at::Tensor& tensor) {
+        if (is_wrapped_number(tensor) || owns(tensor)) return tensor;
+        return originals.emplace_back(adopt(tensor), tensor).first;
+      });
+    }
+    op.callBoxed(stack);  // the dispatcher must work out the keys again
+    if (context_.in_call || leftovers_ == nullptr) return;
+    for (c10::IValue& result : std::span(stack).last(op.schema().returns().size())) {
+      for (const auto& [twin, original] : originals) {
+        if (result.isTensor() && result.toTensor().is_same(twin)) result = original;
+      }
+    }
+  }
+
   static bool reads_data_itself(const DispatchedCall& call) {
     return call.facts.peculiarity == Peculiarity::DirectKernel &&
            !(at::GradMode::is_enabled() && call.arguments()[0].toTensor().requires_grad());
@@ -212,8 +235,11 @@ class Session final : public Interceptor {
     const c10::FunctionSchema& schema = op.schema();
     const OperatorFacts& facts = facts_of(op);
     const auto arguments = torch::jit::last(stack, schema.arguments().size());
-    KnownValues values(op, arguments, ledger_->is_simulating());
-    if (values.are_all_known() && !facts.returns_tensors && !schema.returns().empty()) return values.answer(stack);
+    KnownValues values(op, arguments, ledger_->is_simulating(), listener_ != nullptr && listener_->follows_draws());
+    if (values.are_all_known() && !facts.returns_tensors && !schema.returns().empty()) {
+      if (values.are_drawn() && listener_ != nullptr) listener_->on_random_answer();
+      return values.answer(stack);
+    }
     if (facts.peculiarity != Peculiarity::None && guess(facts.peculiarity, arguments.size(), stack)) return;
     BoundCall call = bind_call(facts.arguments, schema, arguments);
     if (!call.op.is_typed() && facts.has_composite_kernel && (facts.is_builtin || !facts.has_meta_kernel)) {
@@ -225,18 +251,21 @@ class Session final : public Interceptor {
       }
       return;
     }
+    const auto inherited = leftovers_ != nullptr ? leftovers_->before_kernel(op, arguments) : Leftovers::Inheritance();
     Stack results;
     if (ledger_->is_simulating() && values.are_all_known() && !schema.hasAnyAliasInfo() &&
         (!call.op.is_typed() || op.hasTag(at::Tag::dynamic_output_shape))) {
       results = values.results_from_data(ledger_);
     } else {
-      if (!call.op.is_typed()) require_meta_kernel(schema, facts);
+      if (!call.op.is_typed()) require_meta_kernel(schema, facts, arguments);
       results = call.op.is_typed() ? results_by_rule(schema, call, device(), ledger_)
                                    : MetaKernelCall(ledger_).run(op, arguments.vec());
       values.pass_on(results);
     }
     for (const c10::IValue& result : results) for_each_tensor(result, seal);
-    if (listener_ != nullptr) listener_->on_kernel(std::move(call), tensors_among(results));
+    const Tensors tensors = tensors_among(results);
+    if (leftovers_ != nullptr) leftovers_->after_kernel(schema, arguments, tensors, inherited);
+    if (listener_ != nullptr) listener_->on_kernel(std::move(call), tensors);
     torch::jit::drop(stack, arguments.size());
     for (c10::IValue& result : results) stack.push_back(std::move(result));
   }
@@ -270,13 +299,18 @@ class Session final : public Interceptor {
     return !is_flag && is_usual() && answer(false);
   }
 
-  void require_meta_kernel(const c10::FunctionSchema& schema, const OperatorFacts& facts) const {
+  void require_meta_kernel(const c10::FunctionSchema& schema, const OperatorFacts& facts,
+                           c10::ArrayRef<c10::IValue> arguments) const {
     require<MissingRuleError>(
         facts.has_meta_kernel || !ledger_->is_simulating(), schema.operator_name(),
         " has no fake kernel, which tells its results without data: give it one with torch.library.register_fake");
-    require<MissingRuleError>(
-        facts.returns_tensors || schema.returns().empty(), "it needs the data of a tensor (in ", short_name(schema),
-        "), and a trace has none: branch on sizes, use torch::where, or pass the value as a plain argument");
+    if (!facts.returns_tensors && !schema.returns().empty()) {
+      const Tensors read = tensors_among(arguments);
+      fail<MissingRuleError>(
+          "it needs the data of a tensor (in ", short_name(schema),
+          "), and a trace has none: branch on sizes, use torch::where, or pass the value as a plain argument",
+          listener_ != nullptr && !read.empty() ? listener_->origin_of(storage_id(read.front())) : "");
+    }
     require<MissingRuleError>(
         facts.has_meta_kernel, "the kernel ", schema.operator_name(),
         " has no shape rule in the op set and no meta kernel in LibTorch: add an op for it to the set");
@@ -284,6 +318,7 @@ class Session final : public Interceptor {
 
   const OpTable* table_;
   SessionListener* listener_;
+  Leftovers* leftovers_;
   // Whose kernels are chosen. The tensors are on the CPU all the same.
   Device device_;
   int capability_;

@@ -9,12 +9,17 @@
 #include <cstring>
 #include <memory>
 #include <metafx/libtorch/dataless/ledger.hpp>
+#include <metafx/libtorch/dataless/lineage.hpp>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 namespace metafx::detail {
+
+// How LibTorch's error for a pointer into a storage of a trace begins. The storage's id follows.
+inline constexpr const char* no_data_in_storage = "a tensor without data was read or written (storage ";
 
 // A storage with a size and, unless it is small and does not depend on a weight, no data.
 class DatalessStorage final : public c10::StorageImpl {
@@ -63,11 +68,7 @@ class DatalessStorage final : public c10::StorageImpl {
   // Without `given` ones, small values are a pattern that no program writes by chance, so that a write through a
   // pointer shows.
   void give_values(const void* given = nullptr) {
-    // They are not the program's, so LibTorch's allocator, and whatever watches that, is not told.
-    const std::size_t bytes = std::max<std::size_t>(nbytes(), 1);
-    void* const memory = c10::alloc_cpu(bytes);
-    point_to(
-        c10::Storage(c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(memory, memory, &c10::free_cpu, at::kCPU)));
+    point_to(unwatched_storage());
     if (!is_small()) large_bytes() += counted_bytes_ = nbytes();
     if (given != nullptr) {
       std::memcpy(values_.mutable_data(), given, nbytes());
@@ -75,6 +76,14 @@ class DatalessStorage final : public c10::StorageImpl {
       for (std::size_t i = 0; std::byte& value : small_values()) value = static_cast<std::byte>(0xa5 + (i++ * 29));
     }
     account_for_values();
+  }
+
+  // Those of a real storage never change, and are not copied.
+  [[nodiscard]] c10::Storage copy_of_values() const {
+    if (is_read_only_) return values_;
+    c10::Storage copy = unwatched_storage();
+    std::memcpy(copy.mutable_data(), values_.data(), nbytes());
+    return copy;
   }
 
   // The values are those of a real storage that is too large to copy, and so must not be written.
@@ -97,9 +106,9 @@ class DatalessStorage final : public c10::StorageImpl {
     release_data_and_set_meta_custom_data_ptr_error_msg_(
         is_simulated_ ? "a tensor without data was read or written: in a simulation, only small tensors that depend on "
                         "no weight have any"
-                      : "a tensor without data was read or written: in a trace or under a NoDataGuard, only constants "
-                        "of up to 64 KiB "
-                        "have any. If a model stored it during a trace, as in a cache, reset that member");
+                      : no_data_in_storage + std::to_string(static_cast<std::size_t>(id())) +
+                            "): in a trace or under a NoDataGuard, only constants of up to 64 KiB have any. If a model "
+                            "stored it during a trace, reset that member");
   }
 
   // For a tensor that has become a weight, of which a model may have more than fit into memory.
@@ -117,6 +126,7 @@ class DatalessStorage final : public c10::StorageImpl {
   bool is_drawn = false;
   // Without values: the number that stands in for every element, if the kernel that made them suggests one.
   std::optional<double> stand_in;
+  Lineage lineage;
 
  private:
   static constexpr std::size_t most_small_bytes = std::size_t{64} << 10U;
@@ -127,6 +137,13 @@ class DatalessStorage final : public c10::StorageImpl {
   static std::atomic<std::size_t>& large_bytes() {
     static std::atomic<std::size_t> bytes;
     return bytes;
+  }
+
+  // Its bytes are not the program's, so LibTorch's allocator, and whatever watches that, is not told.
+  [[nodiscard]] c10::Storage unwatched_storage() const {
+    const std::size_t bytes = std::max<std::size_t>(nbytes(), 1);
+    void* const memory = c10::alloc_cpu(bytes);
+    return {c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(memory, memory, &c10::free_cpu, at::kCPU)};
   }
 
   [[nodiscard]] std::span<std::byte> small_values() const {
@@ -148,6 +165,7 @@ class DatalessStorage final : public c10::StorageImpl {
   void close() {
     if (const auto ledger = std::exchange(ledger_, {}).lock()) ledger->close(link_.id);
     release_values();
+    lineage.contents.reset();
   }
 
   std::weak_ptr<Ledger> ledger_;

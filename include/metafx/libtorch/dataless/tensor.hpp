@@ -19,6 +19,17 @@ inline DatalessStorage* dataless_storage(const at::Tensor& tensor) {
   return if_exactly<DatalessStorage>(tensor.storage().unsafeGetStorageImpl());
 }
 
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
+inline at::Tensor tensor_or_none(const WeakTensor& weak) {
+  return weak.expired() ? at::Tensor() : at::Tensor(weak.lock());
+}
+
+// `tensor` keeps its identity and its history.
+inline void replace_data(const at::Tensor& tensor, const at::Tensor& data) {
+  tensor.unsafeGetTensorImpl()->shallow_copy_from(data.getIntrusivePtr());
+}
+
 // Its tensors must be sealed before the program sees them.
 inline c10::Storage make_storage(Int bytes, const std::shared_ptr<Ledger>& ledger) {
   return {c10::make_intrusive<DatalessStorage>(bytes, ledger)};

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <metafx/libtorch/dataless/known_values.hpp>
+#include <metafx/libtorch/dataless/leftovers.hpp>
 #include <ranges>
 #include <unordered_map>
 #include <utility>
@@ -15,28 +15,23 @@
 
 namespace metafx::detail {
 
-using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-
-inline at::Tensor tensor_or_none(const WeakTensor& weak) {
-  return weak.expired() ? at::Tensor() : at::Tensor(weak.lock());
-}
-
 // An eager program reads `.grad` from its own tensors, and hangs hooks on them, so a twin beside one would not do.
 // Each is instead made data-less where it is, and gets its data and history back in the end.
 class BorrowedTensors {
  public:
-  explicit BorrowedTensors(std::shared_ptr<Ledger> ledger) : ledger_(std::move(ledger)) {}
+  BorrowedTensors(std::shared_ptr<Ledger> ledger, Leftovers& leftovers)
+      : ledger_(std::move(ledger)), leftovers_(&leftovers) {}
   BorrowedTensors(const BorrowedTensors&) = delete;
   BorrowedTensors& operator=(const BorrowedTensors&) = delete;
 
   ~BorrowedTensors() {
-    for (const WeakTensor& constant : constants_) make_real(tensor_or_none(constant));
     for (Loan& loan : loans_ | std::views::reverse) give_back(loan);
   }
 
   void borrow(const at::Tensor& tensor) {
-    if (loans_.size() + constants_.size() >= next_sweep_) sweep();
+    if (loans_.size() >= next_sweep_) sweep();
     const at::Tensor twin = twin_of(tensor);
+    leftovers_->note_source(tensor, twin);
     const c10::VariableVersion& counter = tensor.unsafeGetTensorImpl()->version_counter();
     Loan& loan = loans_.emplace_back(Loan{WeakTensor(tensor.getIntrusivePtr()), tensor.tensor_data(),
                                           counter.enabled() ? counter.current_version() : 0});
@@ -76,18 +71,11 @@ class BorrowedTensors {
     return twin;
   }
 
-  // A library may keep such a tensor in a cache of its own. If it outlives the simulation, it becomes a real one.
-  void note_constant(const at::Tensor& tensor) {
-    if (loans_.size() + constants_.size() >= next_sweep_) sweep();
-    constants_.emplace_back(tensor.getIntrusivePtr());
-  }
-
   // Lets go of the data of tensors that the program has dropped, such as earlier batches.
   void sweep() {
     std::erase_if(loans_, [](const Loan& loan) { return loan.tensor.expired(); });
-    std::erase_if(constants_, [](const WeakTensor& constant) { return constant.expired(); });
     std::erase_if(storages_, [](const auto& entry) { return entry.second.twin.expired(); });
-    next_sweep_ = 2 * (loans_.size() + constants_.size()) + 64;
+    next_sweep_ = (2 * loans_.size()) + 64;
   }
 
  private:
@@ -117,17 +105,6 @@ class BorrowedTensors {
     return make_dataless(meta, storage_for(tensor.storage(), !meta.requires_grad), tensor.key_set() & lazy_keys);
   }
 
-  static void replace_data(const at::Tensor& tensor, const at::Tensor& data) {
-    tensor.unsafeGetTensorImpl()->shallow_copy_from(data.getIntrusivePtr());
-  }
-
-  static void make_real(const at::Tensor& tensor) {
-    const DatalessStorage* storage = dataless_storage(tensor);
-    if (storage == nullptr || !storage->has_values() || tensor.requires_grad()) return;
-    const c10::InferenceMode same_kind(tensor.is_inference());
-    replace_data(tensor, real_view(tensor));
-  }
-
   static void give_back(Loan& loan) {
     const at::Tensor tensor = tensor_or_none(loan.tensor);
     if (!tensor.defined()) return;
@@ -144,8 +121,8 @@ class BorrowedTensors {
   }
 
   std::shared_ptr<Ledger> ledger_;
+  Leftovers* leftovers_;
   std::vector<Loan> loans_;
-  std::vector<WeakTensor> constants_;
   std::unordered_map<const c10::StorageImpl*, Twin> storages_;
   std::size_t next_sweep_ = 0;
 };

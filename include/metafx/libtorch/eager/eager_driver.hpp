@@ -5,7 +5,7 @@
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/capture/loss.hpp>
 #include <metafx/libtorch/eager/eager_recorder.hpp>
-#include <metafx/libtorch/eager/simulation.hpp>
+#include <metafx/libtorch/eager/eager_step.hpp>
 #include <metafx/step/optimizer.hpp>
 #include <optional>
 #include <utility>

@@ -64,6 +64,21 @@ class EagerLog {
 
   bool is_input(const at::Tensor& tensor) { return label_of(storage_id(tensor)).role == Role::Input; }
 
+  // The module that holds a parameter or buffer in the tensor's storage, or nothing.
+  std::string_view owner_of(const at::Tensor& tensor) {
+    const StorageLabel& label = label_of(storage_id(tensor));
+    return label.role != Role::Input && !label.tensors.empty() ? before_last(label.tensors.front().name, ".") : "";
+  }
+
+  bool is_parameter(const at::Tensor& tensor) { return label_of(storage_id(tensor)).role == Role::Parameter; }
+
+  [[nodiscard]] bool has_parameter_on_device() const {
+    for (std::size_t id = 0; id < std::min(labels_.size(), ledger_->size()); ++id) {
+      if (labels_[id].role == Role::Parameter && !(*ledger_)[id].is_on_host) return true;
+    }
+    return false;
+  }
+
   // Inputs come first in the graph of calls, read or not.
   void add_input(const at::Tensor& tensor) {
     if (is_input(tensor)) add_attributes(tensor);
@@ -76,7 +91,6 @@ class EagerLog {
         std::exchange(bound.operands, {}), [&](const at::Tensor& tensor) { return call_operand(tensor, options); });
     const auto id = static_cast<NodeId>(calls().id_limit());
     proceed(id);
-
     return calls_.add(CallFunction{}, std::move(bound.op), std::move(operands), tensors_among(call.results()), options);
   }
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <map>
 #include <metafx/ir/input_shapes.hpp>
-#include <metafx/libtorch/eager/kernel_names.hpp>
+#include <metafx/plan/kernel_names.hpp>
 #include <metafx/plan/make_plan.hpp>
 #include <metafx/plan/min_cut.hpp>
 #include <metafx/step/eager_profile.hpp>
@@ -33,7 +33,6 @@ using EagerCapture = std::function<std::optional<AnyStep>(const StepOptions&, co
 
 struct EagerPlan {
   Plan plan;
-  DroppedKernels dropped;
   AnyStep unplanned;
   ProfiledStep planned;
 };
@@ -58,14 +57,14 @@ class EagerPlanner {
     };
     const PlanProblem problem(first_.forward, options_, budget_bytes, unplanned, {}, dropping);
     EagerPlan made{.plan = make_plan(problem, KernelPlanner()),
-                   .dropped = {},
                    .unplanned = {first_.forward, problem.joint(), problem.options()},
                    .planned = {}};
+    made.plan.kernels.emplace();
     if (const auto* dropped = std::get_if<DroppedResults>(&made.plan.recomputation)) {
-      made.dropped = kernel_names(problem, *dropped);
+      made.plan.kernels = kernel_names(problem, *dropped);
       made.plan.nearest = nearest_checkpoints(problem);
     }
-    made.planned = with_profile(run(problem.options(), {.dropped = made.dropped}));
+    made.planned = with_profile(run(problem.options(), {.dropped = *made.plan.kernels}));
     return made;
   }
 

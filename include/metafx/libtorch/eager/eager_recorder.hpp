@@ -8,6 +8,7 @@
 #include <map>
 #include <metafx/analysis/cost.hpp>
 #include <metafx/device/cuda_choice.hpp>
+#include <metafx/libtorch/aten/inventory.hpp>
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/capture/assumptions.hpp>
 #include <metafx/libtorch/capture/attribution.hpp>
@@ -15,7 +16,9 @@
 #include <metafx/libtorch/eager/eager_session.hpp>
 #include <metafx/libtorch/eager/frontend.hpp>
 #include <metafx/support/hash.hpp>
+#include <metafx/trace/module_paths.hpp>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -26,15 +29,16 @@
 namespace metafx::detail {
 
 // Listens to an eager program, which says nothing of its phases: they are read from autograd and from its modules.
-class EagerRecorder final : public EagerListener {
+class EagerRecorder final : EagerListener {
  public:
-  EagerRecorder(const OpTable& table, const AnyDevice& device, Frontend frontend)
-      : device_(device), frontend_(std::move(frontend)), session_(table, *this, device) {
+  EagerRecorder(const OpTable& table, const AnyDevice& device, Frontend frontend, Leftovers& leftovers)
+      : device_(device), frontend_(std::move(frontend)), session_(table, *this, device, frontend_, leftovers) {
     log_.emplace(session_.ledger(), StorageLabels());
   }
 
   EagerSession& session() { return session_; }
   EagerLog& log() { return *log_; }
+  [[nodiscard]] const Frontend& frontend() const { return frontend_; }
   [[nodiscard]] const AnyDevice& device() const { return device_; }
   // Those of the whole program.
   std::vector<std::string>& assumptions() { return assumptions_; }
@@ -48,7 +52,23 @@ class EagerRecorder final : public EagerListener {
   void set_anonymous(bool is_anonymous) { is_anonymous_ = is_anonymous; }
   void set_updating(bool is_updating) { is_updating_ = is_updating; }
 
-  void add_module(ModuleInfo module) { types_.insert_or_assign(std::move(module.path), std::move(module.type)); }
+  void add_modules(const Inventory& inventory) {
+    for (const ModuleInfo& module : inventory.modules) {
+      const auto [position, is_new] = module_positions_.try_emplace(module.path, modules_.size());
+      if (is_new) modules_.emplace_back();
+      modules_[position->second] = module;
+    }
+    for (const auto& [module, path] : inventory.paths) paths_.insert_or_assign(module, path);
+  }
+
+  // For a `ModuleScope`.
+  void enter_module(const void* object, std::string_view name) override {
+    const auto found = paths_.find(object);
+    std::string path = found != paths_.end() ? found->second : std::string(module());
+    if (!name.empty()) path = child_path(path, name);
+    if (!name.empty() && !module_positions_.contains(path)) add_modules({.modules = {{path, ""}}});
+    enter_module(*scoped_.insert(std::move(path)).first);
+  }
 
   // A module without a path is taken for a part of the one that calls it.
   void enter_module(std::optional<std::string_view> path) {
@@ -74,7 +94,8 @@ class EagerRecorder final : public EagerListener {
   // Ends the log, and begins another.
   AnyStep cut(std::span<const at::Tensor> results, const StepOptions& options) {
     AnyStep step = log_->finish(results, options);
-    for (const auto& [path, type] : types_) step.forward.annotations().modules.push_back({path, type});
+    step.forward.annotations().modules = modules_;
+    if (!frontend_.reports_modules) infer_modules(step);
     begin_log();
     return step;
   }
@@ -85,6 +106,7 @@ class EagerRecorder final : public EagerListener {
     session_.borrowed().sweep();
     autograd_ = {};
     first_calls_.clear();
+    unplaced_.clear();
     origin_ = NodeId::None;
     latest_.reset();
     first_sequence_number_ = at::sequence_number::peek();
@@ -104,10 +126,27 @@ class EagerRecorder final : public EagerListener {
 
   static constexpr std::size_t most_equal_answers = 1000;
 
-  using SessionListener::enter_module;
-
   [[nodiscard]] std::string_view module() const { return scopes_.empty() ? std::string_view() : scopes_.back().path; }
   [[nodiscard]] std::string_view source_line() const { return frontend_.source_line ? frontend_.source_line() : ""; }
+
+  void infer_modules(AnyStep& step) {
+    ModulePlacer::place(step.forward, std::move(unplaced_), scoped_);
+    for (const AnyNode kernel : step.joint.nodes()) {
+      if (step.forward.contains(kernel.origin()))
+        step.joint.set_module(kernel.id(), step.forward.node(kernel.origin()).module());
+    }
+  }
+
+  // The module whose weight the call reads, if that is to tell.
+  std::string_view owner_among(c10::ArrayRef<c10::IValue> arguments) {
+    std::string_view owner;
+    if (frontend_.reports_modules) return owner;
+    for (const at::Tensor& tensor : tensors_among(arguments)) {
+      const std::string_view path = log_->owner_of(tensor);
+      if (!path.empty() && is_within(path, module())) owner = path;
+    }
+    return owner;
+  }
 
   Phase phase_now() {
     if (given_phase_) return *given_phase_;
@@ -148,12 +187,16 @@ class EagerRecorder final : public EagerListener {
     origin_ = phase_ == Phase::Recompute ? first_call_of(call) : NodeId::None;
     const bool is_in_forward = phase_ == Phase::Forward || phase_ == Phase::Loss;
     if (is_in_forward && !is_anonymous_ && call.facts.returns_tensors && !stays_on_host(call)) {
-      const NodeOptions options{.module = module(), .mode = current_mode(), .phase = phase_, .source = source_line()};
+      const std::string owner(owner_among(call.arguments()));
+      if (!owner.empty()) caller_ = owner;
+      const NodeOptions options{.module = caller_, .mode = current_mode(), .phase = phase_, .source = source_line()};
       const auto run = [&](NodeId id) {
         origin_ = id;
         watch_saves(call, proceed);
       };
-      first_calls_.insert_or_assign(key_of(call, options.module, options.source), log_->add_call(call, run, options));
+      const NodeId id = log_->add_call(call, run, options);
+      first_calls_.insert_or_assign(key_of(call, options.module, options.source), id);
+      if (!frontend_.reports_modules && owner.empty()) unplaced_.insert(unplaced_.end(), id);
     } else {
       watch_saves(call, proceed);
     }
@@ -210,9 +253,7 @@ class EagerRecorder final : public EagerListener {
       DatalessStorage* storage = dataless_storage(result);
       if (storage == nullptr) continue;
       have_values = have_values && storage->has_values();
-      if (storage->has_values()) {
-        session_.borrowed().note_constant(result);
-      } else if (call.op.work() != Work::None) {
+      if (!storage->has_values() && call.op.work() != Work::None) {
         storage->stand_in = StandInRule(call.op.is_typed() ? info_of(call.op).name : "")(call.operands, result);
       }
     }
@@ -267,6 +308,7 @@ class EagerRecorder final : public EagerListener {
   void leave_checkpoint(std::size_t /*checkpoint*/, std::span<const at::Tensor> /*kept*/) override {}
   [[nodiscard]] std::size_t latest_call() const override { return to_index(origin_); }
 
+  [[nodiscard]] bool can_replay_kernels() const override { return true; }
   void replay_kernel(std::size_t call, c10::function_ref<void()> replay) override {
     const auto leave = c10::make_scope_exit([this, phase = phase_, origin = origin_, outer = is_replaying_] {
       phase_ = phase;
@@ -281,7 +323,12 @@ class EagerRecorder final : public EagerListener {
 
   AnyDevice device_;
   Frontend frontend_;
-  std::map<std::string, std::string> types_;
+  std::vector<ModuleInfo> modules_;
+  std::unordered_map<std::string, std::size_t> module_positions_;
+  std::unordered_map<const void*, std::string> paths_;
+  // For modules that are inferred.
+  ModulePlacer::Paths scoped_;
+  std::set<NodeId> unplaced_;
   std::vector<Scope> scopes_;
   std::size_t forward_depth_ = 0;
   std::vector<std::string> assumptions_;

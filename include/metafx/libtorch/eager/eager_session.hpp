@@ -8,6 +8,7 @@
 #include <metafx/libtorch/capture/assumptions.hpp>
 #include <metafx/libtorch/dataless/session.hpp>
 #include <metafx/libtorch/eager/borrowed_tensors.hpp>
+#include <metafx/libtorch/eager/frontend.hpp>
 #include <metafx/libtorch/eager/lowered_kernels.hpp>
 #include <metafx/libtorch/eager/stand_ins.hpp>
 #include <metafx/libtorch/run/effect_log.hpp>
@@ -23,7 +24,7 @@ class EagerListener : public SessionListener {
  public:
   // Returns the number to give the program, which is as a rule the suggested one.
   virtual double stand_in_for(const at::Tensor& tensor, double suggested) = 0;
-  virtual void on_random_answer() = 0;
+  [[nodiscard]] bool follows_draws() const final { return true; }
 };
 
 inline bool is_in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
@@ -37,22 +38,20 @@ inline bool is_on_device(const at::Tensor& tensor) {
 // host and a GPU, and reads numbers from them.
 class EagerSession final : Interceptor {
  public:
-  EagerSession(const OpTable& table, EagerListener& listener, const AnyDevice& device)
+  EagerSession(const OpTable& table, EagerListener& listener, const AnyDevice& device, const Frontend& frontend,
+               Leftovers& leftovers)
       : listener_(&listener),
-        session_(table, &listener, device),
+        frontend_(&frontend),
+        session_(table, &listener, device, &leftovers),
+        borrowed_(session_.ledger(), leftovers),
         models_gpu_(device.kind == Device::CUDA),
         has_host_(models_gpu_) {
     ledger().simulate();
     ledger().open_on_host(has_host_);
     if (has_host_) session_.take_autocast_from(at::kCUDA);
-    note_generator(at::globalContext().defaultGenerator(at::kCPU));
   }
 
-  ~EagerSession() override {
-    at::autocast::clear_cache();
-    const Untraced untraced;
-    random_state_.restore();
-  }
+  ~EagerSession() override { at::autocast::clear_cache(); }
 
   EagerSession(const EagerSession&) = delete;
   EagerSession& operator=(const EagerSession&) = delete;
@@ -75,6 +74,7 @@ class EagerSession final : Interceptor {
     has_host_ = false;
     ledger().open_on_host(false);
     session_.take_autocast_from(at::kCPU);
+    for (std::size_t id = 0; id < ledger().size(); ++id) ledger().move_to_device(static_cast<StorageId>(id));
   }
 
   // Makes `tensor` one of the session's, where it is. Returns false if it has no storage of its own.
@@ -134,7 +134,6 @@ class EagerSession final : Interceptor {
 
   struct Facts {
     LoweredKernel::Lowering lowering;
-
     std::optional<int> pin_memory;
     bool moves;
     bool sets_storage;
@@ -151,7 +150,6 @@ class EagerSession final : Interceptor {
     const std::string_view name = short_name(schema);
     return facts_
         .emplace(&schema, Facts{.lowering = LoweredKernel::find(schema),
-
                                 .pin_memory = schema.argumentIndexWithName("pin_memory"),
                                 .moves = name == "to" || name == "type_as",
                                 .sets_storage = name == "set_",
@@ -167,7 +165,7 @@ class EagerSession final : Interceptor {
     Survey found;
     for (const c10::IValue& argument : arguments) {
       if (argument.isDevice()) found.asked = argument.toDevice();
-      if (argument.isGenerator()) note_generator(argument.toGenerator());
+      random_state_.note(argument);
       for_each_tensor(argument, [&](const at::Tensor& tensor) {
         if (is_wrapped_number(tensor)) return;
         found.has_tensors = true;
@@ -184,6 +182,7 @@ class EagerSession final : Interceptor {
     if (moves_to_host_) return true;
     if (given.asked && !given.asked->is_cpu()) return false;
     if (in_call()) return ledger().opens_on_host();
+    if (given.asked && !frontend_->shows_devices) return false;
     // Only for these does Python pass no device unless the program has named one.
     if (given.asked && facts.is_like && !is_in_backward()) return true;
     return given.has_tensors ? !given.has_device_tensor : !is_in_backward();
@@ -220,6 +219,10 @@ class EagerSession final : Interceptor {
       }
       return op.callBoxed(stack);  // the dispatcher must work out the keys again
     }
+    if (frontend_->before_call && !in_call())
+      frontend_->before_call(op.schema(), torch::jit::last(stack, arguments.size()));
+    if (!frontend_->shows_devices)
+      session_.take_autocast_from(at::autocast::is_autocast_enabled(at::kCUDA) ? at::kCUDA : at::kCPU);
     const bool on_host = has_host_ && (is_pinned || runs_on_host(given, facts));
     const Placement placement(ledger(), on_host);
     if (facts.sets_storage) return set_storage(op.schema(), stack);
@@ -317,18 +320,13 @@ class EagerSession final : Interceptor {
     return storage != nullptr && storage->belongs_to(session_.ledger()) ? given : borrowed_.storage_for(given, true);
   }
 
-  void note_generator(const at::Generator& generator) {
-    std::vector<SideEffects::Draw>& draws = random_state_.draws;
-    if (std::ranges::find(draws, generator, &SideEffects::Draw::generator) == draws.end())
-      draws.push_back({generator, SideEffects::state_of(generator)});
-  }
-
-  Interceptor& inner() { return session_; }
+  Interceptor& inner() { return session_.as_interceptor(); }
 
   EagerListener* listener_;
+  const Frontend* frontend_;
+  RandomStateGuard random_state_;
   Session session_;
-  BorrowedTensors borrowed_{session_.ledger()};
-  SideEffects random_state_;
+  BorrowedTensors borrowed_;
   std::unordered_map<const c10::FunctionSchema*, Facts> facts_;
   bool models_gpu_;
   bool has_host_;

@@ -4,18 +4,27 @@
 #include <ATen/core/ivalue.h>
 
 #include <functional>
+#include <metafx/libtorch/dataless/leftovers_reach.hpp>
 #include <metafx/meta/dims.hpp>
 #include <optional>
 #include <string_view>
 
 namespace metafx::detail {
 
-// What only the language of an eager program can tell. Either may be empty.
+// What only the language of an eager program can tell. The functions may be empty.
 struct Frontend {
   // The file and line of the call that is being made. The text lasts as long as the simulation.
   std::function<std::string_view()> source_line{};
   // The FLOPs of a call of another library's operator, if its user has stated them.
   std::function<std::optional<Int>(const c10::FunctionSchema&, c10::ArrayRef<c10::IValue>)> flops{};
+  // Is shown each of the program's own calls first, to tell from it what the language has no hooks for.
+  std::function<void(const c10::FunctionSchema&, c10::ArrayRef<c10::IValue>)> before_call{};
+  // If not, the module of a call is inferred from the weights that it reads, and passes are not taken for requests.
+  bool reports_modules = true;
+  // If not, every tensor seems to be on the CPU, and so any device that the program names is the modelled one.
+  bool shows_devices = true;
+  // Python puts a model's attributes back itself.
+  LeftoversReach leftovers = LeftoversReach::KnownValues;
 };
 
 }  // namespace metafx::detail

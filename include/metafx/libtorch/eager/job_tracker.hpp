@@ -93,14 +93,13 @@ class JobTracker {
 
   void end_pass() {
     const bool renews_cache = recorder_->log().renews_cache();
-
     ProfiledStep pass = cut();
     const Count flops = pass.profile.flops.forward;
     // A new prompt may go into the cache of the last one, but takes more work than a token.
     const bool decodes =
         renews_cache && current_ && static_cast<double>(flops) < 1.5 * static_cast<double>(latest_flops_);
     latest_flops_ = flops;
-    if (steps_ == 0 && !decodes) {
+    if (steps_ == 0 && !decodes && recorder_->frontend().reports_modules) {
       current_.reset();
       serving_ = {};
     }
@@ -116,7 +115,6 @@ class JobTracker {
   void end_step() {
     add_part(cut());
     last_ = std::exchange(current_, std::nullopt);
-
     has_pending_update_ = false;
     has_begun_ = true;
     ++steps_;

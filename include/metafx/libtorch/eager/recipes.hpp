@@ -63,7 +63,7 @@ class SavedTensor {
 
   // The same, for a kernel that overwrites it.
   [[nodiscard]] at::Tensor unpack_for_writing() const {
-    const at::Tensor tensor = unpack();
+    at::Tensor tensor = unpack();
     if (dropped_ != nullptr && dropped_.use_count() == 1) return tensor;
     return view_on(copy_of(tensor.storage(), layout_of(tensor)), layout_of(tensor));
   }
@@ -159,11 +159,6 @@ class Recipe {
   }
 
  private:
-  // Holds the place of a tensor among the arguments.
-  static at::Tensor vacancy() {
-    return at::detail::make_tensor<c10::TensorImpl>(c10::DispatchKeySet(), caffe2::TypeMeta(), std::nullopt);
-  }
-
   Tensors call_again() {
     // A few kernels make a workspace only with gradients.
     const at::AutoGradMode as_before(grad_enabled_);

@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <metafx/libtorch/eager/kernel_names.hpp>
 #include <metafx/libtorch/eager/recipes.hpp>
+#include <metafx/plan/kernel_names.hpp>
 #include <optional>
 #include <set>
 #include <span>
@@ -47,6 +47,20 @@ class Recomputer final : KernelWatcher {
   }
 
  private:
+  struct PackingHooks final : torch::autograd::SavedVariableHooks {
+    explicit PackingHooks(Recomputer& owner) : recomputer(&owner) {}
+
+    void call_pack_hook(const at::Tensor& tensor) override { saved = std::exchange(recomputer, nullptr)->pack(tensor); }
+    at::Tensor call_unpack_hook() override { return saved->unpack(); }
+
+    Recomputer* recomputer;
+    std::shared_ptr<SavedTensor> saved;
+  };
+
+  std::unique_ptr<torch::autograd::SavedVariableHooks> saved_tensor_hooks() override {
+    return std::make_unique<PackingHooks>(*this);
+  }
+
   // A storage that the program still has, and that backward is to do without.
   struct Live {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;

@@ -8,6 +8,7 @@
 #include <metafx/device/caching_allocator.hpp>
 #include <metafx/libtorch/aten/convert.hpp>
 #include <metafx/libtorch/aten/inventory.hpp>
+#include <metafx/libtorch/eager/eager_step.hpp>
 #include <metafx/libtorch/eager/frontend.hpp>
 #include <metafx/op/op_table.hpp>
 #include <metafx/step/joined_profile.hpp>
@@ -20,27 +21,26 @@
 
 namespace metafx::detail {
 
-// The parts of a step that are the program's own.
-struct EagerStep {
-  // Returns the model's outputs.
-  std::function<Tensors()> forward;
-  // For `Loss::Own`. It is called after `forward`.
-  std::function<at::Tensor()> loss{};
-};
+class Leftovers;
 
 // While it lives, the program on its thread runs without data, and its real tensors are left as they were. The program
 // is told apart into steps by what its frontend reports of modules and optimizers.
-class Simulation {
+class EagerSimulation {
  public:
-  Simulation(const OpTable& table, const AnyDevice& device, Frontend frontend = {});
-  ~Simulation();
-  Simulation(const Simulation&) = delete;
-  Simulation& operator=(const Simulation&) = delete;
+  // `model` is for `LeftoversReach::State`.
+  EagerSimulation(const OpTable& table, const AnyDevice& device, Frontend frontend = {}, const Inventory& model = {});
+  ~EagerSimulation();
+  EagerSimulation(const EagerSimulation&) = delete;
+  EagerSimulation& operator=(const EagerSimulation&) = delete;
 
   // Names the modules and tensors of a model, or inputs. With `on_device`, they are there wherever they were made.
   void declare(const Inventory& inventory, bool on_device = false);
   // `weight` keeps no values, so that a model of any size can be built.
-  void forget_values(const at::Tensor& weight);
+  static void forget_values(const at::Tensor& weight);
+
+  [[nodiscard]] bool is_parameter(const at::Tensor& tensor);
+  // From now on there is no host.
+  void put_all_on_device();
 
   // The program calls a model that has weights, from outside any module.
   void begin_forward(const void* model, const Inventory& inventory);
@@ -74,6 +74,7 @@ class Simulation {
  private:
   struct State;
 
+  std::unique_ptr<Leftovers> leftovers_;
   std::unique_ptr<State> state_;
 };
 

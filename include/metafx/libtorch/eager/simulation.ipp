@@ -14,9 +14,9 @@
 
 namespace metafx::detail {
 
-struct Simulation::State {
-  State(const OpTable& table, const AnyDevice& device, Frontend frontend)
-      : recorder(table, device, std::move(frontend)) {}
+struct EagerSimulation::State {
+  State(const OpTable& table, const AnyDevice& device, Frontend frontend, Leftovers& leftovers)
+      : recorder(table, device, std::move(frontend), leftovers) {}
 
   EagerRecorder recorder;
   JobTracker job{recorder};
@@ -25,19 +25,24 @@ struct Simulation::State {
   bool compile_ignored = false;
 };
 
-METAFX_INLINE Simulation::Simulation(const OpTable& table, const AnyDevice& device, Frontend frontend) {
+METAFX_INLINE EagerSimulation::EagerSimulation(const OpTable& table, const AnyDevice& device, Frontend frontend,
+                                               const Inventory& model) {
   check_device(device);
   require<Error>(current_hooks().session == nullptr, "a simulation or a trace is running on this thread already");
-  state_ = std::make_unique<State>(table, device, std::move(frontend));
+  leftovers_ = std::make_unique<Leftovers>(frontend.leftovers, model);
+  state_ = std::make_unique<State>(table, device, std::move(frontend), *leftovers_);
 }
 
-METAFX_INLINE Simulation::~Simulation() = default;
+METAFX_INLINE EagerSimulation::~EagerSimulation() {
+  state_.reset();
+  leftovers_->settle();
+}
 
-METAFX_INLINE void Simulation::declare(const Inventory& inventory, bool on_device) {
+METAFX_INLINE void EagerSimulation::declare(const Inventory& inventory, bool on_device) {
   EagerRecorder& recorder = state_->recorder;
   EagerSession& session = recorder.session();
   if (on_device) session.adopt_meta_device();
-  for (const ModuleInfo& module : inventory.modules) recorder.add_module(module);
+  recorder.add_modules(inventory);
   for (const auto& [path, tensor, role] : inventory.state) {
     // In a program's own loop, an input comes and goes as any other tensor does.
     if (role == Role::Input && !on_device) continue;
@@ -54,21 +59,27 @@ METAFX_INLINE void Simulation::declare(const Inventory& inventory, bool on_devic
   }
 }
 
-METAFX_INLINE void Simulation::forget_values(const at::Tensor& weight) {
+METAFX_INLINE void EagerSimulation::forget_values(const at::Tensor& weight) {
   // A real weight is left alone until it is used.
   if (DatalessStorage* storage = dataless_storage(weight)) storage->discard_values();
 }
 
-METAFX_INLINE void Simulation::begin_forward(const void* model, const Inventory& inventory) {
+METAFX_INLINE bool EagerSimulation::is_parameter(const at::Tensor& tensor) {
+  return state_->recorder.log().is_parameter(tensor);
+}
+
+METAFX_INLINE void EagerSimulation::put_all_on_device() { state_->recorder.session().put_all_on_device(); }
+
+METAFX_INLINE void EagerSimulation::begin_forward(const void* model, const Inventory& inventory) {
   EagerSession& session = state_->recorder.session();
   state_->job.begin_forward(model);
   declare(inventory);
-  if (session.has_host() && session.ledger().memory().peak_bytes() == 0) {
-    session.put_all_on_device();
-    for (std::size_t id = 0; id < session.ledger().size(); ++id)
-      session.ledger().move_to_device(static_cast<StorageId>(id));
-    add_once(state_->recorder.assumptions(),
-             "The program moves nothing to the GPU, so all its tensors are taken to be there.");
+  // Where any device is taken for the GPU, a sampler's indices may be there though the model is not.
+  const bool has_moved = state_->recorder.frontend().shows_devices ? session.ledger().memory().peak_bytes() > 0
+                                                                   : state_->recorder.log().has_parameter_on_device();
+  if (session.has_host() && !has_moved) {
+    put_all_on_device();
+    assume("The program moves nothing to the GPU, so all its tensors are taken to be there.");
   }
   std::vector<NamedTensor> named;
   for (const StateTensor& input : inventory.state) {
@@ -78,44 +89,44 @@ METAFX_INLINE void Simulation::begin_forward(const void* model, const Inventory&
   state_->job.set_inputs(std::move(named));
 }
 
-METAFX_INLINE void Simulation::end_forward(const Tensors& outputs) { state_->job.end_forward(outputs); }
-METAFX_INLINE void Simulation::enter_module(std::optional<std::string_view> path) {
+METAFX_INLINE void EagerSimulation::end_forward(const Tensors& outputs) { state_->job.end_forward(outputs); }
+METAFX_INLINE void EagerSimulation::enter_module(std::optional<std::string_view> path) {
   state_->recorder.enter_module(path);
 }
-METAFX_INLINE void Simulation::leave_module() { state_->recorder.leave_module(); }
-METAFX_INLINE bool Simulation::is_in_model() const { return state_->recorder.is_in_model(); }
-METAFX_INLINE void Simulation::begin_update() { state_->recorder.set_updating(true); }
+METAFX_INLINE void EagerSimulation::leave_module() { state_->recorder.leave_module(); }
+METAFX_INLINE bool EagerSimulation::is_in_model() const { return state_->recorder.is_in_model(); }
+METAFX_INLINE void EagerSimulation::begin_update() { state_->recorder.set_updating(true); }
 
-METAFX_INLINE void Simulation::end_update(const void* optimizer, std::string name) {
+METAFX_INLINE void EagerSimulation::end_update(const void* optimizer, std::string name) {
   state_->recorder.set_updating(false);
   state_->job.end_update(optimizer, std::move(name));
 }
 
-METAFX_INLINE void Simulation::ignore_compile() { state_->compile_ignored = true; }
-METAFX_INLINE void Simulation::assume(std::string sentence) {
+METAFX_INLINE void EagerSimulation::ignore_compile() { state_->compile_ignored = true; }
+METAFX_INLINE void EagerSimulation::assume(std::string sentence) {
   add_once(state_->recorder.assumptions(), std::move(sentence));
 }
-METAFX_INLINE bool Simulation::pause(bool is_paused) { return state_->recorder.session().pause(is_paused); }
-METAFX_INLINE bool Simulation::is_paused() const { return state_->recorder.session().is_paused(); }
-METAFX_INLINE at::Tensor Simulation::copy_to_host(const at::Tensor& tensor) {
+METAFX_INLINE bool EagerSimulation::pause(bool is_paused) { return state_->recorder.session().pause(is_paused); }
+METAFX_INLINE bool EagerSimulation::is_paused() const { return state_->recorder.session().is_paused(); }
+METAFX_INLINE at::Tensor EagerSimulation::copy_to_host(const at::Tensor& tensor) {
   return state_->recorder.session().copy_to_host(tensor);
 }
-METAFX_INLINE at::Tensor Simulation::readable(const at::Tensor& tensor) {
+METAFX_INLINE at::Tensor EagerSimulation::readable(const at::Tensor& tensor) {
   return state_->recorder.session().readable(tensor);
 }
 
-METAFX_INLINE bool Simulation::shows_on_gpu(const at::Tensor& tensor) const {
+METAFX_INLINE bool EagerSimulation::shows_on_gpu(const at::Tensor& tensor) const {
   // What `vmap` and `grad` wrap is most often there.
   const bool is_wrapped = !tensor.has_storage() && tensor.key_set().has(kernel_key);
   return state_->recorder.session().has_host() && (is_on_device(tensor) || is_wrapped);
 }
 
-METAFX_INLINE CachingAllocator& Simulation::allocator() {
+METAFX_INLINE CachingAllocator& EagerSimulation::allocator() {
   return state_->recorder.session().ledger().memory().allocator();
 }
-METAFX_INLINE std::size_t Simulation::steps() const { return state_->job.steps(); }
+METAFX_INLINE std::size_t EagerSimulation::steps() const { return state_->job.steps(); }
 
-METAFX_INLINE std::optional<ProfiledStep> Simulation::last_step() {
+METAFX_INLINE std::optional<ProfiledStep> EagerSimulation::last_step() {
   std::optional<ProfiledStep> step = state_->job.last_step();
   if (!step) return std::nullopt;
 
@@ -124,7 +135,7 @@ METAFX_INLINE std::optional<ProfiledStep> Simulation::last_step() {
   return step;
 }
 
-METAFX_INLINE AnyStep Simulation::run_step(const StepOptions& options, const EagerStep& step) {
+METAFX_INLINE AnyStep EagerSimulation::run_step(const StepOptions& options, const EagerStep& step) {
   AnyStep ran = EagerDriver(state_->recorder, options, step, state_->leaves).run();
   ran.forward.annotations().assumptions = state_->recorder.assumptions();
   ran.forward.annotations().compile_ignored = state_->compile_ignored;

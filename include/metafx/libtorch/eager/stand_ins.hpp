@@ -88,7 +88,7 @@ class StandInRule {
     if (is_floating(a) || is_floating(b)) return std::nullopt;
     const bool first = number_for(a) != 0;
     const bool second = number_for(b) != 0;
-    return (kind_ == Kind::And ? first && second : first || second) ? 1 : 0;
+    return static_cast<double>(kind_ == Kind::And ? first && second : first || second);
   }
 
   [[nodiscard]] bool compare(const CallOperand& a, const CallOperand& b) const {

@@ -33,7 +33,7 @@ struct BenchmarkOptions {
 };
 
 /// One kernel, ready to run on random tensors: `BENCHMARK(kernel.name()) { return runner(); };`. Floats are from 0.5 to
-/// 1.5, masks are half true, and integers are zero, which is a valid index.
+/// 1.5, masks are half true, and integers are one in arithmetic and otherwise zero, which is a valid index.
 class KernelRunner {
  public:
   explicit KernelRunner(const KernelCase& kernel, const BenchmarkOptions& options = {})
@@ -42,7 +42,8 @@ class KernelRunner {
         written_(kernel.op.effects().writes) {
     const std::size_t copies = copies_within(kernel, options);
     at::Generator generator = at::detail::createCPUGenerator(0);
-    for (const MetaTensor& operand : kernel.operands) first_values_.push_back(random_storage(operand, generator));
+    for (const MetaTensor& operand : kernel.operands)
+      first_values_.push_back(random_storage(operand, valid_integer(kernel.op), generator));
     // Without writes, the first values can be one of the copies.
     for (std::size_t copy = 0; copy < copies; ++copy) {
       Operands& operands = rotation_.emplace_back();
@@ -122,12 +123,19 @@ class KernelRunner {
         std::min(detail::ceil_div(options.rotation_bytes, each), (room - besides) / each), 1, most_copies));
   }
 
+  // Zero is no divisor and no count. The targets of a loss are indices.
+  static Int valid_integer(const AnyOp& op) {
+    const bool is_arithmetic = op.work() == Work::Pointwise && !op.name().starts_with("nll_loss");
+    return is_arithmetic || op.name() == "repeat_interleave" ? 1 : 0;
+  }
+
   // Drawing billions of numbers would take longer than the kernel, so a few of them are repeated.
-  [[nodiscard]] at::Tensor random_storage(const MetaTensor& wanted, at::Generator& generator) const {
+  [[nodiscard]] at::Tensor random_storage(const MetaTensor& wanted, Int integer, at::Generator& generator) const {
     if (!wanted.defined() || wanted.number) return {};
     const Int count = bytes_of(wanted) / itemsize(wanted.dtype);
     const at::TensorOptions placed = at::TensorOptions(device_).dtype(to_scalar_type(wanted.dtype));
-    if (count == 0 || (wanted.dtype != DType::Bool && !is_inexact(wanted.dtype))) return at::zeros({count}, placed);
+    if (count == 0 || (wanted.dtype != DType::Bool && !is_inexact(wanted.dtype)))
+      return at::full({count}, integer, placed);
     const Int length = std::min<Int>(count, 65'521);
     const at::Tensor drawn = at::rand({length}, generator, at::kFloat) + 0.5;
     const at::Tensor pattern = (wanted.dtype == DType::Bool ? drawn > 1 : drawn).to(placed);

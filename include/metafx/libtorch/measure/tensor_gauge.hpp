@@ -4,11 +4,14 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstring>
 #include <metafx/libtorch/aten/gpu.hpp>
 #include <metafx/measure/memory_observer.hpp>
+#include <mutex>
+#include <vector>
 
 namespace metafx {
 
@@ -49,25 +52,22 @@ inline c10::CachingDeviceAllocator::DeviceStats gpu_statistics(at::Device device
 
 }  // namespace detail
 
-/// A `MemoryGauge` of the bytes that LibTorch's tensors have asked for since it was made, on any thread. On the CPU it
-/// is the process's allocator while it lives, so there is one at a time. On a GPU, `reset_peak` resets LibTorch's own
-/// peaks.
+/// A `MemoryGauge` of the bytes that LibTorch's tensors have asked for since it was made, on any thread. Gauges nest,
+/// and each has its own peak. On the CPU they are the process's allocator while one lives. On a GPU they reset
+/// LibTorch's own peaks.
 class TensorGauge {
  public:
   explicit TensorGauge(Device kind = Device::CPU) : device_(detail::real_device(kind)), baseline_(all_bytes()) {
-    if (!device_.is_cpu()) return;
-    static detail::CountingAllocator counting;
-    require<Error>(!is_counting.exchange(true), "memory is being measured already");
-    c10::SetCPUAllocator(&counting);
-    if (c10::GetCPUAllocator() == &counting) return;
-    is_counting = false;
-    detail::fail("memory cannot be measured: the program has set a CPU allocator of higher priority");
+    const std::scoped_lock lock(mutex);
+    if (is_only_one_on_cpu()) start_counting();
+    living.push_back(this);
+    reset_peak();
   }
 
   ~TensorGauge() {
-    if (!device_.is_cpu()) return;
-    c10::SetCPUAllocator(usual_);
-    is_counting = false;
+    const std::scoped_lock lock(mutex);
+    std::erase(living, this);
+    if (is_only_one_on_cpu()) c10::SetCPUAllocator(usual_allocator);
   }
   TensorGauge(const TensorGauge&) = delete;
   TensorGauge& operator=(const TensorGauge&) = delete;
@@ -75,16 +75,41 @@ class TensorGauge {
   [[nodiscard]] Int bytes() const { return all_bytes() - baseline_; }
 
   [[nodiscard]] Int peak_bytes() const {
-    return (device_.is_cpu() ? detail::CountingAllocator::peak_bytes.load() : requested().peak) - baseline_;
+    const std::scoped_lock lock(mutex);
+    return std::max(earlier_peak_, allocator_peak()) - baseline_;
   }
 
   void reset_peak() const {
+    const std::scoped_lock lock(mutex);
+    for (const TensorGauge* other : living) {
+      if (other->device_ == device_) other->earlier_peak_ = std::max(other->earlier_peak_, allocator_peak());
+    }
+    earlier_peak_ = 0;
     if (device_.is_cuda()) return at::getDeviceAllocator(device_.type())->resetPeakStats(device_.index());
     detail::CountingAllocator::peak_bytes = all_bytes();
   }
 
  private:
-  static inline std::atomic<bool> is_counting = false;
+  static inline std::recursive_mutex mutex;
+  static inline std::vector<const TensorGauge*> living;
+  static inline c10::Allocator* usual_allocator = nullptr;
+
+  // While this one is not among the living.
+  [[nodiscard]] bool is_only_one_on_cpu() const {
+    return device_.is_cpu() && std::ranges::none_of(living, [](const auto* other) { return other->device_.is_cpu(); });
+  }
+
+  static void start_counting() {
+    static detail::CountingAllocator counting;
+    usual_allocator = c10::GetCPUAllocator();
+    c10::SetCPUAllocator(&counting);
+    require<Error>(c10::GetCPUAllocator() == &counting,
+                   "memory cannot be measured: the program has set a CPU allocator of higher priority");
+  }
+
+  [[nodiscard]] Int allocator_peak() const {
+    return device_.is_cpu() ? detail::CountingAllocator::peak_bytes.load() : requested().peak;
+  }
 
   [[nodiscard]] c10::CachingAllocator::Stat requested() const {
     return detail::gpu_statistics(device_).requested_bytes[0];
@@ -96,7 +121,8 @@ class TensorGauge {
 
   at::Device device_;
   Int baseline_;
-  c10::Allocator* usual_ = c10::GetCPUAllocator();
+  // The allocator has one peak. This is what it had reached when another gauge reset it.
+  mutable Int earlier_peak_ = 0;
 };
 
 /// Reads the memory of LibTorch's tensors around each call: `TensorMemory(Device::CUDA)`, or on the host by default.

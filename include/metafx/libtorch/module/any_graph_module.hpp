@@ -2,6 +2,9 @@
 
 #include <torch/nn/module.h>
 
+#include <cstdint>
+#include <deque>
+#include <functional>
 #include <memory>
 #include <metafx/libtorch/module/trace_cache.hpp>
 #include <metafx/plan/plan.hpp>
@@ -46,8 +49,8 @@ class AnyGraphModule : public torch::nn::Module {
   /// Verifies the graph after edits, renews its shapes, and makes it ready to run.
   void recompile();
 
-  /// From now on a `forward` with gradients follows `plan`, and refuses inputs that the plan is not for. A plan for
-  /// another graph is refused, and changes nothing.
+  /// From now on a `forward` with gradients follows `plan`, for inputs up to its sizes. A plan for another graph is
+  /// refused, and changes nothing.
   void apply_plan(Plan plan);
 
   /// The plan that has been applied.
@@ -61,7 +64,7 @@ class AnyGraphModule : public torch::nn::Module {
   /// C++ for LibTorch that does what the graph does.
   [[nodiscard]] std::string code() const;
 
-  /// Sets the mode of the source too, and traces it again unless the graph has been edited.
+  /// Sets the mode of the source too, traces it again, and applies the passes to that graph.
   void train(bool on = true) override {
     Module::train(on);
     train_source(on);
@@ -70,7 +73,18 @@ class AnyGraphModule : public torch::nn::Module {
   /// Makes this an `Evaluator`, for the folding passes.
   std::vector<NamedTensor> evaluate(const AnyGraph& closed, std::string_view name);
 
+  // For a pass, which may outlive this module in a copy of it.
+  struct EvaluatorHandle {
+    AnyGraphModule* operator->() const { return replaying() != nullptr ? replaying() : made_for; }
+
+    AnyGraphModule* made_for;
+  };
+  EvaluatorHandle evaluator_handle() { return {this}; }
+
  protected:
+  // Null for a pass that cannot be kept.
+  using KeptPass = std::function<void(AnyGraph&)>;
+
   AnyGraphModule(std::string name, const OpTable& table, GraphSource source = {})
       : Module(std::move(name)), table_(&table), traces_(std::move(source)) {}
 
@@ -85,10 +99,24 @@ class AnyGraphModule : public torch::nn::Module {
 
   void require_graph() const;
 
+  // Gives a copy tensors and modes of its own.
+  void become_clone(const std::optional<at::Device>& device);
+
+  bool edit(c10::function_ref<bool()> run, KeptPass pass);
+
  private:
   using Lock = std::unique_lock<std::recursive_mutex>;
 
+  // The module whose passes this thread is applying again.
+  static AnyGraphModule*& replaying();
+
   void train_source(bool on);
+  [[nodiscard]] bool is_reproducible() const;
+  void follow_mode();
+  void replay_passes(Capture fresh);
+  // Leaves the module without tensors and children, and returns what it was.
+  Module unregister_all();
+  std::shared_ptr<const PlannedGraph> planned_for(MetaTensors inputs);
   void register_tensors();
   void propagate(MetaTensors inputs);
   Flattened forward_planned(const Tensors& inputs, MetaTensors given, Lock lock);
@@ -98,8 +126,12 @@ class AnyGraphModule : public torch::nn::Module {
   std::set<std::string> evaluated_;
   std::set<std::string> registered_;
   bool owns_constants_ = false;
+  std::vector<KeptPass> passes_;
+  // The fingerprint of the graph, if the trace and the passes alone have made it.
+  std::optional<std::uint64_t> reproduced_;
   std::optional<Plan> plan_;
-  std::shared_ptr<const PlannedGraph> planned_;
+  // For the plan's own inputs, and then for the latest others.
+  std::deque<std::shared_ptr<const PlannedGraph>> planned_;
   std::uint64_t planned_revision_ = 0;
   // Through a pointer, so that only a program that applies a plan compiles what runs one.
   decltype(&AnyGraphModule::forward_planned) forward_planned_ = nullptr;

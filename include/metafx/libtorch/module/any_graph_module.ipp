@@ -4,15 +4,19 @@
 #include <metafx/libtorch/module/any_graph_module.hpp>
 #endif
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <map>
 #include <memory>
 #include <metafx/analysis/shapes.hpp>
+#include <metafx/ir/fingerprint.hpp>
 #include <metafx/ir/verify.hpp>
 #include <metafx/libtorch/codegen/code.hpp>
 #include <metafx/libtorch/dataless/dataless_rule.hpp>
 #include <metafx/libtorch/module/module_state.hpp>
 #include <metafx/libtorch/module/planned_graph.hpp>
+#include <metafx/plan/make_plan.hpp>
 #include <metafx/support/compiled.hpp>
 #include <set>
 #include <string>
@@ -36,6 +40,22 @@ class BoundDomain : public MetaDomain<DatalessRule> {
 
  private:
   const NamedTensors* tensors_;
+};
+
+// Recomputes what a plan for larger inputs does. If the kernels are others at these sizes, it plans anew.
+struct LikePlanner {
+  static constexpr auto name = MinCut::name;
+
+  [[nodiscard]] Candidate solve(const PlanProblem& problem) const {
+    try {
+      Candidate same = problem.evaluate(*recomputation);
+      return same.fits ? same : MinCut::solve(problem);
+    } catch (const Error&) {
+      return MinCut::solve(problem);
+    }
+  }
+
+  const Recomputation* recomputation;
 };
 
 inline MetaTensor on_cpu(MetaTensor tensor) {
@@ -101,25 +121,44 @@ METAFX_INLINE Flattened AnyGraphModule::forward_flat(const Tensors& inputs) {
 
   Lock lock(mutex_);
   traces_.capture_first(held_graph(), given, is_training());
-  traces_.follow_mode(held_graph(), is_training());
+  follow_mode();
   if (plan_ && at::GradMode::is_enabled()) return (this->*forward_planned_)(inputs, given, std::move(lock));
   if (!traces_.is_compiled(held_graph())) recompile();
-  const std::shared_ptr<const BoundGraph> bound = traces_.bound_for(held_graph(), given);
+  const std::shared_ptr<const BoundGraph> bound =
+      traces_.bound_for(held_graph(), given, plan_ && are_within_plan(*plan_, given));
   lock.unlock();
   return bound->run(inputs);
 }
 
 METAFX_INLINE Flattened AnyGraphModule::forward_planned(const Tensors& inputs, MetaTensors given, Lock lock) {
-  if (planned_revision_ != held_graph().revision()) apply_plan(*plan_);
-  check_plan_inputs(*plan_, given);
-  const std::shared_ptr<const PlannedGraph> planned = planned_;
+  if (planned_.empty() || planned_revision_ != held_graph().revision()) apply_plan(*plan_);
+  const std::shared_ptr<const PlannedGraph> planned = planned_for(given);
   lock.unlock();
-  return planned->run(inputs, given);
+  return planned->run(inputs);
+}
+
+METAFX_INLINE std::shared_ptr<const PlannedGraph> AnyGraphModule::planned_for(MetaTensors inputs) {
+  constexpr std::size_t most_planned = 32;
+  const auto known = std::ranges::find_if(planned_, [&](const auto& planned) { return planned->takes(inputs); });
+  if (known != planned_.end()) return *known;
+  if (!are_within_plan(*plan_, inputs)) check_plan_inputs(*plan_, inputs);
+
+  Capture resized = traces_.resized_for(held_graph(), inputs, true).value_or(Capture{held_graph(), tensors()});
+  Shapes(resized.graph, inputs, BoundDomain(*table_, resized.attributes)).store_in(resized.graph);
+  const auto capture = [&](const AnyGraph& graph, const StepOptions& step) {
+    return record_joint(graph, *table_, step).graph;
+  };
+  const Plan smaller = make_plan(PlanProblem(resized.graph, plan_->options, plan_->budget_bytes, capture),
+                                 LikePlanner{&plan_->recomputation});
+  if (planned_.size() == most_planned) planned_.erase(planned_.begin() + 1);
+  return planned_.emplace_back(
+      std::make_shared<const PlannedGraph>(resized.graph, resized.attributes, *table_, smaller));
 }
 
 METAFX_INLINE void AnyGraphModule::recompile() {
   const std::scoped_lock lock(mutex_);
   verify(graph());
+  verify_ops(held_graph(), *table_);
   const auto is_known = [](AnyNode node) { return node.has_metadata() || !node.role(); };
   if (!held_graph().has_metadata() && std::ranges::all_of(held_graph().all_nodes(), is_known))
     propagate(input_metadata(held_graph()));
@@ -130,7 +169,7 @@ METAFX_INLINE void AnyGraphModule::recompile() {
 METAFX_INLINE void AnyGraphModule::apply_plan(Plan plan) {
   const std::scoped_lock lock(mutex_);
   specialize();
-  planned_ = std::make_shared<const PlannedGraph>(held_graph(), tensors(), *table_, plan);
+  planned_ = {std::make_shared<const PlannedGraph>(held_graph(), tensors(), *table_, plan)};
   planned_revision_ = held_graph().revision();
   plan_ = std::move(plan);
   forward_planned_ = &AnyGraphModule::forward_planned;
@@ -139,7 +178,7 @@ METAFX_INLINE void AnyGraphModule::apply_plan(Plan plan) {
 METAFX_INLINE void AnyGraphModule::clear_plan() {
   const std::scoped_lock lock(mutex_);
   plan_.reset();
-  planned_.reset();
+  planned_.clear();
 }
 
 METAFX_INLINE void AnyGraphModule::specialize(std::span<const MetaArg> inputs) {
@@ -149,8 +188,10 @@ METAFX_INLINE void AnyGraphModule::specialize(std::span<const MetaArg> inputs) {
   for (const MetaArg& input : inputs) given.push_back(on_cpu(input.tensor));
   if (given.empty() && has_graph()) given = input_metadata(held);
   traces_.capture_first(held, given, is_training());
-  traces_.follow_mode(held, is_training());
+  follow_mode();
+  const bool was_reproducible = is_reproducible();
   traces_.specialize(held, given, is_training());
+  if (was_reproducible) reproduced_ = fingerprint(held);
   verify(held);
   propagate(given);
   recompile();
@@ -160,7 +201,83 @@ METAFX_INLINE std::string AnyGraphModule::code() const { return generate_code(gr
 
 METAFX_INLINE void AnyGraphModule::train_source(bool on) {
   traces_.train_source(on);
-  if (traces_.can_follow_mode(held_graph())) traces_.follow_mode(held_graph(), on);
+  const std::scoped_lock lock(mutex_);
+  if (traces_.knows_modes() && is_reproducible()) follow_mode();
+}
+
+METAFX_INLINE AnyGraphModule*& AnyGraphModule::replaying() {
+  thread_local AnyGraphModule* module = nullptr;
+  return module;
+}
+
+METAFX_INLINE bool AnyGraphModule::is_reproducible() const {
+  return passes_.empty() ? !traces_.is_edited(held_graph()) : reproduced_ == fingerprint(held_graph());
+}
+
+METAFX_INLINE void AnyGraphModule::follow_mode() {
+  if (!traces_.is_outdated(is_training())) return;
+  if (std::optional<Capture> fresh = traces_.follow_mode(held_graph(), is_training(), is_reproducible()))
+    replay_passes(std::move(*fresh));
+}
+
+// What the passes have evaluated is evaluated again, since training has changed the weights.
+METAFX_INLINE void AnyGraphModule::replay_passes(Capture fresh) {
+  for (const std::string& path : evaluated_) {
+    traces_.tensors().erase(path);
+    registered_.erase(path);
+  }
+  if (!evaluated_.empty()) share_state(*this, unregister_all(), std::exchange(evaluated_, {}));
+  traces_.adopt(held_graph(), std::move(fresh), is_training());
+  if (passes_.empty()) return;
+
+  const auto leave = c10::make_scope_exit([outer = std::exchange(replaying(), this)] { replaying() = outer; });
+  const AnyGraph unedited = held_graph();
+  try {
+    for (const KeptPass& pass : passes_) {
+      pass(held_graph());
+      recompile();
+    }
+  } catch (...) {
+    held_graph() = unedited;
+    reproduced_ = fingerprint(unedited);
+    traces_.outdate();
+    throw;
+  }
+  reproduced_ = fingerprint(held_graph());
+}
+
+METAFX_INLINE bool AnyGraphModule::edit(c10::function_ref<bool()> run, KeptPass pass) {
+  const std::scoped_lock lock(mutex_);
+  require_graph();
+  const bool was_reproducible = is_reproducible();
+  if (was_reproducible && traces_.knows_modes()) follow_mode();
+  AnyGraph before = held_graph();
+  bool has_changed = false;
+  try {
+    has_changed = run();
+    recompile();
+  } catch (...) {
+    held_graph() = std::move(before);
+    throw;
+  }
+  if (was_reproducible && pass) {
+    passes_.push_back(std::move(pass));
+    reproduced_ = fingerprint(held_graph());
+  }
+  return has_changed;
+}
+
+METAFX_INLINE torch::nn::Module AnyGraphModule::unregister_all() {
+  Module empty(name());
+  empty.train(is_training());
+  return std::exchange<Module>(*this, empty);
+}
+
+METAFX_INLINE void AnyGraphModule::become_clone(const std::optional<at::Device>& device) {
+  TensorClones clones(device);
+  clone_state(*this, unregister_all(), clones);
+  traces_.become_clone(std::move(clones));
+  planned_.clear();
 }
 
 METAFX_INLINE std::vector<NamedTensor> AnyGraphModule::evaluate(const AnyGraph& closed, std::string_view name) {

@@ -3,9 +3,11 @@
 #include <torch/serialize/archive.h>
 
 #include <concepts>
+#include <memory>
 #include <metafx/ir/graph.hpp>
 #include <metafx/libtorch/aten/arguments.hpp>
 #include <metafx/libtorch/module/any_graph_module.hpp>
+#include <metafx/libtorch/module/any_module.hpp>
 #include <metafx/ops/default_table.hpp>
 #include <metafx/rewrite/pipeline.hpp>
 #include <optional>
@@ -66,8 +68,9 @@ class GraphModule : public detail::AnyGraphModule {
     return graph_;
   }
 
-  /// Runs the graph on its inputs: tensors, alone or in tuples, vectors and optionals. `Result` is a tensor, or the
-  /// tuple, vector or map that the model returns; `std::vector<torch::Tensor>` takes any result flat.
+  /// Runs the graph on its inputs: tensors, alone or in structs, tuples, vectors, maps and optionals. `Result` is a
+  /// tensor, or the struct, tuple, vector or map that the model returns; `std::vector<torch::Tensor>` takes any result
+  /// flat.
   template <class Result = at::Tensor, detail::RunArgument... Args>
   Result forward(const Args&... args) {
     const detail::Flattened results = forward_flat(detail::flatten_tensors(std::tie(args...)).tensors);
@@ -80,17 +83,30 @@ class GraphModule : public detail::AnyGraphModule {
   }
 
   /// Runs a pass on the graph, recompiles it, and returns whether it changed. If that throws, the graph is as it was.
-  template <Pass<Graph<Ops>> P>
+  /// The module keeps a copy of the pass, and applies that again to the graph of each other mode.
+  template <class P>
+    requires std::invocable<const P&, Graph<Ops>&>
   bool apply_pass(const P& pass) {
-    Graph<Ops> before = graph();
-    try {
-      const bool has_changed = pass(graph_);
-      recompile();
-      return has_changed;
-    } catch (...) {
-      graph_ = std::move(before);
-      throw;
+    KeptPass kept;
+    if constexpr (std::copy_constructible<std::decay_t<P>>) {
+      kept = [copy = std::decay_t<P>(pass)](AnyGraph& traced) {
+        detail::run_pass(copy, static_cast<Graph<Ops>&>(traced));
+      };
     }
+    return edit([&] { return detail::run_pass(pass, graph_); }, std::move(kept));
+  }
+
+  /// A module with its own graph, tensors and mode.
+  std::shared_ptr<Module> clone(const std::optional<at::Device>& device = std::nullopt) const override {
+    const auto copy = std::make_shared<GraphModule>(*this);
+    copy->become_clone(device);
+    return copy;
+  }
+
+  /// A copy as an `AnyModule`, which takes tensors and vectors of them, and returns one tensor or a vector. For the
+  /// default op set, `AnyModule` and `Sequential` also take the module itself.
+  [[nodiscard]] torch::nn::AnyModule any_module() const {
+    return torch::nn::AnyModule(std::shared_ptr<AnyGraphModule>(std::make_shared<GraphModule>(*this)));
   }
 
   /// Makes the graph and its metadata those for other inputs, given as for `symbolic_trace`.
@@ -114,6 +130,11 @@ class GraphModule : public detail::AnyGraphModule {
   [[nodiscard]] const AnyGraph& held_graph() const final { return graph_; }
 
  private:
+  // A `Cloneable` parent calls it on the child that its `reset` has made.
+  void clone_(Module& other, const std::optional<at::Device>& device) override {
+    *this = dynamic_cast<const GraphModule&>(*other.clone(device));
+  }
+
   template <class M>
   static std::string name_for(const M& root) {
     const detail::Inventory inventory = detail::inventory_of(detail::unwrap_model(root));
@@ -124,3 +145,12 @@ class GraphModule : public detail::AnyGraphModule {
 };
 
 }  // namespace metafx
+
+template <>
+inline torch::nn::AnyModule::AnyModule(std::shared_ptr<metafx::GraphModule<>> module)
+    : AnyModule(std::shared_ptr<metafx::detail::AnyGraphModule>(std::move(module))) {}
+
+template <>
+inline metafx::GraphModule<>& torch::nn::AnyModule::get_<metafx::GraphModule<>>() const {
+  return dynamic_cast<metafx::GraphModule<>&>(*content_->ptr());
+}

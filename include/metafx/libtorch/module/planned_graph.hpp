@@ -36,9 +36,9 @@ class PlannedGraph : public std::enable_shared_from_this<PlannedGraph> {
     for (const Gradient& gradient : gradients) gradient_order_.push_back(usual_->graph().node(gradient.of).origin());
   }
 
-  // `given` are the metadata of `inputs`.
-  [[nodiscard]] Flattened run(const Tensors& inputs, MetaTensors given) const {
-    require<Error>(bound_.takes(given), "the plan is for inputs with other strides, or another need of gradients");
+  [[nodiscard]] bool takes(MetaTensors inputs) const { return bound_.takes(inputs); }
+
+  [[nodiscard]] Flattened run(const Tensors& inputs) const {
     const at::Device device = bound_.device_for(inputs);
     check_plan_kernels(options_, device.is_cuda() ? Device::CUDA : Device::CPU, current_autocast(device.type()));
     const Tensors sources = sources_for(inputs);

@@ -6,23 +6,43 @@
 
 namespace metafx {
 
-/// Profiles one step of a `GraphModule`, with its regions or its plan, for `args` or else the inputs that its graph
-/// has.
+/// Runs one step of a `GraphModule` without data, with its regions or its plan, for `args` or else the inputs that its
+/// graph has.
 template <class Ops, class... Args>
-Profile profile(GraphModule<Ops> module, const StepOptions& options, const Args&... args) {
+Step<Ops> capture_step(GraphModule<Ops> module, const StepOptions& options, const Args&... args) {
   module.propagate_shapes(args...);
-  if (!module.plan() || options.inference) return summarize(capture_step(std::move(module.graph()), options));
+  if (!module.plan() || options.inference) return capture_step(std::move(module.graph()), options);
   Plan plan = *module.plan();
   detail::check_plan_kernels(plan.options, options.device.kind, options.autocast);
   plan.options = options;
-  return summarize(capture_step(std::move(module.graph()), plan));
+  return capture_step(std::move(module.graph()), plan);
+}
+
+/// Captures a training step of a `GraphModule`: the one that its plan is for, if it has one.
+template <class Ops, class... Args>
+  requires detail::NoneIs<StepOptions, Args...> && detail::NoneIs<Plan, Args...>
+Step<Ops> capture_step(const GraphModule<Ops>& module, const Args&... args) {
+  return capture_step(module, module.plan() ? module.plan()->options : StepOptions{}, args...);
+}
+
+/// The step of a `GraphModule` under `plan`, which is not applied to it.
+template <class Ops>
+Step<Ops> capture_step(GraphModule<Ops> module, const Plan& plan) {
+  module.propagate_shapes();
+  return capture_step(std::move(module.graph()), plan);
+}
+
+/// Profiles one step of a `GraphModule`, with arguments as for `capture_step`.
+template <class Ops, class... Args>
+Profile profile(const GraphModule<Ops>& module, const StepOptions& options, const Args&... args) {
+  return summarize(capture_step(module, options, args...));
 }
 
 /// Profiles a training step of a `GraphModule`: the one that its plan is for, if it has one.
 template <class Ops, class... Args>
   requires detail::NoneIs<StepOptions, Args...>
 Profile profile(const GraphModule<Ops>& module, const Args&... args) {
-  return profile(module, module.plan() ? module.plan()->options : StepOptions{}, args...);
+  return summarize(capture_step(module, args...));
 }
 
 }  // namespace metafx

@@ -2,6 +2,7 @@
 
 // A model with the arguments of its trace, whatever their types, kept so that it can be traced at any time.
 
+#include <ATen/EmptyTensor.h>
 #include <c10/util/Type.h>
 
 #include <cstddef>
@@ -23,10 +24,10 @@ namespace metafx {
 template <class F>
 struct NamedFunction {
   std::string name;
-  F function;
+  mutable F function;
 
   template <class... Args>
-  auto operator()(Args&&... args) -> std::invoke_result_t<F&, Args...> {
+  auto operator()(Args&&... args) const -> std::invoke_result_t<F&, Args...> {
     return std::invoke(function, std::forward<Args>(args)...);
   }
 };
@@ -48,6 +49,7 @@ struct TracedRoot {
   std::function<Inventory()> inventory{};
   std::function<Flattened(const std::vector<at::Tensor>&)> call{};
   std::function<std::vector<bool>()> modes{};
+  std::function<void(const std::vector<bool>&)> set_modes{};
   std::function<void(bool)> train{};
 
   [[nodiscard]] FixedString input_name(std::size_t position) const {
@@ -130,11 +132,8 @@ void describe_model(TracedRoot& root, const std::shared_ptr<M>& model) {
   } else if constexpr (ModuleObject<M>) {
     root.name = class_name(model->name());
     root.module = model;
-    root.modes = [model] {
-      std::vector<bool> modes;
-      append_modes(modes, *model);
-      return modes;
-    };
+    root.modes = [model] { return modes_of(*model); };
+    root.set_modes = [model](const std::vector<bool>& modes) { set_modes(*model, modes); };
     root.train = [model](bool on) { model->train(on); };
   } else if constexpr (ScriptModule<M>) {
     root.name = inventory_of(*model).modules.front().type;
@@ -145,38 +144,49 @@ void describe_model(TracedRoot& root, const std::shared_ptr<M>& model) {
       for (const torch::jit::Module& module : model->modules()) modes.push_back(module.is_training());
       return modes;
     };
+    root.set_modes = [model](const std::vector<bool>& modes) {
+      auto mode = modes.begin();
+      for (auto module : model->modules()) module.train(*mode++);
+    };
     root.train = [model](bool on) { model->train(on); };
   } else {
     root.name = callable_name(*model);
   }
 }
 
-template <class M, class... Args>
-TracedRoot traced_root(M&& given, Args&&... args) {
-  const auto model = keep_model(std::forward<M>(given));
-  using Kept = typename decltype(model)::element_type;
-  TracedRoot root{.inputs = inputs_among(args...),
-                  .is_copy = ModuleObject<M> && std::is_lvalue_reference_v<M> && model.use_count() > 0};
+// Of an example, only its place among the arguments is kept.
+inline at::Tensor without_example(const at::Tensor& example) {
+  return example.defined() ? at::Tensor(at::detail::empty_meta({}, at::kFloat)) : example;
+}
+inline MetaArg without_example(const MetaArg& input) { return input; }
+inline MetaArg without_example(const MetaTensor& input) { return as_meta_arg(input); }
+
+template <class Kept, class... Args>
+TracedRoot root_in_place(const std::shared_ptr<Kept>& model, Args&&... args) {
+  TracedRoot root{.inputs = inputs_among(args...)};
   describe_model(root, model);
   constexpr bool is_variadic = ScriptModule<Kept> || std::same_as<Kept, torch::nn::SequentialImpl>;
   if constexpr (sizeof...(Args) == 0 && (is_variadic || !CallableWith<Kept>)) {
     root.takes_any_count = true;
     root.call = [model](const std::vector<at::Tensor>& inputs) { return call_with_all(*model, inputs); };
   } else {
-    // Only their metadata are kept of the examples.
-    [[maybe_unused]] auto describe = [](const auto& tensor) { return as_meta_arg(tensor); };
-    root.call =
-        [model,
-         kept =
-             std::make_shared<std::tuple<std::decay_t<decltype(with_inputs(std::forward<Args>(args), describe))>...>>(
-                 with_inputs(std::forward<Args>(args), describe)...)](const std::vector<at::Tensor>& inputs) {
-          auto next = inputs.begin();
-          const auto take = [&](const MetaArg& input) {
-            return input.tensor.defined() || !input.name.view().empty() ? *next++ : at::Tensor();
-          };
-          return std::apply([&](auto&... each) { return call_with_inputs(*model, take, each...); }, *kept);
-        };
+    [[maybe_unused]] auto forget = [](const auto& example) { return without_example(example); };
+    using Arguments = std::tuple<std::decay_t<decltype(with_inputs(std::forward<Args>(args), forget))>...>;
+    const auto kept = std::make_shared<Arguments>(with_inputs(std::forward<Args>(args), forget)...);
+    root.call = [model, kept](const std::vector<at::Tensor>& inputs) {
+      auto next = inputs.begin();
+      const auto take = [&](const auto& given) { return is_input(as_meta_arg(given)) ? *next++ : at::Tensor(); };
+      return std::apply([&](auto&... each) { return call_with_inputs(*model, take, each...); }, *kept);
+    };
   }
+  return root;
+}
+
+template <class M, class... Args>
+TracedRoot traced_root(M&& given, Args&&... args) {
+  const auto model = keep_model(std::forward<M>(given));
+  TracedRoot root = root_in_place(model, std::forward<Args>(args)...);
+  root.is_copy = ModuleObject<M> && std::is_lvalue_reference_v<M> && model.use_count() > 0;
   return root;
 }
 

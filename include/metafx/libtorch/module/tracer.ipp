@@ -52,7 +52,13 @@ METAFX_INLINE GraphSource tracing_source(const TracedRoot& root, const OpTable& 
     }
     return dynamic_shapes(inputs);
   };
-  return {capture, input_shapes, root.modes, root.train, root.is_copy, !root.modes && !root.inventory().is_script};
+  return {capture,
+          input_shapes,
+          root.modes,
+          root.set_modes,
+          root.train,
+          root.is_copy,
+          !root.modes && !root.inventory().is_script};
 }
 
 METAFX_INLINE std::optional<Capture> first_capture(const TracedRoot& root, const GraphSource& source) {

@@ -34,7 +34,7 @@ auto checkpoint(F function, Args... args) {
   };
   using Result = decltype(run());
   static_assert(detail::Nested<Result>,
-                "the function must return tensors, alone or in tuples, vectors, maps and optionals");
+                "the function must return tensors, alone or in plain structs, tuples, vectors, maps and optionals");
 
   std::optional<Result> result;
   std::vector<at::Tensor*> places;

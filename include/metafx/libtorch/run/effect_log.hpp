@@ -49,6 +49,7 @@ struct SideEffects {
 
   void restore() const {
     for (const Write& write : writes | std::views::reverse) write.target.copy_(write.values);
+    const Untraced untraced;
     for (Draw draw : draws) {
       const at::Tensor state = draw.state.get_state();
       const std::scoped_lock lock(draw.generator.mutex());
@@ -69,6 +70,11 @@ struct SideEffects {
     current.restore();
   }
 
+  void note_generator(const at::Generator& generator) {
+    if (std::ranges::find(draws, generator, &Draw::generator) == draws.end())
+      draws.push_back({generator, state_of(generator)});
+  }
+
   [[nodiscard]] bool are_reads_unchanged() const {
     return std::ranges::all_of(reads, [](const Read& read) { return read.counter.current_version() == read.version; });
   }
@@ -77,6 +83,22 @@ struct SideEffects {
     const std::scoped_lock lock(generator.mutex());
     return generator.clone();
   }
+};
+
+// Puts back the CPU's generator, and those that it is shown, as they were.
+class RandomStateGuard {
+ public:
+  RandomStateGuard() { state_.note_generator(at::globalContext().defaultGenerator(at::kCPU)); }
+  ~RandomStateGuard() { state_.restore(); }
+  RandomStateGuard(const RandomStateGuard&) = delete;
+  RandomStateGuard& operator=(const RandomStateGuard&) = delete;
+
+  void note(const c10::IValue& argument) {
+    if (argument.isGenerator()) state_.note_generator(argument.toGenerator());
+  }
+
+ private:
+  SideEffects state_;
 };
 
 // Watches the calls of its thread while it lives.
@@ -108,7 +130,7 @@ class EffectLog final : CallWatcher {
     std::vector<const c10::StorageImpl*> given;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (arguments[i].isDevice()) note_device(arguments[i].toDevice());
-      if (arguments[i].isGenerator()) note_generator(arguments[i].toGenerator());
+      if (arguments[i].isGenerator()) effects_.note_generator(arguments[i].toGenerator());
       for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
         note_device(tensor.device());
         c10::StorageImpl* storage = storage_of(tensor);
@@ -145,14 +167,8 @@ class EffectLog final : CallWatcher {
   void note_device(at::Device device) {
     if (device.is_meta() || std::ranges::find(devices_, device) != devices_.end()) return;
     devices_.push_back(device);
-    if (outer_.session == nullptr) note_generator(at::globalContext().defaultGenerator(device));
-  }
-
-  // A trace draws no numbers.
-  void note_generator(const at::Generator& generator) {
-    const bool is_known =
-        std::ranges::find(effects_.draws, generator, &SideEffects::Draw::generator) != effects_.draws.end();
-    if (!is_known && outer_.session == nullptr) effects_.draws.push_back({generator, SideEffects::state_of(generator)});
+    if (outer_.session == nullptr || device.is_cpu())
+      effects_.note_generator(at::globalContext().defaultGenerator(device));
   }
 
   Hooks outer_;

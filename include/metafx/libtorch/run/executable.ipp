@@ -9,6 +9,7 @@
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/run/checkpoint.hpp>
 #include <metafx/libtorch/run/offload.hpp>
+#include <metafx/libtorch/run/traced_function.hpp>
 #include <metafx/ops/copy.hpp>
 #include <metafx/support/compiled.hpp>
 #include <string>
@@ -16,6 +17,27 @@
 #include <vector>
 
 namespace metafx::detail {
+
+inline bool is_users(const AnyOp& op) { return op.is_typed() && info_of(op).name.find(':') != std::string_view::npos; }
+
+// The graph's shapes, and every figure that follows from them, rest on the rule.
+inline void check_results(const AnyOp& op, std::span<const c10::IValue> operands, const Stack& results) {
+  const auto metadata = [](const c10::IValue& value) {
+    if (value.isScalar()) return wrapped_number(scalar_of(value.toScalar()));
+    return value.isTensor() ? meta_of(value.toTensor()) : MetaTensor{};
+  };
+  std::vector<MetaTensor> given(operands.size());
+  std::vector<MetaTensor> real(results.size());
+  std::ranges::transform(operands, given.begin(), metadata);
+  std::ranges::transform(results, real.begin(), metadata);
+  if (op.is_upper_bound(given)) return;
+  const std::vector<MetaTensor> ruled = infer(op, given);
+  const auto is_alike = [](const MetaTensor& a, const MetaTensor& b) {
+    return a.sizes == b.sizes && a.dtype == b.dtype;
+  };
+  if (std::ranges::equal(ruled, real, is_alike)) return;
+  fail("its kernel gave ", join(real), ", and the infer of its op gives ", join(ruled));
+}
 
 // The main graph or a region, with the call of each node. A region's node has none. Given `left_out`, nor have those
 // ops and the typed ones that LibTorch lacks.
@@ -77,6 +99,8 @@ struct Executable::Run {
       // A file asserts the dtypes that it was exported with, and autocast changes them.
       if (is_under_autocast && node.is<ops::AssertTensorMetadata>()) return;
       in_mode(node.mode().on(kind), device, [&] { prepared->run_flat(operands, device, results); });
+      if (is_users(node.op()) && !is_under_autocast && !node.mode().autocast)
+        check_results(node.op(), operands, results);
     };
     Interpreter interpreter(AtenDomain([this](AnyNode node) { return attributes(node); }, std::cref(call)),
                             std::cref(observer));
@@ -90,6 +114,13 @@ struct Executable::Run {
       return in_mode(node.mode(), device, [&] { return owner->stand_in(node, operands); });
     const Function& region = function.regions[callee->second];
     const Tensors inputs = tensors_among(c10::ArrayRef(operands.data(), operands.size()));
+    if (const std::optional<CustomFunction> counts = region.lowered->function) {
+      const auto forward = [&](const Tensors& given) { return (*this)(region, given); };
+      const auto backward = [run = Run{owner, device, attributes, {}}, &region](const Tensors& given) {
+        return run(region.regions.front(), given);
+      };
+      return in_mode(node.mode(), device, [&] { return with_derivative(*counts, forward, backward, inputs); });
+    }
     const auto body = [run = *this, &region, inputs] { return run(region, inputs); };
     return region.lowered->kind == RegionKind::Checkpoint ? run_checkpointed(body, body, inputs) : run_offloaded(body);
   }

@@ -29,6 +29,8 @@ struct DroppedKernels {
   // The paths that `KernelName::weight` counts.
   std::vector<std::string> weights{};
   std::set<KernelName> results{};
+
+  friend bool operator==(const DroppedKernels&, const DroppedKernels&) = default;
 };
 
 class KernelNamer {
