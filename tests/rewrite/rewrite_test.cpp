@@ -86,6 +86,21 @@ TEST_CASE("an in-place call is replaced if it overwrites a temporary, and a decl
   CHECK(replace_relu(viewed, to_gelu) == is_seen);
 }
 
+struct Fused : ops::Mul {
+  static constexpr auto name = "mylib::fused";
+};
+
+TEST_CASE("a rule cannot put an op into a graph whose set lacks it") {
+  const auto fuse =
+      rule(pattern<ops::Mul>(capture("a"), capture("b")), [](const Match& m) { return call(Fused{}, m["a"], m["b"]); });
+  const auto product = [](auto x, auto y) { return x * y; };
+  Graph graph = trace(product);
+  CHECK_THROWS_WITH(fuse(graph), says("calls mylib::fused, and the graph's op set lacks that op"));
+  CHECK(names_in(graph) == "input input_1 mul output");
+  auto wider = trace<DefaultOps::With<Fused>>(product);
+  CHECK(fuse(wider));
+}
+
 TEST_CASE("one name captures one operand, and matching backtracks to find it") {
   const auto factor = rule(pattern<ops::Add>(pattern<ops::Mul>(capture("a"), capture("b")), capture("a")),
                            [](const Match& m) { return m["a"] * (m["b"] + 1); });

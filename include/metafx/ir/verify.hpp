@@ -68,13 +68,16 @@ constexpr void verify_regions(const AnyGraph& graph) {
   }
 }
 
+// Tracing and the passes that ship add ATen's ops to a graph of any set.
+inline void verify_op(AnyNode node, const auto& is_in_set) {
+  if (!is_foreign(node.op()) || is_in_set(node.op())) return;
+  fail<GraphError>(
+      "node ", node.name(), " calls ", node.op().name(),
+      ", and the graph's op set lacks that op: trace with a set that has it, such as DefaultOps::With<YourOp>");
+}
+
 inline void verify_ops(const AnyGraph& graph, const OpTable& table) {
-  for (const AnyNode node : graph.nodes()) {
-    if (table.contains(node.op())) continue;
-    fail<GraphError>("node ", node.name(), " calls ", node.op().name(),
-                     ", and the graph's op set lacks that op: trace with a set that has it, such as "
-                     "DefaultOps::With<YourOp>");
-  }
+  for (const AnyNode node : graph.nodes()) verify_op(node, [&](const AnyOp& op) { return table.contains(op); });
 }
 
 }  // namespace detail

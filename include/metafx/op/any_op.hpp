@@ -212,6 +212,15 @@ inline AnyOp detail::typed_op(const OpInfo& info, std::string_view overload, Wor
   return {info, overload, std::move(words)};
 }
 
+namespace detail {
+
+// Whether it has rules, and is not one of ATen's.
+constexpr bool is_foreign(const AnyOp& op) {
+  return op.is_typed() && info_of(op).name.find(':') != std::string_view::npos;
+}
+
+}  // namespace detail
+
 /// The results of `op` for `operands`. Optional operands may be left off the end.
 constexpr std::vector<MetaTensor> infer(const AnyOp& op, std::vector<MetaTensor> operands) {
   operands.resize(op.padded_count(operands.size()));

@@ -77,6 +77,11 @@ class OpIndex {
 template <class... Ops>
 inline constexpr OpIndex<sizeof...(Ops)> op_index{{op_id<Ops>...}};
 
+template <class... Ops>
+constexpr bool is_in(OpSet<Ops...> /*set*/, std::uint64_t id) {
+  return op_index<Ops...>.position_of(id) < sizeof...(Ops);
+}
+
 }  // namespace detail
 
 }  // namespace metafx

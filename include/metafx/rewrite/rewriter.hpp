@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <metafx/ir/any_graph.hpp>
+#include <metafx/ir/graph.hpp>
 #include <metafx/ops/copy.hpp>
 #include <metafx/ops/reshape.hpp>
 #include <metafx/ops/view.hpp>
@@ -44,6 +45,13 @@ class Rewriter {
  public:
   explicit Rewriter(AnyGraph& graph, RewriteOptions options = {})
       : graph_(&graph), options_(std::move(options)), aliases_(graph), had_metadata_(graph.has_metadata()) {}
+
+  /// A replacement that calls an op of your own, which `Ops` lacks, is then an error.
+  template <class Ops>
+  explicit Rewriter(Graph<Ops>& graph, RewriteOptions options = {})
+      : Rewriter(static_cast<AnyGraph&>(graph), std::move(options)) {
+    is_in_set_ = [](const AnyOp& op) { return detail::is_in(typename Ops::Set(), detail::info_of(op).id); };
+  }
 
   [[nodiscard]] const AnyGraph& graph() const { return *graph_; }
 
@@ -162,6 +170,7 @@ class Rewriter {
     const AnyNode root = edit.root;
     for (const NodeId id : added_since(edit.first_new)) {
       const AnyNode added = graph_->node(id);
+      if (is_in_set_ != nullptr) detail::verify_op(added, is_in_set_);
       aliases_.add(added, aliases_.time_of(root.id()));
       if (const Objection effect = effect_of(added); effect && added.is_call())
         return detail::concat("the replacement's ", added.op().name(), ' ', *effect);
@@ -320,6 +329,7 @@ class Rewriter {
 
   AnyGraph* graph_;
   RewriteOptions options_;
+  bool (*is_in_set_)(const AnyOp&) = nullptr;
   detail::Aliases aliases_;
   bool had_metadata_;
   bool has_changed_ = false;

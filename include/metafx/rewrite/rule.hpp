@@ -17,7 +17,8 @@ namespace detail {
 
 // Returns the number of replacements.
 template <Pattern P, class Replacement>
-std::size_t apply_rule(AnyGraph& graph, const P& wanted, const Replacement& replacement, RewriteOptions options) {
+std::size_t apply_rule(std::derived_from<AnyGraph> auto& graph, const P& wanted, const Replacement& replacement,
+                       RewriteOptions options) {
   Rewriter rewriter(graph, std::move(options));
   std::size_t count = 0;
   for (const AnyNode node : graph.nodes()) {
@@ -92,15 +93,17 @@ class GraphPattern {
 /// absent `Proxy` leaves the match alone.
 template <detail::Pattern P, std::invocable<const Match&> Replacement>
 auto rule(P wanted, Replacement replacement, RewriteOptions options = {}) {
-  return [wanted = std::move(wanted), replacement = std::move(replacement), options = std::move(options)](
-             AnyGraph& graph) { return detail::apply_rule(graph, wanted, replacement, options) > 0; };
+  return [wanted = std::move(wanted), replacement = std::move(replacement),
+          options = std::move(options)](std::derived_from<AnyGraph> auto& graph) -> bool {
+    return detail::apply_rule(graph, wanted, replacement, options) > 0;
+  };
 }
 
 /// Replaces what `wanted` computes by what `replacement` does, as torch.fx does, and returns how often. Both take the
 /// same proxies. Attributes must be equal to match.
 template <class Wanted, class Replacement>
-std::size_t replace_pattern(AnyGraph& graph, const Wanted& wanted, const Replacement& replacement,
-                            RewriteOptions options = {}) {
+std::size_t replace_pattern(std::derived_from<AnyGraph> auto& graph, const Wanted& wanted,
+                            const Replacement& replacement, RewriteOptions options = {}) {
   const detail::GraphPattern model(trace(wanted));
   const auto build = [&](const Match& found) {
     return [&]<std::size_t... Position>(std::index_sequence<Position...>) -> Proxy {

@@ -40,7 +40,7 @@ struct Settings : Limits {
   std::vector<Settings> inner;
 };
 
-struct Encoder : nn::Module {
+struct StructuredModel : nn::Module {
   Encoded forward(const Batch& batch, const Settings& settings) {
     const auto [sequence, state] = lstm->forward(batch.tokens.repeat({batch.repeats, 1, 1}), batch.state);
     return {head(sequence) * batch.extras.at("gain") * settings.scales[1],
@@ -58,7 +58,7 @@ Batch some_batch() {
 }
 
 TEST_CASE("tensors come and go in structs, tuples, vectors, maps and optionals") {
-  const auto model = std::make_shared<Encoder>();
+  const auto model = std::make_shared<StructuredModel>();
   const Settings settings{{}, {1, 2}, {}};
   const Profile profiled = profile(model, some_batch(), settings);
   CHECK(profiled.inputs.size() == 4);
@@ -76,9 +76,9 @@ TEST_CASE("tensors come and go in structs, tuples, vectors, maps and optionals")
 }
 
 TEST_CASE("a callable keeps the paths of a module that is no holder") {
-  Encoder model;
+  StructuredModel model;
   const Step step = capture_step(with_forward(model, [&](const at::Tensor& x) { return model.head(x); }), meta({2, 6}));
-  CHECK_THAT(text_of(summarize(step)), says("head") && says("Encoder"));
+  CHECK_THAT(text_of(summarize(step)), says("head") && says("StructuredModel"));
   CHECK(step.forward.annotations().unread_parameters.front().name == "lstm.weight_ih_l0");
 }
 
@@ -100,6 +100,20 @@ TEST_CASE("a profile follows one random draw, says so, and leaves the generator 
   const auto checkpointed = [&](const at::Tensor& x) { return checkpoint(model, x); };
   torch::manual_seed(3);
   CHECK(profile(checkpointed, meta({2, 4})).recompute_flops == profiled.flops.forward);
+}
+
+TEST_CASE("a model that reads its inputs is profiled and planned along the path of the example") {
+  nn::Linear fc(4, 4);
+  const auto unrolled = with_forward(fc, [&](at::Tensor x, const at::Tensor& lengths) {
+    for (Int step = 0; step < lengths.max().item<Int>(); ++step) x = fc(x);
+    return x;
+  });
+  const at::Tensor lengths = torch::tensor({3, 7});
+  const Profile profiled = profile(unrolled, meta({2, 4}), lengths);
+  CHECK(profiled.flops.forward == 7 * 2 * 2 * 4 * 4);
+  CHECK_THAT(text_of(profiled), says("those of the examples are followed"));
+  CHECK(make_plan(unrolled, INT64_MAX, meta({2, 4}), lengths).forward_flops == profiled.flops.forward);
+  CHECK_THROWS_WITH(symbolic_trace(unrolled, meta({2, 4}), lengths), says("The tensor comes from max"));
 }
 
 TEST_CASE("an error about data names the call that made the tensor") {

@@ -7,6 +7,7 @@
 #include <metafx/support/file.hpp>
 #include <models/gpt2.hpp>
 #include <models/llama.hpp>
+#include <sstream>
 #include <string>
 
 #include "checks.hpp"
@@ -34,7 +35,7 @@ void train_classifier(nn::Sequential& model, torch::optim::Optimizer& optimizer,
       const at::Tensor x = torch::randn({512, 64}).to(device);
       const at::Tensor loss = nn::functional::cross_entropy(model->forward(x), torch::randint(10, {512}).to(device));
       loss.backward();
-      static_cast<void>(loss.item<double>());
+      std::ostringstream() << loss.item<double>() << loss;
     }
     nn::utils::clip_grad_norm_(model->parameters(), 1.0);
     optimizer.step();

@@ -15,7 +15,7 @@ namespace {
 
 namespace nn = torch::nn;
 
-models::Gpt2 little_gpt2(Int layers = 3) {
+models::Gpt2 gpt2_to_plan(Int layers = 3) {
   return models::Gpt2(models::Gpt2Config{.vocabulary = 50, .context = 32, .width = 32, .layers = layers, .heads = 2});
 }
 
@@ -63,13 +63,34 @@ void check_plan_of_module(M model, const at::Tensor& x) {
 }
 
 TEST_CASE("a plan holds for a module and for its graph, at every size up to its own") {
-  check_plan_of_module(little_gpt2(), torch::randint(50, {16, 32}));
+  check_plan_of_module(gpt2_to_plan(), torch::randint(50, {16, 32}));
   check_plan_of_module(models::ResNet(models::ResNetConfig{.blocks_per_stage = {2, 1}, .width = 4, .classes = 10}),
                        torch::randn({16, 3, 32, 32}));
 }
 
+// As the layers of a flow, it takes its scale from the first batch.
+struct InitialisedByData : nn::Module {
+  at::Tensor forward(const at::Tensor& x) {
+    if (!is_ready.item<bool>()) scale.set_data(x.std(0).detach());
+    is_ready.fill_(true);
+    return (x / scale).sin().cos().sin();
+  }
+
+  at::Tensor scale = register_parameter("scale", torch::ones({64}));
+  at::Tensor is_ready = register_buffer("is_ready", torch::tensor(false));
+};
+
+TEST_CASE("a plan holds for the first step and the later ones of a model that initialises itself") {
+  nn::Sequential model;
+  for (int layer = 0; layer < 8; ++layer) model->push_back(std::make_shared<InitialisedByData>());
+  const at::Tensor x = torch::randn({512, 64});
+  const Int budget = profile(model, x).memory.peak_bytes * 6 / 10;
+  auto planned = apply_plan(model, make_plan(model, budget, x));
+  for (int step = 0; step < 2; ++step) CHECK(real_peak(*model, x, planned) <= budget + budget / 100);
+}
+
 TEST_CASE("a module's plan is saved, names its modules, and is refused by others") {
-  const models::Gpt2 model = little_gpt2();
+  const models::Gpt2 model = gpt2_to_plan();
   const at::Tensor ids = torch::randint(50, {16, 32});
   const Plan plan = make_plan(model, profile(model, ids).memory.peak_bytes * 7 / 10, ids);
   CHECK_THAT(text_of(plan), says("Gpt2: one training step") && says("mlp"));
@@ -77,7 +98,7 @@ TEST_CASE("a module's plan is saved, names its modules, and is refused by others
   std::ostringstream file;
   write_json(plan, file);
   CHECK(parse_plan(file.str()).kernels == plan.kernels);
-  CHECK_THROWS_WITH(apply_plan(little_gpt2(2), plan), says("this one has no parameter h.2."));
+  CHECK_THROWS_WITH(apply_plan(gpt2_to_plan(2), plan), says("this one has no parameter h.2."));
   GraphModule gm = symbolic_trace(model, ids);
   CHECK_THROWS_WITH(gm.apply_plan(plan), says("for a module's own forward"));
   CHECK_THROWS_WITH(apply_plan(model, make_plan(gm, INT64_MAX)), says("the plan is for a graph"));

@@ -132,6 +132,17 @@ class ForwardRecorder {
     return Value{builder_.add(CallFunction{}, ops::Detach{}, {operand}, {&tensor, 1}, options)};
   }
 
+  // One of the model's own, or of the trace's, for which `wanted` holds. Undefined if there is none.
+  [[nodiscard]] at::Tensor find_tensor(c10::function_ref<bool(const at::Tensor&)> wanted) const {
+    for (const StateTensor& state : inventory_.state) {
+      if (wanted(state.tensor)) return state.tensor;
+    }
+    for (const auto& [path, tensor] : attributes_) {
+      if (wanted(tensor)) return tensor;
+    }
+    return builder_.find_tensor(wanted);
+  }
+
   GraphBuilder& builder() { return builder_; }
 
   // The node for the calls `merged` is in the module of the first that has a sure one.

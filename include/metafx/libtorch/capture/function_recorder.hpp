@@ -5,7 +5,6 @@
 // been given by the next call.
 
 #include <ATen/SequenceNumber.h>
-#include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -127,8 +126,12 @@ class FunctionRecorder {
   }
 
   Value input_at(const AutogradEdge& edge, NodeId first) {
-    if (const auto* leaf = dynamic_cast<torch::autograd::AccumulateGrad*>(edge.function.get())) {
-      const at::Tensor twin = session_->adopt(leaf->variable);
+    const auto is_its_leaf = [&](const at::Tensor& tensor) {
+      return tensor.requires_grad() && torch::autograd::impl::try_get_grad_accumulator(tensor) == edge.function;
+    };
+    if (edge.function->next_edges().empty()) {
+      const at::Tensor twin = session_->adopt(forward_->find_tensor(is_its_leaf));
+      require<Error>(twin.defined(), "one of its inputs is not in the trace");
       const auto seen = std::ranges::find_if(seen_, [&](const Seen& each) { return each.tensor.is_same(twin); });
       return seen != seen_.end() ? seen->value.value() : forward_->operand_for(twin, {}).value().value();
     }

@@ -84,6 +84,14 @@ class GraphBuilder {
     graph_.erase(unread.node);
   }
 
+  [[nodiscard]] at::Tensor find_tensor(c10::function_ref<bool(const at::Tensor&)> wanted) const {
+    for (const auto& [address, known] : values_) {
+      at::Tensor tensor = tensor_or_none(known.tensor);
+      if (tensor.defined() && wanted(tensor)) return tensor;
+    }
+    return {};
+  }
+
   // The latest result that was this very tensor.
   [[nodiscard]] std::optional<Value> latest_value_of(const at::Tensor& tensor) const {
     const auto known = values_.find(tensor.unsafeGetTensorImpl());

@@ -30,8 +30,22 @@ class ModelRecorder final : public JointRecorder, public InputMaker {
 
   at::Tensor make_input(const at::Tensor& tensor) override {
     const auto [known, is_new] = given_inputs_.try_emplace(tensor.unsafeGetTensorImpl());
-    if (is_new) known->second = make_input(MetaArg{.tensor = meta_of(tensor)});
+    if (!is_new) return known->second;
+    if (!follows_examples_ || !tensor.defined()) return known->second = make_input(MetaArg{.tensor = meta_of(tensor)});
+    const MetaTensor meta = meta_of(tensor);
+    const at::Tensor bare = make_dataless(meta, make_storage(meta.storage_bytes, session().ledger()));
+    copy_values(tensor, bare);
+    const std::string name = forward_.input_name("");
+    known->second = make_source(name, meta, Role::Input, forward_.next_id(), bare.storage());
+    forward_.add_input(name, known->second);
     return known->second;
+  }
+
+  // Small real inputs keep their values.
+  void follow_examples() {
+    follows_examples_ = true;
+    add_once(annotations().assumptions,
+             "The model reads the values of its inputs, and those of the examples are followed.");
   }
 
   AnyGraph finish_forward(Flattened& results) { return forward_.finish(results); }
@@ -79,6 +93,7 @@ class ModelRecorder final : public JointRecorder, public InputMaker {
  private:
   [[nodiscard]] bool is_forward() const { return phase() == Phase::Forward; }
 
+  bool follows_examples_ = false;
   RandomStateGuard random_state_;
   ForwardRecorder forward_;
   std::unordered_map<const c10::TensorImpl*, at::Tensor> given_inputs_;

@@ -29,7 +29,7 @@ struct RecordedJoint {
 };
 
 // One step of a model. `forward` makes its inputs, and calls it. It is called again if cross-entropy is to be tried
-// too.
+// too, or if it needs the values of its inputs.
 AnyStep record_model_step(const OpTable& table, const StepOptions& options, const Inventory& inventory,
                           c10::function_ref<Flattened(InputMaker&)> forward);
 

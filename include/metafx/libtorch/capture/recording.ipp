@@ -104,7 +104,7 @@ inline Flattened with_origins(auto& recorder, c10::function_ref<Flattened()> for
     const std::string_view number = after_last(message, no_data_in_storage);
     std::uint32_t storage = 0;
     std::from_chars(std::to_address(number.begin()), std::to_address(number.end()), storage);
-    fail<MissingRuleError>(
+    fail<DataError>(
         "a tensor without data was read or written through a pointer: in a trace, only constants of up to 64 KiB have "
         "any",
         recorder.origin_of(static_cast<StorageId>(storage)));
@@ -112,10 +112,11 @@ inline Flattened with_origins(auto& recorder, c10::function_ref<Flattened()> for
 }
 
 inline AnyStep run_model_step(const OpTable& table, const StepOptions& options, const Inventory& inventory,
-                              c10::function_ref<Flattened(InputMaker&)> forward) {
+                              c10::function_ref<Flattened(InputMaker&)> forward, bool follows_examples) {
   Leftovers leftovers(Leftovers::Reach::State, inventory);
   const auto settle = c10::make_scope_exit([&] { leftovers.settle(); });
   ModelRecorder recorder(table, options, inventory, leftovers);
+  if (follows_examples) recorder.follow_examples();
   StepDriver driver(recorder, options);
   Flattened results = with_origins(recorder, [&] { return forward(recorder); });
   AnyGraph calls = recorder.finish_forward(results);
@@ -150,11 +151,20 @@ inline void add_state_of(const AnyGraph& earlier, AnyGraph& joint) {
 
 METAFX_INLINE AnyStep record_model_step(const OpTable& table, const StepOptions& options, const Inventory& inventory,
                                         c10::function_ref<Flattened(InputMaker&)> forward) {
-  AnyStep step = run_model_step(table, options, inventory, forward);
-  if (could_take_cross_entropy(step.forward, options))
-    step.joint.set_with_cross_entropy(
-        run_model_step(table, with_loss(options, Loss::CrossEntropy), inventory, forward).joint);
-  return step;
+  const auto record = [&](bool follows_examples) {
+    AnyStep step = run_model_step(table, options, inventory, forward, follows_examples);
+    if (could_take_cross_entropy(step.forward, options)) {
+      step.joint.set_with_cross_entropy(
+          run_model_step(table, with_loss(options, Loss::CrossEntropy), inventory, forward, follows_examples).joint);
+    }
+    return step;
+  };
+  // Figures that hold for any inputs of these sizes are the better ones.
+  try {
+    return record(false);
+  } catch (const DataError&) {
+    return record(true);
+  }
 }
 
 METAFX_INLINE AnyStep record_graph_step(AnyGraph forward, const OpTable& table, const StepOptions& options) {

@@ -28,6 +28,12 @@
 
 namespace metafx::detail {
 
+// The program has asked for the values of a tensor that has none.
+class DataError : public MissingRuleError {
+ public:
+  using MissingRuleError::MissingRuleError;
+};
+
 // One call as a listener sees it. The arguments, and later the results, are at the top of the stack.
 struct DispatchedCall {
   const c10::FunctionSchema& schema;
@@ -306,7 +312,7 @@ class Session final : Interceptor {
         " has no fake kernel, which tells its results without data: give it one with torch.library.register_fake");
     if (!facts.returns_tensors && !schema.returns().empty()) {
       const Tensors read = tensors_among(arguments);
-      fail<MissingRuleError>(
+      fail<DataError>(
           "it needs the data of a tensor (in ", short_name(schema),
           "), and a trace has none: branch on sizes, use torch::where, or pass the value as a plain argument",
           listener_ != nullptr && !read.empty() ? listener_->origin_of(storage_id(read.front())) : "");

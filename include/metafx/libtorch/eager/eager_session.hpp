@@ -219,6 +219,13 @@ class EagerSession final : Interceptor {
       }
       return op.callBoxed(stack);  // the dispatcher must work out the keys again
     }
+    if (!frontend_->shows_devices && facts.moves && is_being_printed(arguments)) {
+      at::Tensor shown = readable(arguments.front().toTensor());
+      torch::jit::drop(stack, arguments.size());
+      const Untraced untraced;
+      stack.emplace_back(shown.to(at::kDouble).contiguous());
+      return;
+    }
     if (frontend_->before_call && !in_call())
       frontend_->before_call(op.schema(), torch::jit::last(stack, arguments.size()));
     if (!frontend_->shows_devices)
@@ -248,6 +255,14 @@ class EagerSession final : Interceptor {
     if (!results) return inner().kernel(op, stack);
     torch::jit::drop(stack, arguments.size());
     stack.insert(stack.end(), results->begin(), results->end());
+  }
+
+  // That is how `<<` begins, which then reads through a pointer.
+  static bool is_being_printed(std::span<const c10::IValue> arguments) {
+    const at::Tensor& self = arguments[0].toTensor();
+    return arguments.size() > 2 && arguments[1].isDevice() && arguments[1].toDevice().is_cpu() &&
+           arguments[2].isInt() && arguments[2].toScalarType() == at::kDouble && self.scalar_type() != at::kDouble &&
+           is_dataless(self) && dataless_storage(self)->is_small() && !(self.requires_grad() && self.is_leaf());
   }
 
   static bool is_in_derivative() {

@@ -31,6 +31,7 @@ class Recomputer final : KernelWatcher {
         scope_({outer_.session, outer_.events, outer_.watcher, this}) {
     for (std::size_t i = 0; i < weights.size(); ++i) {
       if (has_plain_storage(weights[i])) weights_.try_emplace(storage_of(weights[i]), i);
+      weights_.try_emplace(weights[i].unsafeGetTensorImpl(), i);
     }
   }
 
@@ -122,7 +123,8 @@ class Recomputer final : KernelWatcher {
     std::size_t weight = SIZE_MAX;
     for (const c10::IValue& argument : arguments) {
       for_each_tensor(argument, [&](const at::Tensor& tensor) {
-        const auto found = weights_.find(storage_of(tensor));
+        auto found = weights_.find(storage_of(tensor));
+        if (found == weights_.end()) found = weights_.find(tensor.unsafeGetTensorImpl());
         if (weight == SIZE_MAX && found != weights_.end()) weight = found->second;
       });
     }
@@ -196,7 +198,8 @@ class Recomputer final : KernelWatcher {
   }
 
   const std::set<KernelName>* dropped_;
-  std::unordered_map<const c10::StorageImpl*, std::size_t> weights_;
+  // By storage, and by tensor for a forward that replaces the data of a weight.
+  std::unordered_map<const void*, std::size_t> weights_;
   KernelNamer namer_;
   std::unordered_map<const c10::StorageImpl*, Live> live_;
   // The operands of recipes that are kept, by storage.

@@ -4,6 +4,7 @@
 
 #include <c10/util/FunctionRef.h>
 
+#include <concepts>
 #include <memory>
 #include <metafx/libtorch/aten/arguments.hpp>
 #include <metafx/libtorch/module/traced_root.hpp>
@@ -18,8 +19,28 @@ namespace metafx {
 
 namespace detail {
 
-Plan plan_module(const OpTable& table, const TracedRoot& root, Int budget_bytes, const StepOptions& options);
-AnyStep record_planned_module(const OpTable& table, const TracedRoot& root, const StepOptions& options,
+struct ModuleCall {
+  TracedRoot root;
+  // By input. One that was given as metadata has none.
+  Tensors examples;
+};
+
+template <class M, class... Args>
+ModuleCall module_call(const std::shared_ptr<M>& model, Args&&... args) {
+  Tensors examples;
+  [[maybe_unused]] auto note = [&]<class Given>(const Given& given) {
+    if (is_input(as_meta_arg(given))) examples.emplace_back();
+    if constexpr (std::same_as<Given, at::Tensor>) {
+      if (given.defined()) examples.back() = given;
+    }
+    return given;
+  };
+  (static_cast<void>(with_inputs(std::as_const(args), note)), ...);
+  return {root_in_place(model, std::forward<Args>(args)...), std::move(examples)};
+}
+
+Plan plan_module(const OpTable& table, const ModuleCall& call, Int budget_bytes, const StepOptions& options);
+AnyStep record_planned_module(const OpTable& table, const ModuleCall& call, const StepOptions& options,
                               const DroppedKernels& dropped);
 
 // The tensors at the paths that a plan counts.
@@ -68,7 +89,7 @@ class PlannedModule {
 template <class Ops = DefaultOps, detail::PlainModel M, class... Args>
 Plan make_plan(M&& model, Int budget_bytes, const StepOptions& options, Args&&... args) {
   return detail::plan_module(OpTable::of<Ops>(),
-                             detail::root_in_place(detail::share_or_refer(model), std::forward<Args>(args)...),
+                             detail::module_call(detail::share_or_refer(model), std::forward<Args>(args)...),
                              budget_bytes, options);
 }
 
@@ -93,9 +114,9 @@ auto apply_plan(M&& model, Plan plan) {
 /// Profiles one step of `planned(args...)`, with the options that its plan is for.
 template <class Ops = DefaultOps, class M, class... Args>
 Profile profile(const PlannedModule<M>& planned, Args&&... args) {
-  const detail::TracedRoot root = detail::root_in_place(planned.model(), std::forward<Args>(args)...);
+  const detail::ModuleCall call = detail::module_call(planned.model(), std::forward<Args>(args)...);
   return summarize(
-      detail::record_planned_module(OpTable::of<Ops>(), root, planned.plan().options, *planned.plan().kernels));
+      detail::record_planned_module(OpTable::of<Ops>(), call, planned.plan().options, *planned.plan().kernels));
 }
 
 }  // namespace metafx

@@ -49,52 +49,74 @@ METAFX_INLINE void run_recomputing(const DroppedKernels& dropped, const Tensors&
   forward();
 }
 
-// The simulation takes the meta device for the modelled one.
-inline Tensors add_inputs(Inventory& inventory, const TracedRoot& root) {
-  Tensors inputs;
-  for (const MetaArg& input : root.inputs) {
-    const MetaTensor& meta = input.tensor;
-    std::string name(root.input_name(inputs.size()).view());
-    if (name.empty()) name = inputs.empty() ? "input" : concat("input_", inputs.size());
+// An example keeps its values, on which the model's path may depend. The meta device stands for the modelled one.
+inline Inventory inputs_of(const TracedRoot& root, const Tensors& examples) {
+  Inventory inputs;
+  for (std::size_t i = 0; i < root.inputs.size(); ++i) {
+    const MetaTensor& meta = root.inputs[i].tensor;
+    std::string name(root.input_name(i).view());
+    if (name.empty()) name = i == 0 ? "input" : concat("input_", i);
     require<Error>(meta.defined(), "input ", name, " has no sizes");
-    at::Tensor& tensor = inputs.emplace_back(
-        at::detail::empty_strided_meta(to_aten(meta.sizes), to_aten(meta.strides), to_scalar_type(meta.dtype)));
-    inventory.state.push_back({name, tensor.set_requires_grad(meta.requires_grad), Role::Input});
+    const at::Tensor tensor =
+        examples[i].defined()
+            ? examples[i].tensor_data()
+            : at::detail::empty_strided_meta(to_aten(meta.sizes), to_aten(meta.strides), to_scalar_type(meta.dtype));
+    inputs.state.push_back({name, tensor.set_requires_grad(meta.requires_grad), Role::Input});
   }
   return inputs;
 }
 
-METAFX_INLINE AnyStep record_planned_module(const OpTable& table, const TracedRoot& root, const StepOptions& options,
-                                            const DroppedKernels& dropped) {
-  Inventory inventory = root.inventory();
+// Nothing, if forward has replaced the data of a weight, as a flow does that initialises itself from its first batch.
+inline std::optional<AnyStep> run_planned_module(const OpTable& table, const ModuleCall& call,
+                                                 const StepOptions& options, const DroppedKernels& dropped,
+                                                 bool warms_up) {
+  Inventory model = call.root.inventory();
   require<Error>(
-      !inventory.modules.empty(),
+      !model.modules.empty(),
       "a plan names the weights of a module, and a callable hides them: plan with_forward(module, callable)");
-  std::erase_if(inventory.state, [](const StateTensor& state) { return !state.tensor.defined(); });
-  const Tensors weights = weights_at(inventory, dropped.weights);
-  const Tensors inputs = add_inputs(inventory, root);
+  std::erase_if(model.state, [](const StateTensor& state) { return !state.tensor.defined(); });
+  const Tensors weights = weights_at(model, dropped.weights);
+  const Inventory given = inputs_of(call.root, call.examples);
+  Tensors inputs;
+  for (const StateTensor& input : given.state) inputs.push_back(input.tensor);
 
   const c10::InferenceMode ordinary_tensors(false);
   EagerSimulation simulation(table, options.device,
                              {.reports_modules = false, .shows_devices = false, .leftovers = LeftoversReach::State},
-                             inventory);
+                             model);
   simulation.put_all_on_device();
-  simulation.declare(inventory, true);
+  simulation.declare(given, true);
+  if (warms_up) {
+    simulation.declare(model);
+    call.root.call(inputs);
+  }
+  simulation.declare(model, true);
   const auto forward = [&] {
     simulation.enter_module(std::nullopt);
     const auto leave = c10::make_scope_exit([&] { simulation.leave_module(); });
     Tensors outputs;
-    run_recomputing(dropped, weights, [&] { outputs = root.call(inputs).tensors; });
+    run_recomputing(dropped, weights, [&] { outputs = call.root.call(inputs).tensors; });
     return outputs;
   };
-  return simulation.run_step(options, {forward});
+  AnyStep step = simulation.run_step(options, {forward});
+  const auto is_replaced = [&](const StateTensor& state) {
+    return state.role == Role::Parameter && !simulation.is_parameter(state.tensor);
+  };
+  if (!warms_up && std::ranges::any_of(model.state, is_replaced)) return std::nullopt;
+  return step;
 }
 
-METAFX_INLINE Plan plan_module(const OpTable& table, const TracedRoot& root, Int budget_bytes,
+METAFX_INLINE AnyStep record_planned_module(const OpTable& table, const ModuleCall& call, const StepOptions& options,
+                                            const DroppedKernels& dropped) {
+  std::optional<AnyStep> step = run_planned_module(table, call, options, dropped, false);
+  return step ? std::move(*step) : run_planned_module(table, call, options, dropped, true).value();
+}
+
+METAFX_INLINE Plan plan_module(const OpTable& table, const ModuleCall& call, Int budget_bytes,
                                const StepOptions& options) {
   const auto capture = [&](const StepOptions& step, const EagerChanges& changes) -> std::optional<AnyStep> {
     if (!changes.checkpointed.empty()) return std::nullopt;
-    return record_planned_module(table, root, step, changes.dropped);
+    return record_planned_module(table, call, step, changes.dropped);
   };
   return EagerPlanner(capture, options).solve(budget_bytes).plan;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// LibTorch has no hook for saved tensors that a library may set. So the function runs with gradients as usual, and its
-// part of autograd's graph is then replaced by one node, which has the same edges to the rest.
+// It needs no hook for saved tensors, which would be one for the whole process. The function runs with gradients as
+// usual, and its part of autograd's graph is then replaced by one node, which has the same edges to the rest.
 
 #ifdef METAFX_COMPILED
 #include <metafx/libtorch/run/checkpoint.hpp>

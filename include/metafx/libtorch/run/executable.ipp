@@ -18,8 +18,6 @@
 
 namespace metafx::detail {
 
-inline bool is_users(const AnyOp& op) { return op.is_typed() && info_of(op).name.find(':') != std::string_view::npos; }
-
 // The graph's shapes, and every figure that follows from them, rest on the rule.
 inline void check_results(const AnyOp& op, std::span<const c10::IValue> operands, const Stack& results) {
   const auto metadata = [](const c10::IValue& value) {
@@ -99,7 +97,7 @@ struct Executable::Run {
       // A file asserts the dtypes that it was exported with, and autocast changes them.
       if (is_under_autocast && node.is<ops::AssertTensorMetadata>()) return;
       in_mode(node.mode().on(kind), device, [&] { prepared->run_flat(operands, device, results); });
-      if (is_users(node.op()) && !is_under_autocast && !node.mode().autocast)
+      if (is_foreign(node.op()) && !is_under_autocast && !node.mode().autocast)
         check_results(node.op(), operands, results);
     };
     Interpreter interpreter(AtenDomain([this](AnyNode node) { return attributes(node); }, std::cref(call)),
