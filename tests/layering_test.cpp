@@ -40,9 +40,11 @@ const std::map<std::string, std::vector<std::string>>& layers() {
       {"libtorch/dataless", {"libtorch/aten", "device"}},
       {"libtorch/run", {"libtorch/aten"}},
       {"libtorch/codegen", {"libtorch/aten"}},
-      {"libtorch/capture", {"libtorch/dataless", "libtorch/run", "step"}},
+      {"libtorch/trace", {"libtorch/dataless", "libtorch/run"}},
+      {"libtorch/capture", {"libtorch/trace", "step"}},
       {"libtorch/eager", {"libtorch/capture", "plan"}},
-      {"libtorch/module", {"libtorch/eager", "libtorch/codegen", "passes"}},
+      {"libtorch/module", {"libtorch/capture", "libtorch/codegen", "plan", "passes"}},
+      {"libtorch/plan", {"libtorch/eager", "libtorch/module"}},
       {"libtorch/pt2", {"libtorch/module", "io/pt2"}},
       {"libtorch/measure", {"libtorch/module", "measure"}},
   };

@@ -18,9 +18,9 @@
 #include <metafx/libtorch/module/graph_module.hpp>
 #include <metafx/libtorch/module/meta_info_prop.hpp>
 #include <metafx/libtorch/module/plan.hpp>
-#include <metafx/libtorch/module/planned_module.hpp>
 #include <metafx/libtorch/module/profile_module.hpp>
 #include <metafx/libtorch/module/tracer.hpp>
+#include <metafx/libtorch/plan/planned_module.hpp>
 #include <metafx/libtorch/profile.hpp>
 #include <metafx/libtorch/runtime.hpp>
 #include <metafx/step.hpp>

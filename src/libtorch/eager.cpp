@@ -2,4 +2,4 @@
 
 #include <metafx/libtorch/eager/simulate.ipp>
 #include <metafx/libtorch/eager/simulation.ipp>
-#include <metafx/libtorch/module/planned_module.ipp>
+#include <metafx/libtorch/plan/planned_module.ipp>

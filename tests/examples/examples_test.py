@@ -23,7 +23,7 @@ EXPECTED = {
     "meta_info": [r"linear \[2, 16\]: 256 \+ 256 FLOPs, 128 bytes"],
     "meta_trace": [r"convolution_backward_4 .*float32\[64, 3, 11, 11\].* backward"],
     "plan": [r"within 30.0 MB", r"recomputed +0 FLOP"],
-    "simulate": [r"Llama: one training step on a modelled h100", r"the last of 2 steps", r"6.74 B"],
+    "simulate": [r"Llama: one training step on a modelled h100", r"the last of 2 steps", r"6.74 G"],
     "symbolic_trace": [
         r"call_module +head",
         r"get_attr +temperature",

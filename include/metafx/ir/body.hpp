@@ -54,6 +54,16 @@ struct Body {
 
 namespace detail {
 
+// How a call with a derivative of its own divides its tensors when it runs.
+struct CustomFunction {
+  // The first operands, which get a gradient.
+  std::size_t inputs = 0;
+  // The first results, which need one.
+  std::size_t outputs = 0;
+  // What forward returns after this many is saved for backward.
+  std::size_t results = 0;
+};
+
 // Evaluates bodies over any kind of tensor. Its buffers serve one body after another.
 template <class Tensor>
 class BodyRunner {

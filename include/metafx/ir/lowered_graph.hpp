@@ -9,7 +9,6 @@
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ir/boundary.hpp>
 #include <metafx/ir/copy.hpp>
-#include <metafx/ir/custom_function.hpp>
 #include <metafx/ir/lowered_function.hpp>
 #include <metafx/ir/regions.hpp>
 #include <metafx/ir/verify.hpp>

@@ -51,8 +51,8 @@ ArgumentMap map_arguments(const OpInfo& info, std::string_view overload, std::si
 template <class NameAt>
 void check_names(const ArgumentMap& map, std::size_t count, const NameAt& name_at) {
   if (map.unknown.empty() || map.info->name.find("::") == std::string_view::npos) return;
-  std::vector<std::string_view> names;
-  for (std::size_t position = 0; position < count; ++position) names.push_back(name_at(position));
+  std::vector<std::string_view> names(count);
+  for (std::size_t position = 0; position < count; ++position) names[position] = name_at(position);
   for (const OperandSpec* spec = map.info->signature->begin(); const std::size_t position : map.operands) {
     require<Error>(position != ArgumentMap::absent || spec->optional, "the op for ", map.info->name,
                    " has the operand '", spec->name(), "', and the operator has no argument of that name: it has ",

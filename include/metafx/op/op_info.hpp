@@ -229,7 +229,9 @@ consteval bool takes_operands_of() {
 // Each mistake gets one line, and hides the errors that would follow from it.
 template <class T>
 consteval bool has_sound_rules() {
-  if constexpr (!ConstOrStatic<&T::infer>) {
+  if constexpr (InPlaceForm<T>) {
+    return has_sound_rules<decltype(T::functional)>();
+  } else if constexpr (!ConstOrStatic<&T::infer>) {
     static_assert(ConstOrStatic<&T::infer>, "an op's infer must be static or const");
   } else if constexpr (!takes_operands_of<T, &T::infer>()) {
     static_assert(takes_operands_of<T, &T::infer>(),
@@ -286,9 +288,7 @@ consteval OpInfo describe() {
 
 template <Op T>
 consteval OpInfo describe_if_sound() {
-  if constexpr (InPlaceForm<T>) {
-    return describe<T>();
-  } else if constexpr (has_sound_rules<T>()) {
+  if constexpr (has_sound_rules<T>()) {
     return describe<T>();
   } else {
     return {};

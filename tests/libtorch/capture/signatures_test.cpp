@@ -97,6 +97,12 @@ TEST_CASE("a profile follows one random draw, says so, and leaves the generator 
   CHECK(profiled.flops.forward == layers * 2 * 2 * 4 * 4);
   CHECK_THAT(text_of(profiled), says("one draw is followed"));
 
+  const auto draws = [](const at::Tensor& x) {
+    const Int rows = torch::randint(1, 3, {1}).item<Int>() + torch::randperm(2)[0].item<Int>();
+    return x.narrow(0, 0, rows) * torch::randn({}).item<float>() * torch::full({1}, 0.5).bernoulli().item<float>();
+  };
+  CHECK_THAT(text_of(profile(draws, meta({3}))), says("one draw is followed"));
+
   const auto checkpointed = [&](const at::Tensor& x) { return checkpoint(model, x); };
   torch::manual_seed(3);
   CHECK(profile(checkpointed, meta({2, 4})).recompute_flops == profiled.flops.forward);

@@ -126,7 +126,7 @@ TEST_CASE("gauges nest, and each has its own peak") {
   const GraphModule gm = symbolic_trace(torch::nn::Linear(100, 100), meta({100, 100}));
   TensorMemory first;
   TensorMemory second;
-  const AnyNode call = *std::ranges::next(gm.graph().nodes().begin());
+  const AnyNode call = gm.graph().node(gm.graph().results().front().value()->node);
   first.before(call);
   static_cast<void>(at::empty({500}, at::kByte));
   second.before(call);

@@ -92,7 +92,7 @@ TEST_CASE("a GraphModule follows its model's mode and dtype, or says that it can
   CHECK(gm(x.to(at::kDouble)).scalar_type() == at::kDouble);
   gm.to(at::kFloat);
 
-  gm.apply_pass(split_bias);
+  split_bias(gm.graph());
   gm.eval();
   CHECK_THROWS_WITH(gm(x), says("edited in another mode"));
   bound.eval();

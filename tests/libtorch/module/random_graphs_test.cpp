@@ -80,11 +80,10 @@ testing::Tensors observed_of(GraphModule<>& gm) {
 }
 
 TEST_CASE("random graphs give the same results after each pass, after splitting, and after saving and loading") {
-  const auto fuse = rule(pattern<ops::Add>(pattern<ops::Mul>(capture("a"), capture("b")), capture("c")),
-                         [](const Match& m) { return call(ops::Addcmul{}, m["c"], m["a"], m["b"]); });
-  const auto drop_copies =
-      pipeline(rule(pattern<ops::Mul>(capture("a"), 1), [](const Match& m) { return m["a"]; }),
-               rule(pattern<ops::Contiguous>(capture("a")), [](const Match& m) { return m["a"]; }));
+  auto fuse = rule(pattern<ops::Add>(pattern<ops::Mul>(capture("a"), capture("b")), capture("c")),
+                   [](const Match& m) { return call(ops::Addcmul{}, m["c"], m["a"], m["b"]); });
+  auto drop_copies = pipeline(rule(pattern<ops::Mul>(capture("a"), 1), [](const Match& m) { return m["a"]; }),
+                              rule(pattern<ops::Contiguous>(capture("a")), [](const Match& m) { return m["a"]; }));
   const auto to_silu = [](Graph<>& graph) {
     return replace_pattern(graph, [](auto x) { return x * sigmoid(x); }, [](auto x) { return silu(x); }) > 0;
   };

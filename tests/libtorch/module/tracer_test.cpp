@@ -217,7 +217,7 @@ TEST_CASE("a layer that is called twice is two nodes, and a small cache survives
   });
   const at::Tensor x = torch::randn({3, 2});
   GraphModule first = symbolic_trace(model, x);
-  CHECK(names_in(first.graph()) == "input arange norm norm_1 mul output");
+  CHECK(names_in(first.graph()) == "input norm norm_1 constant_0 mul output");
   CHECK(first(x).equal(symbolic_trace(model, x)(x)));
   CHECK(model.layer->num_batches_tracked.item<Int>() == 4);
 }

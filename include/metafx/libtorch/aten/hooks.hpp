@@ -42,6 +42,8 @@ class Interceptor : public Pinned {
  public:
   virtual void call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) = 0;
   virtual void kernel(const c10::OperatorHandle& op, Stack& stack) = 0;
+  // That from which its random kernels draw by default.
+  virtual at::Generator generator() = 0;
   // Whether the call goes to autograd and a kernel as it is, and is not turned into others.
   virtual bool is_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) = 0;
 };

@@ -59,10 +59,8 @@ struct HolderOfTensors {
 template <class T, int Depth>
 constexpr bool holds_tensors() {
   using Plain = std::remove_cvref_t<T>;
-  if constexpr (std::same_as<Plain, at::Tensor>) {
-    return true;
-  } else if constexpr (Depth == 0 || !std::is_class_v<Plain>) {
-    return false;
+  if constexpr (std::same_as<Plain, at::Tensor> || Depth == 0 || !std::is_class_v<Plain>) {
+    return std::same_as<Plain, at::Tensor>;
   } else if constexpr (TupleLike<Plain> && !std::ranges::range<Plain>) {
     return []<std::size_t... Position>(std::index_sequence<Position...> /*positions*/) {
       return (holds_tensors<std::tuple_element_t<Position, Plain>, Depth - 1>() || ...);

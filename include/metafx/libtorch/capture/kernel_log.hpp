@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <metafx/libtorch/capture/graph_builder.hpp>
+#include <metafx/libtorch/trace/graph_builder.hpp>
 #include <optional>
 #include <span>
 #include <string_view>

@@ -3,10 +3,9 @@
 // Records a step of a model as it runs: the calls that it makes, beside the kernels under them.
 
 #include <cstddef>
-#include <metafx/libtorch/capture/forward_recorder.hpp>
 #include <metafx/libtorch/capture/input_maker.hpp>
 #include <metafx/libtorch/capture/joint_recorder.hpp>
-#include <metafx/libtorch/run/effect_log.hpp>
+#include <metafx/libtorch/trace/forward_recorder.hpp>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -59,7 +58,6 @@ class ModelRecorder final : public JointRecorder, public InputMaker {
   }
 
   void on_call(const DispatchedCall& call, c10::function_ref<void()> proceed) override {
-    for (const c10::IValue& argument : call.arguments()) random_state_.note(argument);
     if (!call.is_outermost || !is_forward()) return JointRecorder::on_call(call, proceed);
     forward_.record(call, [&](NodeId id) {
       if (id != NodeId::None) attribution().set_origin(id);
@@ -94,7 +92,6 @@ class ModelRecorder final : public JointRecorder, public InputMaker {
   [[nodiscard]] bool is_forward() const { return phase() == Phase::Forward; }
 
   bool follows_examples_ = false;
-  RandomStateGuard random_state_;
   ForwardRecorder forward_;
   std::unordered_map<const c10::TensorImpl*, at::Tensor> given_inputs_;
 };

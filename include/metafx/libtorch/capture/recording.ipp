@@ -95,7 +95,7 @@ inline void adopt_results(AnyGraph& forward, SeenResults seen) {
 }
 
 // LibTorch raises the error for a pointer into a tensor without data, and knows nothing of where that came from.
-inline Flattened with_origins(auto& recorder, c10::function_ref<Flattened()> forward) {
+inline Flattened with_origins(SessionListener& recorder, c10::function_ref<Flattened()> forward) {
   try {
     return forward();
   } catch (const c10::Error& error) {
@@ -195,8 +195,8 @@ METAFX_INLINE Capture record_forward(const OpTable& table, const TraceOptions& o
     TraceRecorder recorder(table, options, inventory, leftovers);
     Tensors tensors;
     for (const MetaArg& input : inputs) tensors.push_back(recorder.make_input(input));
-    Flattened results = with_origins(recorder, [&] { return forward(tensors); });
-    capture = recorder.finish(results);
+    Flattened results = with_origins(recorder.listener(), [&] { return forward(tensors); });
+    capture = {recorder.finish(results), recorder.attributes()};
   };
   trace();
   // Every later trace finds the cache full, and must make the same calls as this one.

@@ -3,9 +3,8 @@
 // Records only the forward graph of a model, for a graph that is to run.
 
 #include <cstddef>
-#include <metafx/libtorch/capture/forward_recorder.hpp>
-#include <metafx/libtorch/capture/function_recorder.hpp>
-#include <metafx/libtorch/capture/recording.hpp>
+#include <metafx/libtorch/trace/forward_recorder.hpp>
+#include <metafx/libtorch/trace/function_recorder.hpp>
 #include <metafx/trace/meta_arg.hpp>
 #include <metafx/trace/policy.hpp>
 #include <span>
@@ -20,12 +19,13 @@ class TraceRecorder final : SessionListener {
   TraceRecorder(const OpTable& table, const TraceOptions& options, Inventory inventory, Leftovers& leftovers)
       : options_(options), session_(table, this, {}, &leftovers), forward_(session_, std::move(inventory)) {}
 
-  Capture finish(Flattened& results) {
-    functions_.close();
-    return {forward_.finish(results), forward_.attributes()};
-  }
+  SessionListener& listener() { return *this; }
+  [[nodiscard]] const NamedTensors& attributes() const { return forward_.attributes(); }
 
-  std::string origin_of(StorageId storage) override { return forward_.origin_of(storage); }
+  AnyGraph finish(Flattened& results) {
+    functions_.close();
+    return forward_.finish(results);
+  }
 
   at::Tensor make_input(const MetaArg& input) {
     at::Tensor tensor = make_leaf(input.tensor, session_.ledger());
@@ -59,6 +59,8 @@ class TraceRecorder final : SessionListener {
         "its sizes depend on data, and a trace knows only their upper bounds: if the model does not read them, set "
         "the option data_dependent_sizes");
   }
+
+  std::string origin_of(StorageId storage) override { return forward_.origin_of(storage); }
 
   void enter_module(const void* module, std::string_view name) override { forward_.enter_module(module, name); }
   void leave_module() override { forward_.leave_module(); }

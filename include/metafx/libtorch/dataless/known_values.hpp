@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <metafx/libtorch/aten/boxed.hpp>
+#include <metafx/libtorch/dataless/private_draws.hpp>
 #include <metafx/libtorch/dataless/tensor.hpp>
 #include <optional>
 #include <vector>
@@ -33,12 +34,18 @@ inline void copy_values(const at::Tensor& original, const at::Tensor& twin) {
 // The values in one call of a kernel. It is made before the call's rule runs, which may change an operand's geometry.
 class KnownValues {
  public:
-  // A simulation also knows that `ones_like` reads no data. With `draws`, random kernels run too.
-  KnownValues(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, bool is_simulated, bool draws)
-      : op_(&op), arguments_(arguments), fills_integers_(is_simulated && fills_integers()) {
+  // A simulation also knows that `ones_like` reads no data. Random kernels run only with `draws`, and then on the
+  // program's own generators unless there are `private_draws`.
+  KnownValues(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, bool is_simulated, bool draws,
+              PrivateDraws* private_draws)
+      : op_(&op),
+        arguments_(arguments),
+        private_draws_(private_draws),
+        fills_integers_(is_simulated && fills_integers()) {
     if (!all_have_values()) return;
     is_random_ = op.hasTag(at::Tag::nondeterministic_seeded);
-    is_known_ = (draws || !is_random_) && can_run(is_simulated);
+    const bool can_draw = is_random_ && draws && (private_draws == nullptr || PrivateDraws::with_generator(op));
+    is_known_ = (can_draw || !is_random_) && can_run(is_simulated);
     if (!is_known_) return;
     real_arguments_ = arguments.vec();
     for (c10::IValue& argument : real_arguments_) {
@@ -151,7 +158,9 @@ class KnownValues {
 
   void run() {
     const c10::impl::ExcludeDispatchKeyGuard plain(untracked_keys());
-    op_->redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &real_arguments_);
+    const c10::OperatorHandle op =
+        is_random_ && private_draws_ != nullptr ? private_draws_->redirect(*op_, real_arguments_) : *op_;
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &real_arguments_);
   }
 
   static c10::DispatchKeySet untracked_keys() {
@@ -177,6 +186,7 @@ class KnownValues {
 
   const c10::OperatorHandle* op_;
   c10::ArrayRef<c10::IValue> arguments_;
+  PrivateDraws* private_draws_;
   Stack real_arguments_;
   bool fills_integers_;
   bool is_known_ = false;

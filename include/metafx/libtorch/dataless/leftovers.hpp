@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <metafx/libtorch/aten/inventory.hpp>
 #include <metafx/libtorch/dataless/deferred_storage.hpp>
@@ -103,7 +104,7 @@ class Leftovers {
       const at::Tensor tensor = tensor_or_none(weak);
       try {
         if (is_dataless(tensor) && !is_lazy(tensor) && make_real(tensor)) has_kept_constant = true;
-      } catch (const c10::Error&) {
+      } catch (const std::exception&) {
         continue;  // this machine lacks a kernel of the modelled device, and a use of the tensor will say so
       }
     }
@@ -133,7 +134,7 @@ class Leftovers {
     for (const auto [source, distance] : parent.ancestors) {
       if (source == 0) return;
       auto& known = lineage.ancestors;
-      const auto same = std::ranges::find(known, source, &Lineage::Ancestor::source);
+      auto* const same = std::ranges::find(known, source, &Lineage::Ancestor::source);
       Lineage::Ancestor& place = same != known.end() ? *same : known.back();
       if (distance + 1 >= place.distance) continue;
       place = {source, distance + 1};
@@ -178,8 +179,8 @@ class Leftovers {
     if (tensor.requires_grad() && (reach_ == Reach::KnownValues || !tensor.is_leaf())) return false;
     const c10::InferenceMode same_kind(tensor.is_inference());
     const std::shared_ptr<DeferredStorage> contents = storage.lineage.contents;
-    if (contents != nullptr &&
-        (contents->is_computed() || (constant_bytes_ += meta_of(tensor).storage_bytes) <= most_constant_bytes)) {
+    if (contents != nullptr && !contents->is_computed()) constant_bytes_ += meta_of(tensor).storage_bytes;
+    if (contents != nullptr && (contents->is_computed() || constant_bytes_ <= most_constant_bytes)) {
       replace_data(tensor, tensor_in(contents->on(device_), meta_of(tensor)));
       return true;
     }
@@ -199,6 +200,7 @@ class Leftovers {
   // The successor of a tensor that the model has let go of is the nearest that was computed from it.
   void restore_state(const NamedTensors& held) {
     std::vector<char> is_let_go;
+    is_let_go.reserve(sources_.size());
     for (const Source& source : sources_) is_let_go.push_back(was_let_go(source, held) ? 1 : 0);
     if (std::ranges::count(is_let_go, 1) == 0) return;
     forget_histories();

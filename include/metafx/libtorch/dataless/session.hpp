@@ -21,6 +21,7 @@
 #include <metafx/libtorch/dataless/sparse.hpp>
 #include <metafx/libtorch/dataless/twins.hpp>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -86,6 +87,9 @@ class Session final : Interceptor {
 
   // The thread's autocast settings for `device` stand for those of the modelled GPU. At first they are the CPU's.
   void take_autocast_from(at::DeviceType device) { autocast_device_ = device; }
+
+  // For a whole program, which may seed them and look at them.
+  void draw_from_real_generators() { draws_.reset(); }
 
   // Whether the session may use `tensor` as it is. One that records nothing may use any data-less tensor.
   [[nodiscard]] bool owns(const at::Tensor& tensor) const {
@@ -153,6 +157,10 @@ class Session final : Interceptor {
           &*(found != facts_.end() ? found : facts_.emplace(&op.schema(), register_and_describe(op, *table_)).first);
     }
     return latest_->second;
+  }
+
+  at::Generator generator() override {
+    return draws_ ? draws_->usual() : at::globalContext().defaultGenerator(at::kCPU);
   }
 
   bool is_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) override {
@@ -241,7 +249,8 @@ class Session final : Interceptor {
     const c10::FunctionSchema& schema = op.schema();
     const OperatorFacts& facts = facts_of(op);
     const auto arguments = torch::jit::last(stack, schema.arguments().size());
-    KnownValues values(op, arguments, ledger_->is_simulating(), listener_ != nullptr && listener_->follows_draws());
+    KnownValues values(op, arguments, ledger_->is_simulating(), listener_ != nullptr && listener_->follows_draws(),
+                       draws_ ? &*draws_ : nullptr);
     if (values.are_all_known() && !facts.returns_tensors && !schema.returns().empty()) {
       if (values.are_drawn() && listener_ != nullptr) listener_->on_random_answer();
       return values.answer(stack);
@@ -335,6 +344,7 @@ class Session final : Interceptor {
   // A kernel is most often that of the latest call.
   const std::pair<const c10::FunctionSchema* const, OperatorFacts>* latest_ = nullptr;
   Context context_;
+  std::optional<PrivateDraws> draws_{std::in_place};
   HookScope hooks_;
 };
 

@@ -30,7 +30,7 @@ class DatalessStorage final : public c10::StorageImpl {
         is_simulated_(ledger->is_simulating()) {
     ledger->open(bytes, &link_);
   }
-  ~DatalessStorage() override { close(); }
+  ~DatalessStorage() override { close(); }  // NOLINT(bugprone-exception-escape): it frees only its own block
 
   DatalessStorage(const DatalessStorage&) = delete;
   DatalessStorage& operator=(const DatalessStorage&) = delete;

@@ -61,23 +61,14 @@ class EagerRecorder final : EagerListener {
     for (const auto& [module, path] : inventory.paths) paths_.insert_or_assign(module, path);
   }
 
-  // For a `ModuleScope`.
-  void enter_module(const void* object, std::string_view name) override {
-    const auto found = paths_.find(object);
-    std::string path = found != paths_.end() ? found->second : std::string(module());
-    if (!name.empty()) path = child_path(path, name);
-    if (!name.empty() && !module_positions_.contains(path)) add_modules({.modules = {{path, ""}}});
-    enter_module(*scoped_.insert(std::move(path)).first);
-  }
-
   // A module without a path is taken for a part of the one that calls it.
-  void enter_module(std::optional<std::string_view> path) {
+  void push_module(std::optional<std::string_view> path) {
     const bool in_forward = forward_depth_ > 0 || !is_in_backward();
     scopes_.push_back({std::string(path.value_or(module())), in_forward});
     if (in_forward && forward_depth_++ == 0) ++forward_count_;
   }
 
-  void leave_module() override {
+  void pop_module() {
     if (scopes_.empty()) return;
     if (scopes_.back().in_forward && --forward_depth_ == 0) latest_ = Phase::Forward;
     scopes_.pop_back();
@@ -161,6 +152,17 @@ class EagerRecorder final : EagerListener {
     if (!at::GradMode::is_enabled() && (is_updating_ || latest_ == Phase::Optimizer)) return Phase::Optimizer;
     return latest_ ? Phase::Loss : Phase::Forward;
   }
+
+  // For a `ModuleScope`.
+  void enter_module(const void* object, std::string_view name) override {
+    const auto found = paths_.find(object);
+    std::string path = found != paths_.end() ? found->second : std::string(module());
+    if (!name.empty()) path = child_path(path, name);
+    if (!name.empty() && !module_positions_.contains(path)) add_modules({.modules = {{path, ""}}});
+    push_module(*scoped_.insert(std::move(path)).first);
+  }
+
+  void leave_module() override { pop_module(); }
 
   void on_twin(const at::Tensor& /*original*/, const at::Tensor& /*twin*/) override {}
 
@@ -247,7 +249,7 @@ class EagerRecorder final : EagerListener {
   }
 
   // Returns whether the results have values.
-  bool note_values(const BoundCall& call, const Tensors& results) {
+  static bool note_values(const BoundCall& call, const Tensors& results) {
     bool have_values = true;
     for (const at::Tensor& result : results) {
       DatalessStorage* storage = dataless_storage(result);

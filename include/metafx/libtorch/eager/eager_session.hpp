@@ -47,6 +47,10 @@ class EagerSession final : Interceptor {
         models_gpu_(device.kind == Device::CUDA),
         has_host_(models_gpu_) {
     ledger().simulate();
+    if (frontend.is_whole_program) {
+      random_state_.emplace();
+      session_.draw_from_real_generators();
+    }
     ledger().open_on_host(has_host_);
     if (has_host_) session_.take_autocast_from(at::kCUDA);
   }
@@ -165,7 +169,7 @@ class EagerSession final : Interceptor {
     Survey found;
     for (const c10::IValue& argument : arguments) {
       if (argument.isDevice()) found.asked = argument.toDevice();
-      random_state_.note(argument);
+      if (random_state_) random_state_->note(argument);
       for_each_tensor(argument, [&](const at::Tensor& tensor) {
         if (is_wrapped_number(tensor)) return;
         found.has_tensors = true;
@@ -187,6 +191,8 @@ class EagerSession final : Interceptor {
     if (given.asked && facts.is_like && !is_in_backward()) return true;
     return given.has_tensors ? !given.has_device_tensor : !is_in_backward();
   }
+
+  at::Generator generator() override { return inner().generator(); }
 
   bool is_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) override {
     return inner().is_kernel(op, keys);
@@ -339,7 +345,7 @@ class EagerSession final : Interceptor {
 
   EagerListener* listener_;
   const Frontend* frontend_;
-  RandomStateGuard random_state_;
+  std::optional<RandomStateGuard> random_state_;
   Session session_;
   BorrowedTensors borrowed_;
   std::unordered_map<const c10::FunctionSchema*, Facts> facts_;

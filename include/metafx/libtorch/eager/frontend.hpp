@@ -23,6 +23,8 @@ struct Frontend {
   bool reports_modules = true;
   // If not, every tensor seems to be on the CPU, and so any device that the program names is the modelled one.
   bool shows_devices = true;
+  // If not, other threads may be drawing random numbers, and the generators are left alone.
+  bool is_whole_program = true;
   // Python puts a model's attributes back itself.
   LeftoversReach leftovers = LeftoversReach::KnownValues;
 };

@@ -16,7 +16,7 @@ class HookingEngine final : public torch::autograd::Engine {
  public:
   // It lasts as long as the process.
   static void install() {
-    static HookingEngine* const engine = new HookingEngine(get_default_engine());
+    static auto* const engine = new HookingEngine(get_default_engine());
     [[maybe_unused]] static const bool is_installed = [] {
       pin_this_library();
       torch::autograd::set_default_engine_stub([]() -> Engine& { return *engine; });

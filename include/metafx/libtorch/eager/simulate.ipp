@@ -76,7 +76,7 @@ inline void run_loop(EagerSimulation& simulation, LoopObserver& observer, c10::f
     Simulation shown(observer);
     loop(shown);
   } catch (const EnoughSteps&) {
-    // The loop has done what was asked.
+    return;
   } catch (const std::exception& error) {
     if (!is_refused_write(error)) throw;
     simulation.assume("The program was stopped where it first tried to save or remove a file.");

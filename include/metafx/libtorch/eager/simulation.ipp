@@ -91,9 +91,9 @@ METAFX_INLINE void EagerSimulation::begin_forward(const void* model, const Inven
 
 METAFX_INLINE void EagerSimulation::end_forward(const Tensors& outputs) { state_->job.end_forward(outputs); }
 METAFX_INLINE void EagerSimulation::enter_module(std::optional<std::string_view> path) {
-  state_->recorder.enter_module(path);
+  state_->recorder.push_module(path);
 }
-METAFX_INLINE void EagerSimulation::leave_module() { state_->recorder.leave_module(); }
+METAFX_INLINE void EagerSimulation::leave_module() { state_->recorder.pop_module(); }
 METAFX_INLINE bool EagerSimulation::is_in_model() const { return state_->recorder.is_in_model(); }
 METAFX_INLINE void EagerSimulation::begin_update() { state_->recorder.set_updating(true); }
 

@@ -130,7 +130,7 @@ class EffectLog final : CallWatcher {
     std::vector<const c10::StorageImpl*> given;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (arguments[i].isDevice()) note_device(arguments[i].toDevice());
-      if (arguments[i].isGenerator()) effects_.note_generator(arguments[i].toGenerator());
+      if (arguments[i].isGenerator() && outer_.session == nullptr) effects_.note_generator(arguments[i].toGenerator());
       for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
         note_device(tensor.device());
         c10::StorageImpl* storage = storage_of(tensor);
@@ -167,8 +167,8 @@ class EffectLog final : CallWatcher {
   void note_device(at::Device device) {
     if (device.is_meta() || std::ranges::find(devices_, device) != devices_.end()) return;
     devices_.push_back(device);
-    if (outer_.session == nullptr || device.is_cpu())
-      effects_.note_generator(at::globalContext().defaultGenerator(device));
+    effects_.note_generator(outer_.session != nullptr ? outer_.session->generator()
+                                                      : at::globalContext().defaultGenerator(device));
   }
 
   Hooks outer_;

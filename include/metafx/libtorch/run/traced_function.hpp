@@ -1,7 +1,7 @@
 #pragma once
 
 #include <functional>
-#include <metafx/ir/custom_function.hpp>
+#include <metafx/ir/body.hpp>
 #include <metafx/libtorch/aten/convert.hpp>
 
 namespace metafx {

@@ -60,7 +60,7 @@ class PlannedModule {
 
   /// Returns what the model's `forward` does, for inputs of any size. Gradients are those without the plan.
   template <class... Args>
-  auto forward(Args&&... args) const {
+  [[nodiscard]] auto forward(Args&&... args) const {
     std::optional<decltype(detail::call_model(*model_, std::forward<Args>(args)...))> result;
     detail::run_recomputing(*plan_.kernels, weights_,
                             [&] { result.emplace(detail::call_model(*model_, std::forward<Args>(args)...)); });
@@ -122,5 +122,5 @@ Profile profile(const PlannedModule<M>& planned, Args&&... args) {
 }  // namespace metafx
 
 #ifndef METAFX_COMPILED
-#include <metafx/libtorch/module/planned_module.ipp>
+#include <metafx/libtorch/plan/planned_module.ipp>
 #endif

@@ -11,9 +11,9 @@
 #include <cstdint>
 #include <exception>
 #include <metafx/libtorch/aten/model.hpp>
-#include <metafx/libtorch/capture/forward_recorder.hpp>
-#include <metafx/libtorch/capture/function_body.hpp>
 #include <metafx/libtorch/run/tape.hpp>
+#include <metafx/libtorch/trace/forward_recorder.hpp>
+#include <metafx/libtorch/trace/function_body.hpp>
 #include <metafx/ops/copy.hpp>
 #include <optional>
 #include <ranges>
@@ -221,6 +221,7 @@ class FunctionRecorder {
 
     const MergedCall merged = merged_call(graph(), function);
     std::vector<std::string> modules;
+    modules.reserve(function.forward.size());
     for (const NodeId id : function.forward) modules.emplace_back(graph().node(id).module());
     const RegionId region = graph().node(function.forward.front()).region();
     erase_from(first);

@@ -86,7 +86,7 @@ TEST_CASE("a plan holds for the first step and the later ones of a model that in
   const at::Tensor x = torch::randn({512, 64});
   const Int budget = profile(model, x).memory.peak_bytes * 6 / 10;
   auto planned = apply_plan(model, make_plan(model, budget, x));
-  for (int step = 0; step < 2; ++step) CHECK(real_peak(*model, x, planned) <= budget + budget / 100);
+  for (int step = 0; step < 2; ++step) CHECK(real_peak(*model, x, planned) <= budget + (budget / 100));
 }
 
 TEST_CASE("a module's plan is saved, names its modules, and is refused by others") {

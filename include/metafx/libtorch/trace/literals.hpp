@@ -2,9 +2,9 @@
 
 // Turns values that a program writes without a recorded call into constants of its graph.
 
-#include <metafx/libtorch/capture/graph_builder.hpp>
 #include <metafx/libtorch/dataless/known_values.hpp>
 #include <metafx/libtorch/dataless/session.hpp>
+#include <metafx/libtorch/trace/graph_builder.hpp>
 #include <metafx/ops/copy.hpp>
 #include <optional>
 #include <set>

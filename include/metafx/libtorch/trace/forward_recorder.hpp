@@ -11,10 +11,10 @@
 #include <metafx/libtorch/aten/inventory.hpp>
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/aten/nested.hpp>
-#include <metafx/libtorch/capture/graph_builder.hpp>
-#include <metafx/libtorch/capture/literals.hpp>
-#include <metafx/libtorch/capture/script_paths.hpp>
 #include <metafx/libtorch/dataless/session.hpp>
+#include <metafx/libtorch/trace/graph_builder.hpp>
+#include <metafx/libtorch/trace/literals.hpp>
+#include <metafx/libtorch/trace/script_paths.hpp>
 #include <metafx/trace/module_paths.hpp>
 #include <optional>
 #include <set>

@@ -1,7 +1,7 @@
 #pragma once
 
 #ifdef METAFX_COMPILED
-#include <metafx/libtorch/module/planned_module.hpp>
+#include <metafx/libtorch/plan/planned_module.hpp>
 #endif
 
 #include <ATen/EmptyTensor.h>
@@ -81,9 +81,10 @@ inline std::optional<AnyStep> run_planned_module(const OpTable& table, const Mod
   for (const StateTensor& input : given.state) inputs.push_back(input.tensor);
 
   const c10::InferenceMode ordinary_tensors(false);
-  EagerSimulation simulation(table, options.device,
-                             {.reports_modules = false, .shows_devices = false, .leftovers = LeftoversReach::State},
-                             model);
+  EagerSimulation simulation(
+      table, options.device,
+      {.reports_modules = false, .shows_devices = false, .is_whole_program = false, .leftovers = LeftoversReach::State},
+      model);
   simulation.put_all_on_device();
   simulation.declare(given, true);
   if (warms_up) {
