@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-DESCRIBE_TORCH = "import torch; print(torch.__version__); print(*torch.__path__); print(__import__('sys').prefix)"
+DESCRIBE_TORCH = "import torch; print(torch.__version__); print(*torch.__path__)"
 
 
 def users_torch() -> list[str]:
@@ -16,7 +16,7 @@ def users_torch() -> list[str]:
         command = [sys.executable, "-c", DESCRIBE_TORCH]
         found = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
         if found.returncode == 0:
-            return found.stdout.splitlines()[-3:]
+            return found.stdout.splitlines()[-2:]
     sys.exit(
         f"metafx is built against the PyTorch that you have, and {sys.executable} cannot import one. Install PyTorch "
         "first. With uv, also install meson-python, ninja and cmeel-boost, and pass --no-build-isolation."
@@ -24,11 +24,14 @@ def users_torch() -> list[str]:
 
 
 def main() -> None:
-    version, package, prefix = users_torch()
-    # conda keeps the headers and libraries in the environment's own folders.
-    has_headers = Path(package, "include/torch/csrc/api/include/torch/torch.h").exists()
+    version, package = users_torch()
+    # conda keeps the headers and libraries at the top of the environment that holds the package.
+    folders = (Path(package), *Path(package).parents)
+    roots = [root for root in folders if (root / "include/torch/csrc/api/include/torch/torch.h").exists()]
+    if not roots:
+        sys.exit(f"metafx is built with PyTorch's C++ headers, and the PyTorch in {package} has none")
     print(f"torch_version\t{version}")
-    print(f"torch_root\t{package if has_headers else prefix}")
+    print(f"torch_root\t{roots[0]}")
     for boost in importlib.metadata.distributions(name="cmeel-boost"):
         print(f"boost_include\t{boost.locate_file('cmeel.prefix/include')}")
 
