@@ -85,7 +85,7 @@ TEST_CASE("the NVTX range of a call that throws is closed once, by the next run 
 
 TEST_CASE("without a GPU, each observer names the call that failed") {
   if (has_gpu()) SKIP("there is a GPU");
-  CHECK_THROWS_WITH(CudaEventClock<DefaultStream>().mark(), says("cudaEventCreate failed: "));
+  CHECK_THROWS_WITH(CudaEventClock<DefaultStream>().mark(), says("cudaGetDevice failed: "));
   CHECK_THROWS_WITH(DriverGauge::bytes(), says("cudaMemGetInfo failed: "));
   for (int attempt = 0; attempt < 2; ++attempt)
     CHECK_THROWS_WITH(CuptiActivity(), says("cudaDeviceSynchronize failed: "));

@@ -83,6 +83,17 @@ TEST_CASE("launches find their nodes, in whatever order they are reported") {
   CHECK(log.take().empty());
 }
 
+TEST_CASE("a launch without timestamps has no time, and shifts no other") {
+  detail::LaunchLog log;
+  for (const std::uint32_t call : {1U, 2U}) log.note_cause(call, NodeId{call});
+  log.note_activity(1, "lost", 0, 0);
+  log.note_activity(2, "timed", 5000, 6000);
+  const std::vector<Launch> launches = log.take();
+  REQUIRE(launches.size() == 2);
+  CHECK(launches[0] == Launch{NodeId{2}, "timed", 0, 1e-6});
+  CHECK(std::isnan(launches[1].seconds));
+}
+
 TEST_CASE("kernels are one case if their op, sizes and strides are equal") {
   Graph graph;
   const Value x = graph.placeholder("x", meta({4, 4}));

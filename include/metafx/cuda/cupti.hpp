@@ -64,8 +64,10 @@ class CuptiRecords {
 
   static void read_records(std::uint8_t* buffer, std::size_t filled) {
     CUpti_Activity* record = nullptr;
-    for (CUptiResult status{};
-         (status = cuptiActivityGetNextRecord(buffer, filled, &record)) != CUPTI_ERROR_MAX_LIMIT_REACHED;) {
+    while (true) {
+      const CUptiResult status = cuptiActivityGetNextRecord(buffer, filled, &record);
+      // The second marks a record that was not finished, as the last one of a buffer may be.
+      if (status == CUPTI_ERROR_MAX_LIMIT_REACHED || status == CUPTI_ERROR_INVALID_KIND) return;
       check_cupti(status, "cuptiActivityGetNextRecord");
       read(*record);
     }
@@ -135,7 +137,8 @@ class CuptiActivity {
 
   void after(AnyNode /*node*/, const auto& /*results*/) { leave(); }
 
-  /// The launches so far, under their mangled names, in the order in which they began. It waits for the device.
+  /// The launches so far, under their mangled names, in the order in which they began, and then those without times.
+  /// It waits for the device.
   std::vector<Launch> take() {
     leave();
     detail::check_cuda(cudaDeviceSynchronize(), "cudaDeviceSynchronize");

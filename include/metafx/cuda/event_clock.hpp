@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <iostream>
+#include <map>
 #include <memory>
 #include <metafx/cuda/status.hpp>
 #include <metafx/measure/node_timer.hpp>
@@ -23,7 +24,7 @@ struct DefaultStream {
   cudaStream_t operator()() const { return nullptr; }
 };
 
-/// A `Clock` of CUDA events, which are kept for the next run.
+/// A `Clock` of CUDA events, which are kept for the next run. The stream must be one of the current device.
 template <StreamSource Stream>
 class CudaEventClock {
  public:
@@ -34,10 +35,13 @@ class CudaEventClock {
   explicit CudaEventClock(Stream stream) : stream_(std::move(stream)) {}
 
   Mark mark() {
-    if (used_ == pool_.size()) pool_.push_back(make_event());
-    cudaEvent_t event = pool_[used_].get();
+    int current = 0;
+    detail::check_cuda(cudaGetDevice(&current), "cudaGetDevice");
+    auto& [events, used] = pools_[current];
+    if (used == events.size()) events.push_back(make_event());
+    cudaEvent_t event = events[used].get();
     detail::check_cuda(cudaEventRecord(event, static_cast<cudaStream_t>(stream_())), "cudaEventRecord");
-    ++used_;
+    ++used;
     return event;
   }
 
@@ -49,7 +53,9 @@ class CudaEventClock {
     return static_cast<double>(milliseconds) / 1e3;
   }
 
-  void reset() { used_ = 0; }
+  void reset() {
+    for (auto& [ordinal, pool] : pools_) pool.used = 0;
+  }
 
  private:
   // A destructor cannot throw. At the program's exit, CUDA may have gone first.
@@ -62,6 +68,11 @@ class CudaEventClock {
   };
   using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Destroy>;
 
+  struct Pool {
+    std::vector<Event> events;
+    std::size_t used = 0;
+  };
+
   static Event make_event() {
     cudaEvent_t event = nullptr;
     detail::check_cuda(cudaEventCreate(&event), "cudaEventCreate");
@@ -69,8 +80,8 @@ class CudaEventClock {
   }
 
   Stream stream_{};
-  std::vector<Event> pool_;
-  std::size_t used_ = 0;
+  // An event can be recorded only on the device on which it was made.
+  std::map<int, Pool> pools_;
 };
 
 /// Times each call on a GPU, without waiting for any: `CudaTimer<TorchStream>`.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <metafx/ir/value.hpp>
 #include <string>
@@ -14,7 +15,7 @@ namespace metafx {
 struct Launch {
   NodeId node = NodeId::None;
   std::string name{};
-  /// On the device, with `start` counted from the first launch.
+  /// On the device, with `start` counted from the first launch. Both are NaN if the profiler has no times for it.
   double start = 0;
   double seconds = 0;
 
@@ -35,13 +36,17 @@ class LaunchLog {
   // What no node caused is another's work, and is left out.
   std::vector<Launch> take() {
     std::erase_if(activities_, [&](const Activity& activity) { return !causes_.contains(activity.call); });
-    std::ranges::stable_sort(activities_, {}, &Activity::start_ns);
+    std::ranges::stable_sort(activities_, {},
+                             [](const Activity& one) { return one.is_timed() ? one.start_ns : UINT64_MAX; });
     const auto seconds = [](std::uint64_t from, std::uint64_t to) { return static_cast<double>(to - from) / 1e9; };
     std::vector<Launch> launches;
     launches.reserve(activities_.size());
-    for (auto& [call, name, start, end] : activities_) {
-      launches.push_back(
-          {causes_.at(call), std::move(name), seconds(activities_.front().start_ns, start), seconds(start, end)});
+    for (Activity& one : activities_) {
+      constexpr double unknown = std::numeric_limits<double>::quiet_NaN();
+      Launch& launch = launches.emplace_back(Launch{causes_.at(one.call), std::move(one.name), unknown, unknown});
+      if (!one.is_timed()) continue;
+      launch.start = seconds(activities_.front().start_ns, one.start_ns);
+      launch.seconds = seconds(one.start_ns, one.end_ns);
     }
     *this = {};
     return launches;
@@ -53,6 +58,9 @@ class LaunchLog {
     std::string name;
     std::uint64_t start_ns;
     std::uint64_t end_ns;
+
+    // CUPTI gives zeros where it had no room for the timestamps, or the kernel had not ended.
+    [[nodiscard]] bool is_timed() const { return start_ns > 0 && end_ns >= start_ns; }
   };
 
   std::map<std::uint32_t, NodeId> causes_;
