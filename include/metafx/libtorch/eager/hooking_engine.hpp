@@ -12,7 +12,25 @@
 
 namespace metafx::detail {
 
-class HookingEngine final : public torch::autograd::Engine {
+// The parameters of `execute` differ between releases.
+template <class Execute = decltype(&torch::autograd::Engine::execute)>
+class ForwardingEngine;
+
+template <class... Parameters>
+class ForwardingEngine<Tensors (torch::autograd::Engine::*)(Parameters...)> : public torch::autograd::Engine {
+ public:
+  Tensors execute(Parameters... arguments) override { return outer().execute(arguments...); }
+
+ protected:
+  explicit ForwardingEngine(Engine& outer) : outer_(&outer) {}
+
+  [[nodiscard]] Engine& outer() const { return *outer_; }
+
+ private:
+  Engine* outer_;
+};
+
+class HookingEngine final : public ForwardingEngine<> {
  public:
   // It lasts as long as the process.
   static void install() {
@@ -25,30 +43,23 @@ class HookingEngine final : public torch::autograd::Engine {
   }
 
   std::unique_ptr<torch::autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
-    if (auto hooks = outer_->get_default_saved_variable_hooks()) return hooks;
+    if (auto hooks = outer().get_default_saved_variable_hooks()) return hooks;
     KernelWatcher* const plan = current_hooks().kernels;
     return plan != nullptr ? plan->saved_tensor_hooks() : nullptr;
-  }
-
-  Tensors execute(const std::vector<AutogradEdge>& roots, const Tensors& inputs, bool keep_graph, bool create_graph,
-                  bool accumulate_grad, const std::vector<AutogradEdge>& outputs) override {
-    return outer_->execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
   }
 
   c10::intrusive_ptr<c10::ivalue::Future> execute_with_graph_task(
       const std::shared_ptr<torch::autograd::GraphTask>& task, decltype(AutogradEdge::function) root,
       torch::autograd::InputBuffer&& inputs) override {
-    return outer_->execute_with_graph_task(task, std::move(root), std::move(inputs));
+    return outer().execute_with_graph_task(task, std::move(root), std::move(inputs));
   }
 
   std::unique_ptr<torch::autograd::AnomalyMetadata> make_anomaly_metadata() override {
-    return outer_->make_anomaly_metadata();
+    return outer().make_anomaly_metadata();
   }
 
  private:
-  explicit HookingEngine(Engine& outer) : outer_(&outer) {}
-
-  Engine* outer_;
+  explicit HookingEngine(Engine& outer) : ForwardingEngine(outer) {}
 };
 
 }  // namespace metafx::detail

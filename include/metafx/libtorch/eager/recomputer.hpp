@@ -30,8 +30,10 @@ class Recomputer final : KernelWatcher {
         outer_(current_hooks()),
         scope_({outer_.session, outer_.events, outer_.watcher, this}) {
     for (std::size_t i = 0; i < weights.size(); ++i) {
-      if (has_plain_storage(weights[i])) weights_.try_emplace(storage_of(weights[i]), i);
       weights_.try_emplace(weights[i].unsafeGetTensorImpl(), i);
+      if (!has_plain_storage(weights[i])) continue;
+      weights_.try_emplace(storage_of(weights[i]), i);
+      weight_storages_.push_back(weights[i].storage().getWeakStorageImpl());
     }
   }
 
@@ -200,6 +202,8 @@ class Recomputer final : KernelWatcher {
   const std::set<KernelName>* dropped_;
   // By storage, and by tensor for a forward that replaces the data of a weight.
   std::unordered_map<const void*, std::size_t> weights_;
+  // They keep the address of a replaced one from going to another storage.
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> weight_storages_;
   KernelNamer namer_;
   std::unordered_map<const c10::StorageImpl*, Live> live_;
   // The operands of recipes that are kept, by storage.
