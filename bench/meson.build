@@ -1,3 +1,5 @@
+executable('fit_kernels', 'fit_kernels.cpp', dependencies: [compiled['metafx']], build_by_default: false)
+
 if simdjson.found()
   executable('growth', 'growth.cpp', dependencies: [compiled['metafx-io']], build_by_default: false)
 endif

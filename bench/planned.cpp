@@ -18,6 +18,7 @@ using Tensors = std::vector<torch::Tensor>;
 
 struct Outcome {
   Int peak_bytes;
+  Int allocated_bytes;
   // The gradients, and the buffers after the step.
   Tensors state;
 };
@@ -26,7 +27,8 @@ Outcome step(metafx::GraphModule<>& module, const torch::Tensor& input) {
   Tensors before;
   for (const torch::Tensor& buffer : module.buffers()) before.push_back(buffer.clone());
   torch::manual_seed(1);
-  Outcome outcome{metafx::run_step(module, {input}).peak_bytes, {}};
+  const metafx::Measurement measured = metafx::run_step(module, {input});
+  Outcome outcome{measured.peak_bytes, measured.allocated_bytes.value(), {}};
   for (const torch::Tensor& parameter : module.parameters()) {
     if (parameter.grad().defined()) outcome.state.push_back(parameter.grad());
   }
@@ -57,9 +59,9 @@ void run(const std::string& file) {
         const Outcome outcome = step(module, input);
         const bool is_same = std::ranges::equal(outcome.state, expected.state, &torch::Tensor::equal);
         std::cout << R"(, "planned": )" << plan.peak_bytes << R"(, "measured": )" << outcome.peak_bytes
-                  << R"(, "same": )" << std::boolalpha << is_same << R"(, "flops": )" << plan.recompute_flops
-                  << R"(, "forward": )" << plan.forward_flops << R"(, "time": )"
-                  << plan.seconds / plan.unplanned_seconds;
+                  << R"(, "allocated": )" << outcome.allocated_bytes << R"(, "same": )" << std::boolalpha << is_same
+                  << R"(, "flops": )" << plan.recompute_flops << R"(, "forward": )" << plan.forward_flops
+                  << R"(, "time": )" << plan.seconds / plan.unplanned_seconds;
       } catch (const metafx::BudgetError& error) {
         std::cout << R"(, "smallest": )" << error.smallest_budget_bytes();
       }

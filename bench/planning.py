@@ -75,7 +75,7 @@ def least_flops(trades: list[Trade], budget: int) -> int | None:
 
 
 def is_sound(run: dict[str, Any]) -> bool:
-    return bool(run["same"] and run["measured"] <= run["budget"] and abs(run["measured"] / run["planned"] - 1) <= 0.01)
+    return bool(run["same"] and run["allocated"] <= run["budget"] and abs(run["measured"] / run["planned"] - 1) <= 0.01)
 
 
 def print_row(name: str, runs: list[dict[str, Any]], peers: list[list[Trade]]) -> bool:

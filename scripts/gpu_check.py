@@ -60,7 +60,7 @@ def cells_of(run: dict[str, Any]) -> list[str]:
     memory = run["memory"]
     sizes = [f"{memory[key] / 1e6:.0f} MB, {error_of(memory, key):+.1%}" for key in ["saved_bytes", *AIMS]]
     differing = [*(f"+{op}" for op in run["unpredicted_ops"]), *(f"-{op}" for op in run["missing_ops"])]
-    seconds = f"{run['seconds'] * 1e3:.1f} ms, roofline {run['predicted_seconds'] * 1e3:.1f} ms"
+    seconds = f"{run['seconds'] * 1e3:.1f} ms, predicted {run['predicted_seconds'] * 1e3:.1f} ms"
     return [f"{run['kernels']}, {run['predicted_kernels']}", *sizes, seconds, " ".join(differing)]
 
 

@@ -33,7 +33,9 @@ suites = {
   'core': {
     'sources': files(
       'analysis/analysis_test.cpp',
+      'device/allocator_test.cpp',
       'device/device_test.cpp',
+      'device/kernels_test.cpp',
       'interpret/interpreter_test.cpp',
       'ir/graph_test.cpp',
       'ir/regions_test.cpp',
@@ -48,6 +50,7 @@ suites = {
       'plan/rotor_test.cpp',
       'report/report_test.cpp',
       'rewrite/rewrite_test.cpp',
+      'step/schedule_test.cpp',
       'support/support_test.cpp',
       'symbolic/python_expression_test.cpp',
       'trace/op_functions_test.cpp',
@@ -88,6 +91,7 @@ if libtorch.found() and simdjson.found()
         'libtorch/dataless/check_op_test.cpp',
         'libtorch/eager/simulate_test.cpp',
         'libtorch/measure/measure_test.cpp',
+        'libtorch/measure/scratch_test.cpp',
         'libtorch/module/as_module_test.cpp',
         'libtorch/module/custom_function_test.cpp',
         'libtorch/module/graph_module_test.cpp',

@@ -69,13 +69,11 @@ inline void add_step_options(CLI::App& app, StepOptions& step) {
   app.option_defaults()->group("The step");
   CLI::Option* inference = app.add_flag("--inference", step.inference, "Forward only, without gradients");
   app.add_flag("--eval-mode", step.eval_mode, "Train a model that is in evaluation mode as it is")->excludes(inference);
-  add_text(app, "--device", "cpu|cuda|a100|h100|h200|FILE", "The device that is modelled (default: cpu)",
-           [&](const std::string& text) {
-             const std::optional<AnyDevice> known = device_named(usual_spelling(text));
-             step.device = known ? *known : open_device(text);
-           });
+  add_text(app, "--device", "NAME|FILE", "The device that is modelled: see metafx devices (default: cpu)",
+           [&](const std::string& text) { step.device = open_device(text); });
   add_choice<DType>(app, "--autocast", step.autocast, {{"bf16", DType::BFloat16}, {"fp16", DType::Float16}},
                     "Run forward and the loss under autocast");
+  app.add_flag("--tf32", step.tf32, "Let a GPU run float32 matrix products in TF32");
   add_choice<Loss>(app, "--loss", step.loss, {{"sum", Loss::Sum}, {"cross-entropy", Loss::CrossEntropy}},
                    "The loss (default: sum, and a verdict holds for both)");
   app.add_flag("--keep-outputs", step.keep_outputs, "The loop holds the outputs during backward");
@@ -89,6 +87,8 @@ inline void add_step_options(CLI::App& app, StepOptions& step) {
   CLI::Option* zero =
       add_choice<int>(app, "--zero", step.zero.stage, {{"1", 1}, {"2", 2}, {"3", 3}}, "Shard the state as ZeRO does");
   zero->needs(add_count(app, "--ranks", step.zero.ranks, 1, "The ranks among which it is sharded")->needs(zero));
+  add_text(app, "--allocator", "SETTINGS", "Of a GPU's allocator (default: $PYTORCH_CUDA_ALLOC_CONF)",
+           [&](const std::string& text) { step.allocator = parse_allocator_settings(text); });
   app.option_defaults()->group("Options");
 }
 

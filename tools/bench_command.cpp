@@ -4,9 +4,13 @@
 #include <cstdio>
 #include <iostream>
 #include <metafx/libtorch/measure/benchmark.hpp>
+#include <metafx/libtorch/measure/calibrate.hpp>
 #include <metafx/libtorch/measure/tensor_gauge.hpp>
 #include <metafx/report/benchmark_report.hpp>
+#include <metafx/report/device_table.hpp>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "clocks.hpp"
 #include "commands.hpp"
@@ -21,6 +25,13 @@ constexpr auto clear_line = "\r\x1b[K";
 void show_progress(std::size_t done, std::size_t all, const KernelCase& kernel) {
   std::cerr << clear_line << done + 1 << '/' << all << ' ' << detail::printable(kernel.name().substr(0, 60))
             << std::flush;
+}
+
+// Calls `measure` with the device's clock. A terminal shows which kernel is running.
+auto with_progress(BenchmarkOptions& options, const auto& measure) {
+  if (is_terminal(STDERR_FILENO)) options.on_progress = &show_progress;
+  const auto erase_progress = c10::make_scope_exit([&] { std::cerr << (options.on_progress ? clear_line : ""); });
+  return with_clock(options.device.kind, measure);
 }
 
 // A tenth is left to the rest of the process.
@@ -42,15 +53,37 @@ void BenchCommand::operator()(const Subject& subject, std::ostream& out) const {
   BenchmarkOptions options{
       .device = device, .memory_bytes = memory_bytes ? memory_bytes : room_on(device.kind), .seconds = seconds};
   const Step step = subject.step();
-  Benchmark result;
-  {
-    if (is_terminal(STDERR_FILENO)) options.on_progress = &show_progress;
-    const auto erase_progress = c10::make_scope_exit([&] { std::cerr << (options.on_progress ? clear_line : ""); });
-    result = with_clock(device.kind, [&](auto clock) { return benchmark(step.joint, options, std::move(clock)); });
-  }
+  Benchmark result =
+      with_progress(options, [&](auto clock) { return benchmark(step.joint, options, std::move(clock)); });
   result.name = subject.name();
   if (json) return write_json(result, out);
   out << result;
+}
+
+void DevicesCommand::operator()(std::ostream& out) const {
+  const std::vector<AnyDevice>& devices = chosen.empty() ? shipped_devices() : chosen;
+  if (json && devices.size() == 1) return write_json(devices.front(), out);
+  if (json) return write_json(std::span(devices), out);
+  print_devices(devices, out);
+}
+
+bool CalibrateCommand::operator()(std::ostream& out) const {
+  require_device(kind);
+  BenchmarkOptions options{.device = device_at_hand(kind), .memory_bytes = room_on(kind), .seconds = seconds};
+  options.device.name = name.value_or(kind == Device::CPU ? "this-cpu" : options.device.name);
+  const Calibration found = with_progress(options, [&](auto clock) { return calibrate(options, std::move(clock)); });
+  const AnyDevice& device = found.device;
+  FileWrites writes;
+  writes.attempt(output, [&](const std::string& file) { save_device(device, file); });
+  // A description that could not be saved is not lost.
+  if (json || !writes.succeeded()) {
+    write_json(device, out);
+    return writes.succeeded();
+  }
+  print_devices({&device, 1}, out);
+  out << "It explains the times of " << found.errors.count << " kernels with a median error of "
+      << detail::fixed(100 * found.errors.median, 0) << "%.\n";
+  return true;
 }
 
 }  // namespace metafx::cli

@@ -17,10 +17,11 @@ namespace metafx::cli {
 inline constexpr auto output_group = "Files to write";
 
 // Null for an option that writes no file.
-inline const detail::OutputKind* output_kind_of(const CLI::Option& option) {
+inline const detail::OutputKind* output_kind_of(const CLI::App& app, const CLI::Option& option) {
   if (option.check_lname("html")) return &detail::html_output;
   if (option.check_lname("csv")) return &detail::csv_output;
-  if (option.check_lname("output")) return &detail::plan_output;
+  if (option.check_lname("output"))
+    return app.get_name() == "calibrate" ? &detail::device_output : &detail::plan_output;
   return option.check_lname("trace") ? &detail::timeline_output : nullptr;
 }
 
@@ -57,6 +58,7 @@ inline void add_options(CLI::App& app, ProfileCommand& command) {
   add_table_options(app, [&]() -> ReportOptions& { return command.report; });
   app.add_flag("--json", command.json, "Print every figure exactly, as JSON");
   add_exports(app, command.exports);
+  add_output(app, "--trace", command.trace_file, "The predicted time of each kernel, as a trace for Perfetto");
   app.footer(
       "Examples:\n  metafx profile resnet50 --batch 32 --html report.html\n  metafx profile llama.pt2 --device h100 "
       "--optimizer adamw\n"
@@ -99,14 +101,39 @@ inline void add_options(CLI::App& app, RunCommand& command) {
   app.footer("Examples:\n  metafx run model.pt2 --batch 8\n  metafx run model.pt2 --plan plan.json");
 }
 
-inline void add_options(CLI::App& app, BenchCommand& command) {
-  app.add_option("--seconds", command.seconds, "The time to spend on each kernel (default: 0.1)")
+inline void add_seconds(CLI::App& app, double& seconds) {
+  app.add_option("--seconds", seconds, "The time to spend on each kernel (default: 0.1)")
       ->check(CLI::Range(0.0, 3600.0).description(""))
       ->type_name("S");
+}
+
+inline void add_options(CLI::App& app, BenchCommand& command) {
+  add_seconds(app, command.seconds);
   add_text(app, "--memory", "8GB", "Skip kernels that need more (default: most of what is free)",
            [&](const std::string& text) { command.memory_bytes = parse_bytes(text); });
   app.add_flag("--json", command.json, "Print every figure exactly, as JSON");
   app.footer("Example:\n  metafx bench llama.pt2 --device cuda --autocast bf16");
+}
+
+inline void add_options(CLI::App& app, DevicesCommand& command) {
+  app.add_option("DEVICE", "Names or files (default: all that ship)")
+      ->type_name("")
+      ->expected(0, -1)
+      ->allow_extra_args()
+      ->each([&](const std::string& text) { command.chosen.push_back(open_device(text)); });
+  app.add_flag("--json", command.json, "Print their whole descriptions, as JSON");
+  app.footer("Examples:\n  metafx devices\n  metafx devices h100 --json > mine.json");
+}
+
+inline void add_options(CLI::App& app, CalibrateCommand& command) {
+  add_choice<Device>(app, "--device", command.kind, {{"cpu", Device::CPU}, {"cuda", Device::CUDA}},
+                     "Where the kernels run (default: cpu)");
+  add_text(app, "--name", "NAME", "What reports call the device",
+           [&](const std::string& text) { command.name = text; });
+  add_seconds(app, command.seconds);
+  app.add_flag("--json", command.json, "Print the description");
+  add_output(app, "-o,--output", command.output, "The description, for --device");
+  app.footer("Example:\n  metafx calibrate -o cpu.json\n  metafx run resnet50 --device cpu.json");
 }
 
 }  // namespace metafx::cli

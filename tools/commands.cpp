@@ -10,8 +10,10 @@
 #include <metafx/passes/bias.hpp>
 #include <metafx/report/graph_dot.hpp>
 #include <metafx/report/html.hpp>
+#include <metafx/report/predicted_timeline.hpp>
 #include <metafx/report/profile_csv.hpp>
 #include <metafx/report/profile_json.hpp>
+#include <metafx/report/timeline_json.hpp>
 #include <metafx/step/summarize.hpp>
 #include <metafx/support/output_kind.hpp>
 #include <optional>
@@ -23,8 +25,9 @@
 namespace metafx::cli {
 
 AnyDevice open_device(const std::string& name) {
+  if (const std::optional<AnyDevice> known = device_named(name)) return *known;
   std::error_code error;
-  const std::vector<std::string_view> names{Cpu::name, Cuda::name, A100::name, H100::name, H200::name};
+  const std::vector<std::string_view> names = detail::shipped_device_names();
   require<Error>(std::filesystem::exists(name, error), '\'', name, "' is none of ", detail::join(names),
                  ", and no file", suggestion(name, names));
   return load_device(name);
@@ -49,6 +52,7 @@ bool ProfileCommand::operator()(const Subject& subject, std::ostream& out) const
                         [&](std::ostream& page) { detail::html::write_step_page(profile, step, page); });
   });
   writes.attempt(exports.csv_file, [&](const std::string& file) { save_csv(profile, file, report.by); });
+  writes.attempt(trace_file, [&](const std::string& file) { save_timeline(predicted_timeline(step), file); });
   if (exports.prints_csv) {
     write_csv(profile, out, report.by);
   } else if (json) {

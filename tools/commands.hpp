@@ -37,6 +37,7 @@ struct ProfileCommand {
   std::vector<std::string> models;
   ReportOptions report;
   Exports exports;
+  std::optional<std::string> trace_file;
   bool json = false;
 
   // Returns whether each file was written.
@@ -88,6 +89,24 @@ struct BenchCommand {
   bool json = false;
 
   void operator()(const Subject& subject, std::ostream& out) const;
+};
+
+struct DevicesCommand {
+  std::vector<AnyDevice> chosen;
+  bool json = false;
+
+  void operator()(std::ostream& out) const;
+};
+
+struct CalibrateCommand {
+  Device kind = Device::CPU;
+  std::optional<std::string> name;
+  std::optional<std::string> output;
+  double seconds = 0.1;
+  bool json = false;
+
+  // Returns whether the description was written.
+  bool operator()(std::ostream& out) const;
 };
 
 // Throws unless LibTorch can run there.

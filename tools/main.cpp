@@ -29,6 +29,15 @@ void take_pythons_optimizer(const CLI::App& app, StepOptions& step) {
     step.foreach = step.device.kind == Device::CUDA && step.optimizer != Optimizer::None;
 }
 
+void take_allocator_from_environment(const CLI::App& app, StepOptions& step) {
+  if (app.count("--allocator") > 0 || step.device.kind != Device::CUDA) return;
+  try {
+    step.allocator = allocator_settings_from_environment();
+  } catch (const Error& error) {
+    throw CLI::ValidationError(error.what());
+  }
+}
+
 // `--csv *.pt2` puts the first model where the table's name would be.
 void take_model_from_csv(CLI::App& app, ProfileCommand& command) {
   std::optional<std::string>& file = command.exports.csv_file;
@@ -54,7 +63,7 @@ void check_outputs(const CLI::App& app) {
     }
   }
   for (const CLI::Option* option : app.get_options()) {
-    const detail::OutputKind* kind = output_kind_of(*option);
+    const detail::OutputKind* kind = output_kind_of(app, *option);
     if (kind == nullptr || option->empty()) continue;
     const std::string& given = option->results()[0];
     if (given.empty() || given == "-" || detail::OutputTarget(given).is_stream()) continue;
@@ -75,10 +84,14 @@ void check_call(const CLI::App& app, const SubjectOptions& subject, [[maybe_unus
                      "--json and --csv would both print: give --csv a file");
     }
     if constexpr (std::same_as<Command, ProfileCommand>) {
-      for (const char* name : {"--html", "--by", "--depth"}) {
+      for (const char* name : {"--html", "--trace", "--by", "--depth"}) {
         require<Error>(command.models.size() == 1 || app.count(name) == 0, name, " is for one model, and ",
                        command.models.size(), " were given");
       }
+    }
+    if constexpr (std::same_as<Command, CalibrateCommand>) {
+      require<Error>(command.output || command.json,
+                     "give --output a file for the description, or print it with --json");
     }
     if constexpr (std::same_as<Command, PlanCommand>) {
       require<Error>(command.budget || subject.step.device.memory_bytes, "--budget is required, as the memory of ",
@@ -116,6 +129,15 @@ bool prints_text(const Command& command) {
   if constexpr (requires { command.exports; }) return !command.json && !command.exports.prints_csv;
   if constexpr (requires { command.dot; }) return !command.json && !command.dot && !command.code;
   return !command.json;
+}
+
+bool write_report(const DevicesCommand& command, const SubjectOptions& /*subject*/, std::ostream& out) {
+  command(out);
+  return true;
+}
+
+bool write_report(const CalibrateCommand& command, const SubjectOptions& /*subject*/, std::ostream& out) {
+  return command(out);
 }
 
 // The output is made whole first, so that an error leaves none of it.
@@ -160,17 +182,19 @@ int run(int argc, char** argv) {
   std::function<int()> chosen;
   const auto add = [&]<class Command>(const char* name, const char* purpose, Command& command) {
     constexpr bool is_profile = std::same_as<Command, ProfileCommand>;
+    constexpr bool takes_model = !std::invocable<Command, std::ostream&>;
     CLI::App& subcommand = *app.add_subcommand(name, purpose);
     if constexpr (is_profile) {
       add_subject_options(subcommand, subject, command.models);
-    } else {
+    } else if constexpr (takes_model) {
       add_subject_options(subcommand, subject, subject.model);
     }
     add_options(subcommand, command);
     subcommand.callback([&] {
       if constexpr (is_profile) take_model_from_csv(subcommand, command);
       // A real step uses torch::optim, which updates one tensor at a time.
-      if constexpr (!std::same_as<Command, RunCommand>) take_pythons_optimizer(subcommand, subject.step);
+      if constexpr (takes_model && !std::same_as<Command, RunCommand>) take_pythons_optimizer(subcommand, subject.step);
+      if constexpr (takes_model) take_allocator_from_environment(subcommand, subject.step);
       check_call(subcommand, subject, command);
       chosen = [&] { return execute(command, subject); };
     });
@@ -180,11 +204,15 @@ int run(int argc, char** argv) {
   GraphCommand graph;
   RunCommand real_run;
   BenchCommand bench;
+  DevicesCommand devices;
+  CalibrateCommand calibration;
   add("profile", "Profile one step of a model, or compare several", profile);
   add("plan", "Plan what to recompute, so that a step fits a budget", plan);
   add("graph", "Print a model's graph", graph);
   add("run", "Run one real step, and measure it", real_run);
   add("bench", "Time each distinct kernel of a step on its own", bench);
+  add("devices", "List the devices that can be modelled", devices);
+  add("calibrate", "Time kernels on the device at hand, and describe it", calibration);
   app.footer(
       "Examples:\n  metafx profile resnet50\n  metafx profile model.pt2 --html report.html\n"
       "  metafx plan model.pt2 --device h100 --optimizer adamw\n  metafx plan --help");

@@ -27,15 +27,17 @@ struct Prediction {
 
 Prediction prediction_of(const Step<>& step) {
   const Profile profile = summarize(step);
-  Measurement predicted{.peak_bytes = profile.memory.peak_bytes, .saved_bytes = profile.memory.saved_bytes};
+  Measurement predicted{.peak_bytes = profile.memory.peak_bytes,
+                        .saved_bytes = profile.memory.saved_bytes,
+                        .allocated_bytes = profile.memory.allocated_bytes};
   for (const AnyNode kernel : step.joint.nodes()) {
     if (kernel.is_call()) predicted.kernels.push_back(kernel.op().name());
   }
   if (const auto& cuda = profile.memory.cuda) {
     predicted.allocated_bytes = cuda->allocated_bytes;
     predicted.reserved_bytes = cuda->reserved_bytes;
-    predicted.seconds = profile.time.total;
   }
+  if (profile.options.device != AnyDevice()) predicted.seconds = profile.time.total;
   return {std::move(predicted), profile.upper_bound};
 }
 
@@ -114,13 +116,14 @@ void print_run(const Subject& subject, const RealRun& run, const Prediction& pre
     table.add_row({label, text_of(measured) + " measured, " + predicted});
   };
   add_both("peak memory", [](const Measurement& step) { return format_bytes(step.peak_bytes); });
+  add_both("allocated", [](const Measurement& step) { return format_bytes(step.allocated_bytes.value_or(0)); });
   if (options.device.kind == Device::CUDA) {
     add_both("saved", [](const Measurement& step) { return format_bytes(step.saved_bytes); });
-    add_both("allocated", [](const Measurement& step) { return format_bytes(step.allocated_bytes.value_or(0)); });
     add_both("reserved", [](const Measurement& step) { return format_bytes(step.reserved_bytes.value_or(0)); });
     add_both("kernels", [](const Measurement& step) { return std::to_string(step.kernels.size()); });
-    add_both("time", [](const Measurement& step) { return format_seconds(step.seconds.value_or(0)); });
   }
+  if (measured.seconds)
+    add_both("time", [](const Measurement& step) { return format_seconds(step.seconds.value_or(0)); });
   out << table;
 }
 
@@ -160,9 +163,10 @@ bool RunCommand::operator()(const Subject& subject, std::ostream& out) const {
   require_device(device);
   const Prediction prediction = predict(subject, plan);
   const std::optional<Int> available = device == Device::CPU ? available_memory() : std::nullopt;
-  if (prediction.step && available && prediction.step->peak_bytes > *available) {
-    detail::fail("the step is predicted to need ", format_bytes(prediction.step->peak_bytes), ", and this machine has ",
-                 format_bytes(*available), " available: try a smaller --batch, or metafx profile");
+  if (prediction.step && available && prediction.step->allocated_bytes > *available) {
+    detail::fail("the step is predicted to need ", format_bytes(prediction.step->allocated_bytes.value()),
+                 ", and this machine has ", format_bytes(*available),
+                 " available: try a smaller --batch, or metafx profile");
   }
   require<Error>(!trace_file || prediction.step,
                  "the step's kernels are not known, so it has no trace: ", prediction.obstacle);

@@ -90,7 +90,7 @@ auto with_subject(const SubjectOptions& options, const auto& use) {
 // Whether `text` is a built-in model, or a file that has the name or the first bytes of one.
 bool names_a_model(const std::string& text);
 
-// The model of a device in a file.
+// The model of a device that ships, or of one in a file.
 AnyDevice open_device(const std::string& name);
 
 Step<> step_of(Graph<> forward, const StepOptions& options);

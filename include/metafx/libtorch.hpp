@@ -27,6 +27,7 @@
 
 #if __has_include(<simdjson.h>)
 #include <metafx/io.hpp>
+#include <metafx/libtorch/measure/calibrate.hpp>
 #include <metafx/libtorch/pt2/load_module.hpp>
 #include <metafx/libtorch/pt2/load_program.hpp>
 #endif

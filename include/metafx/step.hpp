@@ -11,12 +11,15 @@
 #include <metafx/plan/largest_batch.hpp>
 #include <metafx/plan/make_plan.hpp>
 #include <metafx/report/benchmark_report.hpp>
+#include <metafx/report/device_table.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/plan_text.hpp>
+#include <metafx/report/predicted_timeline.hpp>
 #include <metafx/report/profile_csv.hpp>
 #include <metafx/report/profile_json.hpp>
 #include <metafx/report/profile_text.hpp>
 #include <metafx/report/timeline_json.hpp>
 #include <metafx/step/meta_info.hpp>
 #include <metafx/step/summarize.hpp>
+#include <metafx/step/throughput.hpp>
 #include <metafx/support/parse_bytes.hpp>

@@ -22,13 +22,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--version", action="version", version=f"metafx {__version__}")
-    add("--device", default="cpu", help="cpu, cuda, a100, h100, h200, or a JSON file (default: cpu)")
+    add("--device", default="cpu", help="a name such as h100 or rtx4090, or a JSON file (default: cpu)")
     add("--steps", type=int, default=3, metavar="N", help="stop after N steps of the optimizer (default: 3)")
     add("--by", choices=["module", "op", "node"], default="module", help="the rows of the table (default: module)")
     add("--depth", type=int, metavar="N", help="the levels of modules to show (default: what fits a screen)")
     add("--json", action="store_true", help="print every figure as JSON, and the script's output on standard error")
     add("--html", metavar="FILE", help="write a report with charts")
     add("--csv", metavar="FILE", help="write the table with exact figures")
+    add("--trace", metavar="FILE", help="write the predicted time of each kernel, as a trace for Perfetto")
     add("-m", dest="is_module", action="store_true", help="SCRIPT is the name of a module")
     add("script", metavar="SCRIPT")
     add("arguments", nargs=argparse.REMAINDER, metavar="...", help="for the script")
@@ -63,6 +64,8 @@ def _report(simulation: Simulation, options: argparse.Namespace) -> None:
         report.to_html(options.html)
     if options.csv:
         report.to_csv(options.csv, options.by)
+    if options.trace:
+        report.to_trace(options.trace)
 
 
 def main() -> int:
@@ -75,12 +78,12 @@ def main() -> int:
         if options.depth is not None and options.depth < 0:
             raise ValueError(f"--depth cannot be {options.depth}")
         # The script may change its folder.
-        options.html, options.csv = (
-            file and os.path.abspath(os.path.expanduser(file)) for file in (options.html, options.csv)
-        )
-        for file, check in ((options.html, _core.check_html_file), (options.csv, _core.check_csv_file)):
-            if file:
+        checks = {"html": _core.check_html_file, "csv": _core.check_csv_file, "trace": _core.check_trace_file}
+        for option, check in checks.items():
+            if given := getattr(options, option):
+                file = os.path.abspath(os.path.expanduser(given))
                 check(file)
+                setattr(options, option, file)
     except (ValueError, Error) as error:
         parser.error(str(error))
     status = 0

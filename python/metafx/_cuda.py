@@ -16,8 +16,6 @@ from ._run import Run
 from ._tensors import bytes_of
 
 _GPU = torch.device("cuda", 0)
-# A device model does not state its own. This is an A100's.
-_PROCESSORS = 108
 
 
 class _Event:
@@ -157,7 +155,7 @@ def _install_device(run: Run) -> None:
     major, minor = divmod(run.device.compute_capability, 10)
     name = run.device.name
     properties = SimpleNamespace(
-        name=name, major=major, minor=minor, total_memory=_capacity(run), multi_processor_count=_PROCESSORS
+        name=name, major=major, minor=minor, total_memory=_capacity(run), multi_processor_count=run.device.processors
     )
     state = torch.zeros(16, dtype=torch.uint8, device="cpu")
     answers = {
@@ -165,7 +163,6 @@ def _install_device(run: Run) -> None:
         "get_device_name": name,
         "get_device_capability": (major, minor),
         "get_device_properties": properties,
-        "is_bf16_supported": True,
         "is_tf32_supported": major >= 8,
         "is_current_stream_capturing": False,
         "current_stream": _Stream(),
@@ -173,7 +170,7 @@ def _install_device(run: Run) -> None:
         "stream": nullcontext(),
         "_exchange_device": 0,
         "_maybe_exchange_device": 0,
-        **dict.fromkeys(("set_device", "set_stream", "synchronize", "ipc_collect")),
+        **dict.fromkeys(("set_device", "set_stream", "ipc_collect")),
     }
     for function, answer in answers.items():
         run.answers(torch.cuda, function, answer)
@@ -185,8 +182,15 @@ def _install_device(run: Run) -> None:
     run.answers(torch.accelerator, "current_accelerator", torch.device("cuda"))
     run.answers(torch.accelerator, "current_device_index", 0)
     run.answers(torch.accelerator, "current_stream", _Stream())
-    for function in ("set_device_index", "set_stream", "synchronize"):
+    for function in ("set_device_index", "set_stream"):
         run.answers(torch.accelerator, function)
+    for module in (torch.cuda, torch.accelerator):
+        run.replaces(module, "synchronize")(lambda *args, **kwargs: run.core.synchronize())
+
+    @run.replaces(torch.cuda, "is_bf16_supported")
+    def has_bfloat16(original: object, including_emulation: bool = True) -> bool:
+        return including_emulation or major >= 8
+
     for function in ("range_push", "range_pop", "mark"):
         run.answers(torch.cuda.nvtx, function, 0)
     # A recurrent layer would hand its weights to the real cuDNN.

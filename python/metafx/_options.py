@@ -29,6 +29,8 @@ class Options(TypedDict, total=False):
     zero: int
     ranks: int
     eval_mode: bool
+    tf32: bool | None
+    allocator: str | None
 
 
 def device_for(given: DeviceLike) -> _core.Device:
@@ -39,7 +41,7 @@ def device_for(given: DeviceLike) -> _core.Device:
         return known
     file = Path(str(given)).expanduser()
     if not file.is_file():
-        raise ValueError(f"device: {str(given)!r} is none of cpu, cuda, a100, h100 and h200, and no file")
+        raise ValueError(f"device: {str(given)!r} is none of {', '.join(_core.Device.names())}, and no file")
     try:
         description = json.loads(file.read_bytes())
         if not isinstance(description, dict):
@@ -55,7 +57,7 @@ def step_options(options: Options) -> _core.StepOptions:
     for name in ("accumulation", "zero", "ranks"):
         if not isinstance(options.get(name, 0), int):
             raise TypeError(f"{name} must be a whole number, not {options.get(name)!r}")
-    for name in ("inference", "keep_outputs", "foreach", "fused", "master_weights", "eval_mode"):
+    for name in ("inference", "keep_outputs", "foreach", "fused", "master_weights", "eval_mode", "tf32"):
         if options.get(name) not in (None, False, True):
             raise TypeError(f"{name} must be True or False, not {options.get(name)!r}")
     loss, autocast, optimizer = options.get("loss"), options.get("autocast"), options.get("optimizer")
@@ -76,4 +78,6 @@ def step_options(options: Options) -> _core.StepOptions:
         ranks=options.get("ranks", 1),
         fused=bool(options.get("fused")),
         eval_mode=bool(options.get("eval_mode")),
+        tf32=options.get("tf32"),
+        allocator=options.get("allocator"),
     )

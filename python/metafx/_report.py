@@ -44,6 +44,10 @@ class Report:
         """Writes the table with exact figures."""
         self._report.save_csv(os.path.expanduser(file), by)
 
+    def to_trace(self, file: str | os.PathLike[str]) -> None:
+        """Writes when each kernel is predicted to run, as a trace for Perfetto."""
+        self._report.save_trace(os.path.expanduser(file))
+
     def __repr__(self) -> str:
         return self.to_text()
 

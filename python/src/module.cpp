@@ -15,8 +15,10 @@
 #include <metafx/ops/default_table.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/plan_text.hpp>
+#include <metafx/report/predicted_timeline.hpp>
 #include <metafx/report/profile_csv.hpp>
 #include <metafx/report/profile_json.hpp>
+#include <metafx/report/timeline_json.hpp>
 #include <metafx/step/eager_profile.hpp>
 #include <optional>
 #include <sstream>
@@ -91,18 +93,20 @@ detail::Inventory make_inventory(const std::vector<std::pair<std::string, std::s
 
 void bind_options(py::module_& module) {
   py::class_<AnyDevice>(module, "Device")
-      .def_static("named", [](const std::string& name) { return device_named(detail::usual_spelling(name)); })
+      .def_static("named", [](const std::string& name) { return device_named(name); })
+      .def_static("names", &detail::shipped_device_names)
       .def_static("described",
                   [](const py::dict& description) { return detail::described_device(DictDescription(description)); })
       .def_readonly("name", &AnyDevice::name)
       .def_readonly("memory_bytes", &AnyDevice::memory_bytes)
+      .def_readonly("processors", &AnyDevice::processors)
       .def_readonly("context_bytes", &AnyDevice::context_bytes)
       .def_readonly("compute_capability", &AnyDevice::compute_capability)
       .def_property_readonly("is_gpu", [](const AnyDevice& device) { return device.kind == Device::CUDA; });
   py::class_<StepOptions>(module, "StepOptions")
       .def(py::init(&step_options), "device"_a, "inference"_a, "autocast"_a, "loss"_a, "has_own_loss"_a,
            "keep_outputs"_a, "accumulation"_a, "optimizer"_a, "foreach"_a, "master_weights"_a, "zero"_a, "ranks"_a,
-           "fused"_a, "eval_mode"_a)
+           "fused"_a, "eval_mode"_a, "tf32"_a, "allocator"_a)
       .def_readonly("device", &StepOptions::device)
       .def_readonly("keep_outputs", &StepOptions::keep_outputs);
   module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });
@@ -138,6 +142,7 @@ void bind_simulation(py::module_& module) {
                                std::string name) { held->end_update(key(optimizer), std::move(name)); })
       .def("pause", in_scope(&EagerSimulation::pause))
       .def("is_paused", in_scope(&EagerSimulation::is_paused))
+      .def("synchronize", in_scope(&EagerSimulation::synchronize))
       .def("copy_to_host", in_scope(&EagerSimulation::copy_to_host))
       .def("readable", in_scope(&EagerSimulation::readable))
       .def("shows_on_gpu", in_scope(&EagerSimulation::shows_on_gpu))
@@ -186,12 +191,18 @@ void bind_reports(py::module_& module) {
            [=](const ProfiledStep& report, const std::filesystem::path& file) {
              detail::save_output(file, detail::html_output, [&](std::ostream& out) { write_page(report, out); });
            })
+      .def("save_trace",
+           [](const ProfiledStep& report, const std::filesystem::path& file) {
+             save_timeline(predicted_timeline(report.step), file);
+           })
       .def("save_csv", [](const ProfiledStep& report, const std::filesystem::path& file, const std::string& by) {
         save_csv(report.profile, file, group_named(by));
       });
   module.def("profile", &detail::profile_eager);
   module.def("check_html_file",
              [](const std::filesystem::path& file) { detail::check_output(file, detail::html_output); });
+  module.def("check_trace_file",
+             [](const std::filesystem::path& file) { detail::check_output(file, detail::timeline_output); });
   module.def("check_csv_file",
              [](const std::filesystem::path& file) { detail::check_output(file, detail::csv_output); });
 }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <initializer_list>
 #include <metafx/device/device_description.hpp>
+#include <metafx/libtorch/aten/gpu.hpp>
 #include <metafx/step/step_options.hpp>
 #include <metafx/support/spellings.hpp>
 #include <optional>
@@ -34,7 +35,7 @@ class DictDescription {
  public:
   explicit DictDescription(py::dict dict) : dict_(std::move(dict)) {}
 
-  void require_known_keys(std::initializer_list<std::string_view> known) const {
+  void require_known_keys(const std::vector<std::string_view>& known) const {
     for (const auto& item : dict_) {
       const std::string key = py::str(item.first);
       require<Error>(std::ranges::find(known, key) != known.end(), "the key '", key, "' is not known: there are ",
@@ -77,11 +78,12 @@ class DictDescription {
   py::dict dict_;
 };
 
-// As in torch.optim, `foreach` is the default on a GPU.
+// As in torch.optim, `foreach` is the default on a GPU. What else is left unsaid is as the process has it.
 inline StepOptions step_options(const AnyDevice& device, bool inference, const std::optional<std::string>& autocast,
                                 const std::optional<std::string>& loss, bool has_own_loss, bool keep_outputs,
                                 Int accumulation, const std::string& optimizer, std::optional<bool> foreach,
-                                bool master_weights, int zero, Int ranks, bool fused, bool eval_mode) {
+                                bool master_weights, int zero, Int ranks, bool fused, bool eval_mode,
+                                std::optional<bool> tf32, const std::optional<std::string>& allocator) {
   using enum Optimizer;
   StepOptions options{.inference = inference,
                       .device = device,
@@ -99,6 +101,10 @@ inline StepOptions step_options(const AnyDevice& device, bool inference, const s
     options.autocast = choose<DType>("autocast", *autocast, {{"bf16", DType::BFloat16}, {"fp16", DType::Float16}});
   if (loss) options.loss = choose<Loss>("loss", *loss, {{"sum", Loss::Sum}, {"cross-entropy", Loss::CrossEntropy}});
   options.foreach = foreach.value_or(device.kind == Device::CUDA && options.optimizer != None && !fused);
+  const bool is_gpu = device.kind == Device::CUDA;
+  options.tf32 = tf32.value_or(is_gpu && detail::allows_tf32());
+  if (allocator) options.allocator = parse_allocator_settings(*allocator);
+  if (!allocator && is_gpu) options.allocator = allocator_settings_from_environment();
   require<Error>((zero > 0) == (ranks != 1), "zero and ranks need each other");
   require<Error>(!inference || !has_own_loss, "inference has no loss");
   detail::check_options(options);

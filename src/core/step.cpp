@@ -1,5 +1,6 @@
 // The figures of a step, and the planners.
 
+#include <metafx/device/kernels/kernel_model.ipp>
 #include <metafx/plan/make_plan.ipp>
 #include <metafx/plan/problem.ipp>
 #include <metafx/step/meta_info.ipp>

@@ -71,5 +71,7 @@ class Trace(Command):
         run = self.report(CNN, "--json") | {"seconds": 0.002, "predicted_seconds": 0.001}
         run["memory"] |= {"allocated_bytes": 1e9, "predicted_allocated_bytes": 0.99e9}
         run["memory"] |= {"reserved_bytes": 2e9, "predicted_reserved_bytes": 2.2e9}
-        self.assertIn("| 1000 MB, -1.0% | 2000 MB, +10.0% | 2.0 ms, roofline 1.0 ms |", check["table_of"]({"cnn": run}))
+        self.assertIn(
+            "| 1000 MB, -1.0% | 2000 MB, +10.0% | 2.0 ms, predicted 1.0 ms |", check["table_of"]({"cnn": run})
+        )
         self.assertFalse(check["meets_aims"](run))

@@ -151,7 +151,7 @@ class Programs(Profiles):
 
     def test_the_largest_batch_is_one_that_the_guards_allow(self):
         sizes = ["--input", "inputs_0=100,12"]
-        budget = self.figures(program("guarded"), *sizes)["memory"]["peak_bytes"] + 200
+        budget = self.figures(program("guarded"), *sizes)["memory"]["allocated_bytes"] + 200
         plan = json.loads(
             metafx("plan", program("guarded"), "--budget", str(budget), "--max-batch", *sizes, "--json").stdout
         )

@@ -41,7 +41,7 @@ class Verdicts(Profiles):
             asked = self.figures(*decoder, "--loss", "cross-entropy")["memory"]
             self.assertEqual(
                 self.figures(*decoder)["memory"]["cross_entropy"],
-                {key: asked[key] for key in ("peak_bytes", "cuda", "fits")},
+                {key: asked[key] for key in ("peak_bytes", "allocated_bytes", "cuda", "fits")},
             )
 
     def test_a_plan_for_a_gpu_without_a_loss_is_for_the_one_that_needs_more(self):
@@ -78,9 +78,8 @@ class Verdicts(Profiles):
             self.assertEqual(report["memory"]["at_peak"]["optimizer_state"], states * parameters)
             self.assertNotEqual(report["memory"]["peak_node"]["phase"], "optimizer")
             moved = (1 + 2 * (1 + states)) * parameters
-            self.assertAlmostEqual(
-                report["seconds"]["optimizer"] * report["options"]["device"]["bandwidth"] / moved, 1, delta=1e-6
-            )
+            least = moved / report["options"]["device"]["bandwidth"]
+            self.assertTrue(least < report["seconds"]["optimizer"] < 1.25 * least)
         self.assertIn("both", self.refusal(2, "profile", CNN, "--optimizer", "adam", "--fused", "--foreach"))
 
     def test_a_plan_for_a_fused_optimizer_is_not_run_with_one_that_needs_more(self):

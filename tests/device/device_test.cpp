@@ -5,67 +5,16 @@
 #include <metafx/step.hpp>
 #include <metafx/step/footprint.hpp>
 #include <metafx/step/optimizer.hpp>
-#include <random>
 
 #include "checks.hpp"
 
 namespace metafx {
 namespace {
 
+using Catch::Matchers::WithinAbs;
 using Catch::Matchers::WithinRel;
 
 constexpr Int mebibyte = Int{1} << 20U;
-
-TEST_CASE("the caching allocator rounds requests, and takes segments by their size") {
-  const auto after = [](Int bytes) {
-    CachingAllocator allocator;
-    allocator.allocate(bytes);
-    return std::pair(allocator.allocated_bytes(), allocator.reserved_bytes());
-  };
-  CHECK(after(1) == std::pair(Int{512}, 2 * mebibyte));
-  CHECK(after(mebibyte) == std::pair(mebibyte, 2 * mebibyte));
-  CHECK(after(mebibyte + 1) == std::pair(mebibyte + 512, 20 * mebibyte));
-  CHECK(after(10 * mebibyte) == std::pair(10 * mebibyte, 10 * mebibyte));
-  // A rest of more than 1 MiB is split off, and a smaller one is charged to the block.
-  CHECK(after((10 * mebibyte) + 512) == std::pair((10 * mebibyte) + 512, 12 * mebibyte));
-  CHECK(after(11 * mebibyte) == std::pair(12 * mebibyte, 12 * mebibyte));
-}
-
-TEST_CASE("the caching allocator reuses the smallest block that fits, and frees its cache only under pressure") {
-  CachingAllocator allocator(100 * mebibyte);
-  const auto take = [&](Int mebibytes) { return allocator.allocate(mebibytes * mebibyte); };
-  const auto large = take(40).value();
-  const auto small = take(30).value();
-  allocator.free(large);
-  allocator.free(small);
-  CHECK(take(12) == small);
-  CHECK(allocator.reserved_bytes() == 70 * mebibyte);
-  // The segment of 40 goes back, and that of 30 cannot.
-  CHECK(take(60).has_value());
-  CHECK(allocator.reserved_bytes() == 90 * mebibyte);
-  CHECK_FALSE(take(20).has_value());
-  allocator.free(small);
-  CHECK(take(30) == small);
-  CHECK_THROWS_WITH(allocator.free(small + 512), says("no block"));
-}
-
-TEST_CASE("the caching allocator's blocks never overlap, and all merge again") {
-  std::mt19937_64 engine(1);  // NOLINT(bugprone-random-generator-seed): the test is to repeat
-  CachingAllocator allocator;
-  std::map<Int, Int> live;
-  for (int step = 0; step < 3000; ++step) {
-    const auto bytes = static_cast<Int>(1 + (engine() % (std::uint64_t{1} << (engine() % 26))));
-    const auto added = live.emplace(allocator.allocate(bytes).value(), bytes).first;
-    REQUIRE((std::next(added) == live.end() || added->first + bytes <= std::next(added)->first));
-    REQUIRE((added == live.begin() || std::prev(added)->first + std::prev(added)->second <= added->first));
-    while (live.size() > engine() % 200) {
-      allocator.free(live.extract(std::next(live.begin(), static_cast<Int>(engine() % live.size()))).key());
-    }
-  }
-  for (const auto& block : live) allocator.free(block.first);
-  allocator.empty_cache();
-  CHECK((allocator.allocated_bytes() == 0 && allocator.reserved_bytes() == 0));
-}
 
 struct Toy : CudaDevice {
   static constexpr auto name = "toy";
@@ -123,21 +72,21 @@ TEST_CASE("an optimizer's state and temporaries are as arithmetic has them") {
 
 TEST_CASE("a GPU's footprint has the allocator's segments and the context") {
   const Graph joint = two_parameters({.optimizer = Optimizer::Momentum});
-  const detail::Footprint footprint(joint, Liveness(joint), Toy{});
+  const detail::Footprint footprint(joint, Liveness(joint), {.device = Toy{}});
   CHECK(footprint.replay() == CudaMemory{30 * mebibyte, 40 * mebibyte, 0, Toy::context_bytes});
   CHECK(footprint.fits(Toy::context_bytes + (40 * mebibyte)));
   CHECK_FALSE(footprint.fits(Toy::context_bytes + (39 * mebibyte)));
   CHECK(footprint.least_capacity() == Toy::context_bytes + (40 * mebibyte));
-  CHECK(detail::Footprint(joint, Liveness(joint), Cpu{}).least_capacity() == 30 * mebibyte);
+  CHECK(detail::Footprint(joint, Liveness(joint), {}).least_capacity() == 30 * mebibyte);
 }
 
 TEST_CASE("CUDA's attention kernel is chosen by dtype, head size, mask and heads") {
   using enum detail::AttentionKernel;
-  const auto chosen = [](DType dtype, Int head, const auto& change, int capability = 90) {
+  const auto chosen = [](DType dtype, Int head, const auto& change, int capability = 80) {
     const MetaTensor tensor = meta({2, 4, 16, head}, dtype);
     detail::AttentionCall call{{}, tensor, tensor, tensor, {}};
     change(call);
-    return detail::attention_kernel(call, capability);
+    return detail::attention_kernel(call, capability, detail::usual_attention_order(capability));
   };
   const auto as_is = [](auto&) {};
   const auto masked = [](auto& call) { call.mask = meta({16, 16}, DType::Bool); };
@@ -160,6 +109,52 @@ TEST_CASE("CUDA's attention kernel is chosen by dtype, head size, mask and heads
   CHECK(chosen(DType::Float16, 12, masked) == Math);
   CHECK(chosen(DType::Float32, 64, grouped) == Math);
   CHECK(chosen(DType::Float64, 64, as_is) == Math);
+  CHECK(chosen(DType::BFloat16, 64, as_is, 75) == Math);
+
+  const auto grouped_and_masked = [&](auto& call) {
+    grouped(call);
+    masked(call);
+  };
+  CHECK(chosen(DType::BFloat16, 64, grouped_and_masked) == Math);
+  CHECK(chosen(DType::BFloat16, 64, grouped_and_masked, 90) == Cudnn);
+  CHECK(chosen(DType::BFloat16, 64, as_is, 100) == Cudnn);
+  CHECK(chosen(DType::BFloat16, 64, as_is, 120) == Flash);
+  CHECK(chosen(DType::BFloat16, 160, as_is, 90) == Flash);
+  CHECK(chosen(DType::BFloat16, 64, [](auto& call) { call.settings.dropout_p = 0.1; }, 90) == Flash);
+  CHECK(chosen(DType::BFloat16, 64, [](auto& call) { call.settings.dropout_p = 0.25; }, 90) == Cudnn);
+  CHECK(chosen(DType::BFloat16, 64, [](auto& call) { call.mask = meta({16, 16}).with_grad(); }, 90) == Efficient);
+  CHECK(chosen(DType::Float32, 64, as_is, 90) == Efficient);
+
+  const int release = std::exchange(detail::libtorch_release, 214);
+  CHECK(chosen(DType::Float32, 64, grouped) == Efficient);
+  detail::libtorch_release = release;
+  const MetaTensor wide = meta({2, 4, 16, 64}, DType::Float64);
+  CHECK_THROWS_WITH(detail::attention_kernel({{}, wide, wide, wide, {}}, 90, {Flash, Cudnn}), says("SDPBackend.MATH"));
+}
+
+TEST_CASE("a device is found by our name, and by that of nvidia-smi") {
+  const std::map<const char*, const char*> names{{"NVIDIA H100 80GB HBM3", "h100"},
+                                                 {"NVIDIA H100 PCIe", "h100-pcie"},
+                                                 {"NVIDIA A100-SXM4-80GB", "a100"},
+                                                 {"NVIDIA A100-SXM4-40GB", "a100-40gb"},
+                                                 {"NVIDIA A100 80GB PCIe", "a100-pcie"},
+                                                 {"Tesla V100-SXM2-32GB", "v100-32gb"},
+                                                 {"Tesla T4", "t4"},
+                                                 {" NVIDIA GeForce RTX 4090", "rtx4090"},
+                                                 {"RTX_5090", "rtx5090"},
+                                                 {"NVIDIA L40S", "l40s"},
+                                                 {"cuda:1", "cuda"}};
+  for (const auto& name : names) CHECK(device_named(name.first).value().name == name.second);
+  // These are other cards.
+  for (const char* name : {"NVIDIA H100 NVL", "NVIDIA L40", "NVIDIA A10", "RTX 3090 Ti", "NVIDIA", ""})
+    CHECK_FALSE(device_named(name).has_value());
+  for (const AnyDevice& device : shipped_devices()) {
+    CHECK(device_named(device.name) == device);
+    CHECK(detail::with_usual_details(device) == device);
+    // Its rate, its processors and a clock that exists agree.
+    const double lanes = detail::flops_per_cycle(device.kind, device.compute_capability);
+    CHECK_THAT(device.flops.float32 / lanes / static_cast<double>(device.processors), WithinAbs(2e9, 0.6e9));
+  }
 }
 
 TEST_CASE("an amount of memory is read exactly, or refused with the cause") {

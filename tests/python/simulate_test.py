@@ -370,7 +370,10 @@ def test_a_less_common_way_to_write_a_model_runs_on_either_device(forward):
 
     truth = real_job(job)
     assert_agrees(simulated(job), truth)
-    assert all_flops(simulated(lambda: job("cuda"), "h100").to_dict()) == truth[0]
+    on_gpu = simulated(lambda: job("cuda"), "h100").to_dict()
+    assert on_gpu["flops"]["forward"] == simulated(job).to_dict()["flops"]["forward"]
+    # cuDNN also makes the gradients of the inputs and the first state, wanted or not.
+    assert all_flops(on_gpu) == (3 * on_gpu["flops"]["forward"] if forward is packed else truth[0])
 
 
 def test_activations_that_wait_on_the_host_take_none_of_the_gpus_memory():

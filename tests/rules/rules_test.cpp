@@ -103,7 +103,7 @@ int samples_per_overload() {
 }
 
 bool runs_only_on_cuda(std::string_view name) {
-  static const auto listed = OpTable::of<detail::CudaOps>().overloads();
+  static const auto listed = OpTable::of<detail::Joined<detail::CudaOps, detail::CudnnRnnOps>>().overloads();
   return std::ranges::any_of(listed, [&](const auto& entry) { return entry.first == name; });
 }
 

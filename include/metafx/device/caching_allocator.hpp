@@ -1,41 +1,46 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <iterator>
 #include <map>
+#include <metafx/device/allocator_settings.hpp>
 #include <metafx/support/arithmetic.hpp>
+#include <metafx/support/interval_set.hpp>
 #include <optional>
 #include <set>
 #include <utility>
 
 namespace metafx {
 
-/// The bookkeeping of PyTorch's CUDA caching allocator, with its default settings and one stream.
+/// The bookkeeping of PyTorch's CUDA caching allocator, with one stream.
 class CachingAllocator {
  public:
   /// Segments lie in the order in which they were made, and no address is used for two of them.
   using Address = Int;
 
   /// `capacity` is the most that the device can give.
-  explicit CachingAllocator(std::optional<Int> capacity = {}) : capacity_(capacity.value_or(INT64_MAX)) {}
+  explicit CachingAllocator(std::optional<Int> capacity = {}, AllocatorSettings settings = {})
+      : capacity_(capacity.value_or(INT64_MAX)), settings_(std::move(settings)) {}
 
-  /// The smallest cached block that is large enough, or else a new segment. Nothing, if the device has no room for
-  /// one even without the cache.
+  /// The smallest cached block that is large enough, or else new memory. Nothing, if the device has no room for that
+  /// even without the cache.
   std::optional<Address> allocate(Int bytes) {
     require<Error>(bytes > 0, "a block cannot have ", bytes, " bytes");
-    const Int size = rounded_up(bytes, granule);
+    const Int size = block_size(bytes);
     const bool is_small = size <= largest_small;
     Pool& cached = pool(is_small);
     auto fitting = cached.lower_bound({size, 0});
-    if (fitting == cached.end()) {
+    if (fitting == cached.end() || is_kept_whole(fitting->first, size)) {
       if (!add_segment(size, is_small)) return std::nullopt;
       fitting = cached.lower_bound({size, 0});
     }
     const Address address = fitting->second;
+    if (settings_.expandable_segments && !map_pages(address, size, is_small)) return std::nullopt;
     cached.erase(fitting);
     Block& block = blocks_.at(address);
-    if (const Int rest = block.size - size; is_small ? rest >= granule : rest > largest_small) {
+    if (const Int rest = block.size - size; splits_off(rest, size)) {
       blocks_[address + size] = {rest, is_small, false, std::exchange(block.ends_segment, false)};
       cached.emplace(rest, address + size);
       block.size = size;
@@ -65,8 +70,10 @@ class CachingAllocator {
     cached.emplace(block->second.size, block->first);
   }
 
-  /// Gives the device back every segment that is wholly free, as `torch.cuda.empty_cache` does.
+  /// Gives the device back every segment, or page of an expandable one, that is wholly free, as
+  /// `torch.cuda.empty_cache` does.
   void empty_cache() {
+    if (settings_.expandable_segments) return unmap_free_pages();
     std::erase_if(blocks_, [&](const auto& entry) {
       const auto& [address, block] = entry;
       if (!block.is_free || !block.starts_segment || !block.ends_segment) return false;
@@ -81,6 +88,8 @@ class CachingAllocator {
     peak_allocated_ = allocated_;
     peak_reserved_ = reserved_;
   }
+
+  [[nodiscard]] const AllocatorSettings& settings() const { return settings_; }
 
   /// As `torch.cuda.memory_allocated` and `memory_reserved`, and their maxima.
   [[nodiscard]] Int allocated_bytes() const { return allocated_; }
@@ -104,23 +113,82 @@ class CachingAllocator {
   static constexpr Int granule = 512;
   static constexpr Int largest_small = mebibyte;
   static constexpr Int page = 2 * mebibyte;
-  static constexpr Int shared_segment = 20 * mebibyte;
   static constexpr Int least_with_own_segment = 10 * mebibyte;
+  // An expandable segment has more addresses than any device has memory.
+  static constexpr Int address_space = Int{1} << 60U;
 
   static Int rounded_up(Int bytes, Int unit) { return detail::checked_mul(detail::ceil_div(bytes, unit), unit); }
 
   Pool& pool(bool is_small) { return is_small ? small_ : large_; }
 
+  [[nodiscard]] Int page_of(bool is_small) const {
+    return is_small ? page : settings_.large_segment_size_mb * mebibyte;
+  }
+
+  [[nodiscard]] Int block_size(Int bytes) const {
+    const std::map<Int, Int>& ranges = settings_.roundup_power2_divisions;
+    if (ranges.empty()) return rounded_up(bytes, granule);
+    const auto above = ranges.upper_bound(bytes / mebibyte);
+    const Int divisions = (above == ranges.begin() ? above : std::prev(above))->second;
+    if (divisions <= 1 || bytes <= granule * divisions) return rounded_up(bytes, granule);
+    return rounded_up(bytes, static_cast<Int>(std::bit_floor(detail::to_index(bytes))) / divisions);
+  }
+
+  [[nodiscard]] bool is_oversize(Int size) const {
+    return !settings_.expandable_segments && settings_.max_split_size_mb &&
+           size >= *settings_.max_split_size_mb * mebibyte;
+  }
+
+  // An oversize block serves only a request of nearly its size.
+  [[nodiscard]] bool is_kept_whole(Int block, Int request) const {
+    return is_oversize(block) &&
+           (!is_oversize(request) || block - request >= settings_.max_non_split_rounding_mb * mebibyte);
+  }
+
+  [[nodiscard]] bool splits_off(Int rest, Int request) const {
+    if (request <= largest_small || settings_.expandable_segments) return rest >= granule;
+    return rest > largest_small && !is_oversize(request);
+  }
+
+  // Returns whether `needed()` more bytes can be reserved, if need be without the cache.
+  bool reserve(const auto& needed) {
+    if (needed() > capacity_ - reserved_) empty_cache();
+    if (needed() > capacity_ - reserved_) return false;
+    reserved_ += needed();
+    peak_reserved_ = std::max(peak_reserved_, reserved_);
+    return true;
+  }
+
   bool add_segment(Int request, bool is_small) {
-    const Int size = !is_small && request < least_with_own_segment ? shared_segment : rounded_up(request, page);
-    if (size > capacity_ - reserved_) empty_cache();
-    if (size > capacity_ - reserved_) return false;
+    Int size = request < least_with_own_segment ? page_of(is_small) : rounded_up(request, page);
+    if (settings_.expandable_segments) {
+      size = rounded_up(std::max(request, address_space), page_of(is_small));
+      next_address_ = rounded_up(next_address_, page_of(is_small));
+    } else if (!reserve([&] { return size; })) {
+      return false;
+    }
     blocks_[next_address_] = {size, is_small};
     pool(is_small).emplace(size, next_address_);
     next_address_ = detail::checked_add(next_address_, size);
-    reserved_ += size;
-    peak_reserved_ = std::max(peak_reserved_, reserved_);
     return true;
+  }
+
+  bool map_pages(Address address, Int size, bool is_small) {
+    const Address first = address - (address % page_of(is_small));
+    const Address end = rounded_up(address + size, page_of(is_small));
+    if (!reserve([&] { return end - first - mapped_.count(first, end); })) return false;
+    mapped_.insert(first, end);
+    return true;
+  }
+
+  void unmap_free_pages() {
+    for (const auto& [address, block] : blocks_) {
+      const Address first = rounded_up(address, page_of(block.is_small));
+      const Address end = address + block.size - ((address + block.size) % page_of(block.is_small));
+      if (!block.is_free || first >= end) continue;
+      reserved_ -= mapped_.count(first, end);
+      mapped_.erase(first, end);
+    }
   }
 
   void absorb_next(std::map<Address, Block>::iterator block) {
@@ -131,6 +199,8 @@ class CachingAllocator {
   }
 
   Int capacity_;
+  AllocatorSettings settings_;
+  detail::IntervalSet mapped_;
   std::map<Address, Block> blocks_;
   Pool small_;
   Pool large_;

@@ -4,14 +4,18 @@
 
 #include <charconv>
 #include <cmath>
-#include <initializer_list>
-#include <metafx/device/device_model.hpp>
+#include <metafx/device/device_names.hpp>
 #include <metafx/support/parse_bytes.hpp>
 #include <metafx/support/text.hpp>
 #include <string_view>
+#include <utility>
 #include <variant>
+#include <vector>
 
 namespace metafx::detail {
+
+// A description without a version is read as one of the first.
+inline constexpr Int device_format_version = 1;
 
 // A number, or a text with its unit.
 using Figure = std::variant<double, std::string_view>;
@@ -77,11 +81,49 @@ inline int described_capability(Figure value) {
   return static_cast<int>(std::round(tenths));
 }
 
+inline double described_number(Figure value) {
+  require<Error>(std::holds_alternative<double>(value), "it must be a number");
+  return std::get<double>(value);
+}
+
+inline Int described_count(Figure value) {
+  const double number = described_number(value);
+  require<Error>(number >= 1 && number == std::floor(number), "it must be a whole number from 1 on, not ", number);
+  return floor_to_int(number);
+}
+
+// Sets what `source` says beyond the data sheet, which `device` has.
+void read_details(const auto& source, AnyDevice& device) {
+  device = with_usual_details(std::move(device));
+  if (source.has("processors")) device.processors = source.figure("processors", described_count);
+  if (source.has("cache_bytes")) device.cache_bytes = source.figure("cache_bytes", described_bytes);
+  if (source.has("fitted_on")) device.fitted_on = source.text("fitted_on");
+  if (!source.has("kernels")) return;
+  const auto constants = source.mapping("kernels");
+  std::vector<std::string_view> names;
+  names.reserve(kernel_constants.size());
+  for (const KernelConstant& constant : kernel_constants) names.push_back(constant.name);
+  constants.require_known_keys(names);
+  for (const auto& [name, member] : kernel_constants) {
+    if (constants.has(name)) device.kernels.*member = constants.figure(name, described_number);
+  }
+}
+
+inline const std::vector<std::string_view>& device_keys() {
+  static const std::vector<std::string_view> keys{"format",        "version",    "name",        "kind",
+                                                  "memory_bytes",  "bandwidth",  "flops",       "compute_capability",
+                                                  "context_bytes", "processors", "cache_bytes", "fitted_on",
+                                                  "kernels"};
+  return keys;
+}
+
 // `source` is a mapping, such as a JSON object. Its `figure(key, read)` returns `read` of a member, and says where an
 // error is.
 AnyDevice described_device(const auto& source) {
-  source.require_known_keys(
-      {"name", "kind", "memory_bytes", "bandwidth", "flops", "compute_capability", "context_bytes"});
+  const Int version = source.has("version") ? source.figure("version", described_count) : device_format_version;
+  require<Error>(version <= device_format_version, "the description has version ", version,
+                 ", and this metafx reads up to version ", device_format_version, ": use a newer one");
+  source.require_known_keys(device_keys());
   AnyDevice read = source.kind("kind") == Device::CUDA ? AnyDevice(A100{}) : AnyDevice();
   read.name = source.text("name");
   read.bandwidth = source.figure("bandwidth", described_bandwidth);
@@ -95,6 +137,7 @@ AnyDevice described_device(const auto& source) {
   if (source.has("compute_capability"))
     read.compute_capability = source.figure("compute_capability", described_capability);
   require<Error>(read.kind != Device::CUDA || read.compute_capability > 0, "'compute_capability': a GPU cannot have 0");
+  read_details(source, read);
   check_device(read);
   return read;
 }

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
+#include <metafx/device/gpu_constants.hpp>
 #include <metafx/meta/device.hpp>
 #include <metafx/meta/dtype.hpp>
 #include <metafx/support/arithmetic.hpp>
@@ -17,9 +19,9 @@ namespace metafx {
 struct FlopRates {
   double float64 = 0;
   double float32 = 0;
-  /// For float32 convolutions, which PyTorch runs in TF32 by default.
+  /// For float32 convolutions, which PyTorch runs in TF32 by default, and for products where that is allowed.
   double tf32 = 0;
-  /// For float16 and bfloat16.
+  /// For float16 and, from compute capability 8.0 on, for bfloat16.
   double float16 = 0;
   double float8 = 0;
 
@@ -27,7 +29,7 @@ struct FlopRates {
 };
 
 /// A policy that describes a device. Derive it from `CpuDevice` or `CudaDevice`, and add a `name`, `flops`, the
-/// `bandwidth` in bytes per second and, if you like, `memory_bytes`.
+/// `bandwidth` in bytes per second and, if you like, `memory_bytes` and the other members of `AnyDevice`.
 template <class D>
 concept DeviceModel = requires(const D& device) {
   { device.name } -> std::convertible_to<std::string_view>;
@@ -63,35 +65,15 @@ struct Cpu : CpuDevice {
   static constexpr double bandwidth = 100e9;
 };
 
-/// NVIDIA's A100 SXM with 80 GB.
-struct A100 : CudaDevice {
-  static constexpr auto name = "a100";
-  static constexpr Int memory_bytes = Int{81'050} << 20U;
-  static constexpr FlopRates flops{.float64 = 19.5e12, .float32 = 19.5e12, .tf32 = 156e12, .float16 = 312e12};
-  static constexpr double bandwidth = 2039e9;
-};
+namespace detail {
 
-/// A GPU with the speed of an H100, and no limit to its memory.
-struct Cuda : CudaDevice {
-  static constexpr auto name = "cuda";
-  static constexpr int compute_capability = 90;
-  static constexpr FlopRates flops{
-      .float64 = 66.9e12, .float32 = 66.9e12, .tf32 = 494.7e12, .float16 = 989.4e12, .float8 = 1978.9e12};
-  static constexpr double bandwidth = 3350e9;
-};
+// The float32 FLOPs of one processor in a cycle. A CPU's are those of AVX2.
+constexpr double flops_per_cycle(Device kind, int capability) {
+  if (kind == Device::CPU) return 32;
+  return capability <= 80 ? 128 : 256;
+}
 
-/// NVIDIA's H100 SXM with 80 GB.
-struct H100 : Cuda {
-  static constexpr auto name = "h100";
-  static constexpr Int memory_bytes = Int{81'079} << 20U;
-};
-
-/// NVIDIA's H200 SXM.
-struct H200 : Cuda {
-  static constexpr auto name = "h200";
-  static constexpr Int memory_bytes = Int{143'156} << 20U;
-  static constexpr double bandwidth = 4800e9;
-};
+}  // namespace detail
 
 /// Any `DeviceModel` as a value, so that it can be chosen at run time and saved.
 struct AnyDevice {
@@ -105,7 +87,25 @@ struct AnyDevice {
         bandwidth(model.bandwidth),
         memory_bytes(model.memory_bytes),
         compute_capability(model.compute_capability),
-        context_bytes(model.context_bytes) {}
+        context_bytes(model.context_bytes) {
+    estimate_details();
+    if constexpr (requires { model.processors; }) processors = model.processors;
+    if constexpr (requires { model.cache_bytes; }) cache_bytes = model.cache_bytes;
+    if constexpr (requires { model.kernels; }) kernels = model.kernels;
+    if constexpr (requires { model.fitted_on; }) fitted_on = model.fitted_on;
+  }
+
+  /// Sets the last four members from the others, as for a model that does not state them.
+  void estimate_details() {
+    constexpr double usual_clock = 1.9e9;
+    const bool is_gpu = kind == Device::CUDA;
+    const double count = flops.float32 / detail::flops_per_cycle(kind, compute_capability) / usual_clock;
+    processors = count >= 1 ? static_cast<Int>(std::min(count, 1e6)) : 1;
+    cache_bytes = Int{32} << 20U;
+    kernels = is_gpu ? detail::constants_of_relative(compute_capability) : KernelConstants{};
+    fitted_on.clear();
+    if (is_gpu) fitted_on = detail::is_related_to_h100(compute_capability) ? "h100" : "a100";
+  }
 
   std::string name;
   Device kind;
@@ -114,17 +114,16 @@ struct AnyDevice {
   std::optional<Int> memory_bytes;
   int compute_capability;
   Int context_bytes;
+  /// A GPU's multiprocessors, or the threads of a CPU.
+  Int processors = 1;
+  /// The size of the last level of cache.
+  Int cache_bytes = 0;
+  KernelConstants kernels;
+  /// The name of the device whose measurements `kernels` are from. It is empty if they are round numbers.
+  std::string fitted_on;
 
   friend bool operator==(const AnyDevice&, const AnyDevice&) = default;
 };
-
-/// The model that ships under `name`, if there is one: cpu, cuda, a100, h100 or h200.
-inline std::optional<AnyDevice> device_named(std::string_view name) {
-  for (const AnyDevice& device : std::initializer_list<AnyDevice>{Cpu{}, Cuda{}, A100{}, H100{}, H200{}}) {
-    if (device.name == name) return device;
-  }
-  return std::nullopt;
-}
 
 namespace detail {
 
@@ -138,6 +137,14 @@ inline void check_device(const AnyDevice& device) {
                  " needs its bandwidth and its FLOP/s in float32");
   require<Error>(device.context_bytes >= 0 && device.memory_bytes.value_or(INT64_MAX) > device.context_bytes, "device ",
                  device.name, " has no memory beside its context of ", device.context_bytes, " bytes");
+  require<Error>(device.processors > 0 && device.cache_bytes > 0, "device ", device.name,
+                 " needs at least one processor, and a cache");
+  for (const auto& [name, member] : kernel_constants) {
+    const double value = device.kernels.*member;
+    const bool divides = name.ends_with("_share") || name.ends_with("_feed") || name.ends_with("_speed");
+    require<Error>(is_rate(value) && (value > 0 || !divides), "device ", device.name, " cannot have ", value,
+                   " for its ", name);
+  }
 }
 
 }  // namespace detail

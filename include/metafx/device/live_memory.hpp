@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <metafx/device/caching_allocator.hpp>
+#include <span>
+#include <utility>
 
 namespace metafx::detail {
 
@@ -21,10 +23,23 @@ class LiveMemory {
 
   // A block that is no tensor, such as a library's workspace.
   CachingAllocator::Address take_block(Int bytes) {
+    if (std::exchange(awaits_settings_, false))
+      allocator_ = CachingAllocator({}, allocator_settings_from_environment());
     const CachingAllocator::Address address = allocator_.allocate(bytes).value_or(0);
     peak_block_bytes_ = std::max(peak_block_bytes_, allocator_.allocated_bytes());
     return address;
   }
+
+  // A kernel takes these and gives them back.
+  void use_scratch(std::span<const Int> blocks) {
+    if (blocks.empty()) return;
+    const CachingAllocator::Address address = take_block(blocks.front());
+    use_scratch(blocks.subspan(1));
+    allocator_.free(address);
+  }
+
+  // As on a GPU, the settings are read at the first block, so that the program may still set them.
+  void follow_environment() { awaits_settings_ = true; }
 
   CachingAllocator& allocator() { return allocator_; }
   // The program can reset the allocator's peaks, but not these.
@@ -33,6 +48,7 @@ class LiveMemory {
 
  private:
   CachingAllocator allocator_;
+  bool awaits_settings_ = false;
   Int bytes_ = 0;
   Int peak_bytes_ = 0;
   Int peak_block_bytes_ = 0;

@@ -87,6 +87,9 @@ struct Annotations {
   std::vector<Value> model_outputs{};
   // In a joint graph that a plan has rewritten.
   std::vector<Redraw> redraws{};
+  // In an eager program: the kernels that the host waits for, and whether each kernel of the update is on all tensors.
+  std::vector<NodeId> waits{};
+  bool is_update_batched = false;
 
   // The sizes for which the graph holds, by placeholder; none if it holds for any. A negative size may be anything,
   // and equal ones are tied.

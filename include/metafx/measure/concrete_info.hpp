@@ -10,7 +10,7 @@
 
 namespace metafx {
 
-/// What was measured of each kernel in one run of a joint graph.
+/// What was measured, or is predicted, of each kernel in one run of a joint graph.
 struct Timeline {
   AnyGraph joint{};
   std::vector<NodeTime> times{};

@@ -97,7 +97,7 @@ inline std::vector<KernelCase> kernel_cases(const AnyGraph& graph) {
 }
 
 /// Measured times of kernels, by op and operands. It is a `KernelTimeModel`, so planners take it in the place of the
-/// roofline.
+/// modelled ones.
 class KernelTimes {
  public:
   /// Several times for one kernel give their mean.

@@ -19,9 +19,11 @@ struct Measurement {
   Int saved_bytes = 0;
   /// The names of the kernels of the last batch and of the update, in order.
   std::vector<std::string> kernels{};
-  /// Only on a GPU: `max_memory_allocated` and `max_memory_reserved` over two steps, and the time of a third.
+  /// The peak with the kernels' scratch space. On a GPU it is `max_memory_allocated` over two steps.
   std::optional<Int> allocated_bytes{};
+  /// On a GPU: `max_memory_reserved` over those.
   std::optional<Int> reserved_bytes{};
+  /// The median of three further steps. Nothing for the default device, which has no time to compare with.
   std::optional<double> seconds{};
 };
 

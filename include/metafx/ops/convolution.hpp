@@ -33,7 +33,8 @@ struct Convolution : Contraction {
     detail::require_same_dtype(input, bias);
     if (bias.defined()) detail::require_sizes(bias, {sizes[1]}, "bias");
     const MetaTensor output = laid_out(input, weight, sizes);
-    const bool is_resized = transposed && groups == 1 && input.dim() == 5 && !runs_on_onednn(input);
+    const bool is_resized =
+        transposed && groups == 1 && input.dim() == 5 && input.device == Device::CPU && !runs_on_onednn(input);
     return is_resized ? detail::resized_from(input, output) : output;
   }
 
@@ -46,7 +47,7 @@ struct Convolution : Contraction {
   /// A new tensor of `sizes`, laid out like the result and the gradients: channels-last if the input or the weight is.
   [[nodiscard]] constexpr MetaTensor laid_out(const MetaTensor& input, const MetaTensor& weight,
                                               const Dims& sizes) const {
-    if (input.numel() == 0 || (input.dim() == 5 && !runs_on_onednn(input))) return input.new_empty(sizes);
+    if (input.numel() == 0 || !can_be_channels_last(input)) return input.new_empty(sizes);
     if (input.dim() > 3)
       return input.new_empty(sizes, std::max(input.suggest_memory_format(), weight.suggest_memory_format()));
     // A sequence runs as an image of height 1, after its input has been made contiguous.
@@ -56,7 +57,12 @@ struct Convolution : Contraction {
   }
 
  private:
-  // Only oneDNN has channels-last kernels in three dimensions.
+  // cuDNN has no such kernels in float64, and on the CPU only oneDNN has them in three dimensions.
+  [[nodiscard]] constexpr bool can_be_channels_last(const MetaTensor& input) const {
+    if (input.device == Device::CUDA) return input.dtype != DType::Float64;
+    return input.dim() < 5 || runs_on_onednn(input);
+  }
+
   [[nodiscard]] constexpr bool runs_on_onednn(const MetaTensor& input) const {
     const Dims strides = detail::per_dimension(stride, 3, "stride");
     const Dims extras = detail::per_dimension(output_padding, 3, "output_padding");

@@ -110,7 +110,9 @@ struct EfficientAttention : Contraction {
   [[nodiscard]] constexpr std::array<MetaTensor, 4> infer(const MetaTensor& query, const MetaTensor& key,
                                                           const MetaTensor& value, const MetaTensor& attn_bias) const {
     detail::require_rank(query, 4, "query");
-    const Dims sizes = ScaledDotProductAttention{}.infer(query, key, value, attn_bias).sizes;
+    ScaledDotProductAttention grouped;
+    grouped.enable_gqa = true;
+    const Dims sizes = grouped.infer(query, key, value, attn_bias).sizes;
     const Int rows = compute_log_sumexp ? detail::ceil_div(query.size(2), 32) * 32 : 0;
     const MetaTensor state = query.new_empty({}, DType::Int64);
     return {detail::length_major(query, sizes, query.dtype),
@@ -154,7 +156,7 @@ struct EfficientAttentionBackward : Contraction {
   static constexpr Count flops(MetaTensors all) { return detail::fused_attention_flops(all[1], all[2], all[3]) * 2; }
 };
 
-/// cuDNN's attention, as a program that was decomposed on a GPU may call it. Its results are as `FlashAttention`'s.
+/// cuDNN's attention. Its results are as `FlashAttention`'s, and the first is laid out like the query.
 struct CudnnAttention : Contraction {
   static constexpr auto name = "_scaled_dot_product_cudnn_attention";
   static constexpr auto operands = EfficientAttention::operands;
@@ -175,8 +177,7 @@ struct CudnnAttention : Contraction {
     detail::require_rank(query, 4, "query");
     require(query.size(-1) == key.size(-1), "query ", query.sizes, " and key ", key.sizes, " do not match");
     const Dims rows = query.sizes.first(3);
-    const MetaTensor output =
-        value.size(-1) == query.size(-1) ? empty_like(query) : query.new_empty(rows + Dims{value.size(-1)});
+    const MetaTensor output = empty_like(query.as_strided(rows + Dims{value.size(-1)}, query.strides));
     const MetaTensor state = query.new_empty({}, DType::Int64);
     return {output,      query.new_empty(rows + Dims{1}, DType::Float32), MetaTensor{}, MetaTensor{}, state, state,
             MetaTensor{}};

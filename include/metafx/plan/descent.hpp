@@ -23,8 +23,8 @@ class Descent {
     double seconds = 0;
   };
 
-  Descent(const Activations& activations, std::vector<ReplayCost> costs, Sharding zero)
-      : activations_(&activations), costs_(std::move(costs)), simulator_(activations, zero) {
+  Descent(const Activations& activations, std::vector<ReplayCost> costs, const StepOptions& options)
+      : activations_(&activations), costs_(std::move(costs)), simulator_(activations, options) {
     state_.dropped.resize(activations.size());
     settle(state_);
     lowest_ = state_;

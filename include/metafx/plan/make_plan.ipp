@@ -14,6 +14,7 @@
 #include <metafx/plan/rematerialize.hpp>
 #include <metafx/plan/rotor.hpp>
 #include <metafx/step/footprint.hpp>
+#include <metafx/step/schedule.hpp>
 #include <metafx/step/summarize.hpp>
 #include <metafx/support/compiled.hpp>
 #include <metafx/support/units.hpp>
@@ -54,12 +55,9 @@ inline std::vector<RecomputedModule> recomputed_modules(const PlanProblem& probl
   return modules;
 }
 
-inline double step_seconds(const PlanProblem& problem) {
-  StepTime time;
-  for (const AnyNode kernel : problem.joint().nodes()) {
-    add_kernel_time(time, kernel.phase(), problem.seconds(problem.joint(), kernel), problem.options());
-  }
-  return time.total;
+inline double step_seconds(const PlanProblem& problem, const AnyGraph& joint) {
+  const auto seconds_of = [&](AnyNode kernel, MetaTensors /*operands*/) { return problem.seconds(joint, kernel); };
+  return schedule_of(joint, problem.options(), seconds_of).run().total;
 }
 
 // To three digits, so that what is printed is still enough.
@@ -93,7 +91,6 @@ METAFX_INLINE Plan plan_of(const PlanProblem& problem, std::string_view planner,
                "are those of ",
                problem.options().loss == Loss::Sum ? "the sum." : "cross-entropy."));
   }
-  const double unplanned_seconds = step_seconds(problem);
   return {.name = profile.name,
           .planner = std::string(planner),
           .signature = plan_signature(problem.forward()),
@@ -106,12 +103,13 @@ METAFX_INLINE Plan plan_of(const PlanProblem& problem, std::string_view planner,
           .cuda = problem.footprint(chosen.joint).replay(problem.budget_bytes()),
           .recompute_flops = profile.recompute_flops,
           .forward_flops = profile.flops.forward,
-          .seconds = unplanned_seconds + (static_cast<double>(problem.options().accumulation) * chosen.added_seconds),
-          .unplanned_seconds = unplanned_seconds,
+          .seconds = step_seconds(problem, chosen.joint),
+          .unplanned_seconds = step_seconds(problem, problem.joint()),
           .upper_bound = profile.upper_bound,
           .uncounted_ops = profile.uncounted_ops,
           .assumptions = profile.assumptions,
-          .modules = recomputed_modules(problem, chosen.joint)};
+          .modules = recomputed_modules(problem, chosen.joint),
+          .allocated_bytes = chosen.allocated_bytes};
 }
 
 }  // namespace detail

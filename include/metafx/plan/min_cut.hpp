@@ -16,9 +16,7 @@ namespace metafx::detail {
 class KernelSearch {
  public:
   explicit KernelSearch(const PlanProblem& problem)
-      : problem_(&problem),
-        activations_(&problem.activations()),
-        descent_(*activations_, costs(), problem.options().zero) {}
+      : problem_(&problem), activations_(&problem.activations()), descent_(*activations_, costs(), problem.options()) {}
 
   // What a GPU's allocator cannot use, and what eager code holds on to, shows only in the step itself. The target then
   // falls by growing steps.

@@ -67,6 +67,8 @@ struct Plan {
   std::vector<std::string> assumptions{};
   /// In the order of forward.
   std::vector<RecomputedModule> modules{};
+  /// As `MemoryProfile::allocated_bytes`, with the plan.
+  Int allocated_bytes = 0;
   /// For an eager program: what comes nearest to the plan in PyTorch's own terms. It is not saved.
   std::optional<ModuleCheckpoints> nearest{};
   /// For an eager program: `recomputation`, by names that hold at every size.

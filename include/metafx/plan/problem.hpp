@@ -43,18 +43,20 @@ struct Candidate {
   bool fits = false;
   /// The time of the kernels that run again.
   double added_seconds = 0;
+  /// The peak with the kernels' scratch space.
+  Int allocated_bytes = 0;
 
   /// One that fits is better than one that does not. Then the quicker is better or, if neither fits, the smaller.
   [[nodiscard]] bool is_better_than(const Candidate& other) const {
     if (fits != other.fits) return fits;
-    return fits ? added_seconds < other.added_seconds : peak_bytes < other.peak_bytes;
+    return fits ? added_seconds < other.added_seconds : allocated_bytes < other.allocated_bytes;
   }
 };
 
 /// A step that is to fit a budget, as planners see it.
 class PlanProblem {
  public:
-  /// The regions of `forward` are dropped. Kernels that `times` does not know take their roofline time.
+  /// The regions of `forward` are dropped. Kernels that `times` does not know take their modelled time.
   PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes, detail::JointCapture capture,
               KernelTimeModel times = {}, detail::DroppingCapture dropping = {});
 

@@ -5,7 +5,7 @@
 #endif
 
 #include <memory>
-#include <metafx/device/roofline.hpp>
+#include <metafx/device/kernels/kernel_model.hpp>
 #include <metafx/plan/checkpoints.hpp>
 #include <metafx/plan/rematerialize.hpp>
 #include <metafx/step/footprint.hpp>
@@ -47,7 +47,7 @@ METAFX_INLINE PlanProblem::PlanProblem(AnyGraph forward, StepOptions options, In
   options_.loss = Loss::Sum;
   PlanProblem other(forward_, detail::with_loss(options_, Loss::CrossEntropy), budget_bytes_, capture_, times_,
                     dropping_);
-  if (other.unplanned_footprint().peak_bytes() > unplanned_footprint().peak_bytes()) std::swap(*this, other);
+  if (other.unplanned_footprint().allocated_bytes() > unplanned_footprint().allocated_bytes()) std::swap(*this, other);
   other_loss_ = std::make_shared<const PlanProblem>(std::move(other));
 }
 
@@ -76,15 +76,12 @@ METAFX_INLINE double PlanProblem::seconds(const AnyGraph& joint, AnyNode kernel)
   if (!kernel.is_call()) return 0;
   std::vector<MetaTensor> operands;
   joint.gather_metadata(kernel.operands(), operands);
-  std::optional<double> known = times_ ? times_(kernel.op(), operands, kernel.outputs()) : std::nullopt;
-  if (!known) known = detail::roofline_seconds(kernel.op(), operands, kernel.outputs(), options_.device);
-  if (known) return *known;
-  const Count bytes = detail::bytes_of(operands) + detail::bytes_of(kernel.outputs());
-  return static_cast<double>(bytes) / options_.device.bandwidth;
+  const std::optional<double> known = times_ ? times_(kernel.op(), operands, kernel.outputs()) : std::nullopt;
+  return known ? *known : kernel_seconds(kernel.op(), operands, kernel.outputs(), options_.device, options_.tf32);
 }
 
 METAFX_INLINE detail::Footprint PlanProblem::footprint(const AnyGraph& joint) const {
-  return {joint, Liveness(joint, options_.zero), options_.device};
+  return {joint, Liveness(joint, options_.zero), options_};
 }
 
 METAFX_INLINE Candidate PlanProblem::evaluate(Recomputation recomputation) const {
@@ -96,7 +93,7 @@ METAFX_INLINE Candidate PlanProblem::evaluate(Recomputation recomputation) const
   }
   const bool fits = memory.fits(budget_bytes_) &&
                     (other_loss_ == nullptr || footprint(other_loss_->joint_for(recomputation)).fits(budget_bytes_));
-  return {std::move(recomputation), std::move(joint), memory.peak_bytes(), fits, added};
+  return {std::move(recomputation), std::move(joint), memory.peak_bytes(), fits, added, memory.allocated_bytes()};
 }
 
 METAFX_INLINE AnyGraph PlanProblem::joint_for(const Recomputation& recomputation) const {

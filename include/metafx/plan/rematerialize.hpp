@@ -7,9 +7,11 @@
 #include <cstdint>
 #include <map>
 #include <metafx/ops/copy.hpp>
+#include <metafx/ops/cudnn_rnn.hpp>
 #include <metafx/ops/fused_layers.hpp>
 #include <metafx/plan/replay_order.hpp>
 #include <ranges>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -164,19 +166,35 @@ inline bool runs_kernel_by_kernel(const AnyGraph& joint) {
   std::vector<MetaTensor> operands;
   return joint.annotations().lost_gradients.empty() && std::ranges::none_of(joint.nodes(), [&](AnyNode kernel) {
            joint.gather_metadata(kernel.operands(), operands);
-           // Outside autograd, an LSTM would make no workspace.
-           return kernel.op().is_upper_bound(operands) || kernel.is<ops::LstmLayer>() ||
+           // Outside autograd, an LSTM would make no workspace, and cuDNN has no state for its dropout.
+           return kernel.op().is_upper_bound(operands) || kernel.is<ops::LstmLayer>() || kernel.is<ops::CudnnRnn>() ||
                   (kernel.is<Opaque>() && kernel.op().name() == "metafx::untraced");
          });
+}
+
+// Which of CUDA's attention kernels a call runs depends on the release of PyTorch, and a saved plan outlives that. All
+// have the result and the log-sum-exp first.
+inline constexpr std::string_view any_attention = "attention";
+
+inline KernelResult with_any_attention(KernelResult result) {
+  if (result.op.starts_with("_scaled_dot_product_") && result.op.ends_with("_attention")) result.op = any_attention;
+  return result;
 }
 
 // Forward's nodes keep their ids.
 inline AnyGraph rematerialize(const AnyGraph& forward, const Activations& activations, const DroppedResults& dropped) {
   std::map<KernelResult, std::size_t> numbers;
-  for (KernelResult& name : activations.names(forward)) numbers.emplace(std::move(name), numbers.size());
+  std::set<std::size_t> fused_calls;
+  for (KernelResult& name : activations.names(forward)) {
+    name = with_any_attention(std::move(name));
+    if (name.op == any_attention) fused_calls.insert(name.call);
+    numbers.emplace(std::move(name), numbers.size());
+  }
   Choice choice(activations.size());
   for (const KernelResult& result : dropped.results) {
-    const auto found = numbers.find(result);
+    const auto found = numbers.find(with_any_attention(result));
+    // Another kernel needed it, as one needs a padded mask.
+    if (found == numbers.end() && fused_calls.contains(result.call)) continue;
     require<Error>(found != numbers.end() && activations[found->second].is_replayable, "the plan recomputes ",
                    result.op, " in call ", result.call,
                    ", which has no such kernel that can run again: make the plan anew");

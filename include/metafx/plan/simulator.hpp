@@ -1,11 +1,13 @@
 #pragma once
 
-// The peak that `Liveness` would find in the rewritten graph, without building that graph.
+// The peak with scratch space that the rewritten graph would have, without building that graph.
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <metafx/plan/replay_order.hpp>
+#include <metafx/step/scratch_space.hpp>
+#include <metafx/step/step_options.hpp>
 #include <vector>
 
 namespace metafx::detail {
@@ -18,10 +20,13 @@ class Simulator {
     double soft_peak = 0;
   };
 
-  Simulator(const Activations& activations, Sharding zero) : activations_(&activations), order_(activations) {
+  Simulator(const Activations& activations, const StepOptions& options)
+      : activations_(&activations), order_(activations) {
     const AnyGraph released = without_autograd_holds(activations.joint());
-    const Liveness liveness(released, zero);
-    number_slots(released, liveness);
+    const Liveness liveness(released, options.zero);
+    const std::vector<KernelScratch> scratch = scratch_space(released, options.device);
+    number_slots(released, liveness, scratch);
+    add_scratch(scratch);
     add_lifetimes(released, liveness);
   }
 
@@ -35,7 +40,7 @@ class Simulator {
     bursts_.clear();
     for (const auto& [number, before] : order_.replays()) {
       const Int made = made_with_[number];
-      bursts_.push_back({slots_[before], made, made});
+      bursts_.push_back({slots_[before], made + replay_scratch_[number], made + replay_scratch_[number]});
     }
     for (const std::size_t number : order_.touched()) move_free(number);
     return add_up();
@@ -49,8 +54,9 @@ class Simulator {
   };
 
   // Memory rises only where a kernel allocates or a replay may come, so each of those begins a slot.
-  void number_slots(const AnyGraph& joint, const Liveness& liveness) {
+  void number_slots(const AnyGraph& joint, const Liveness& liveness, const std::vector<KernelScratch>& scratch) {
     slots_.resize(joint.size());
+    for (const KernelScratch& of : scratch) slots_[of.position] = 1;
     for (const Lifetime& life : liveness.lifetimes()) slots_[life.first] = 1;
     for (const Activation& activation : activations_->all()) {
       if (activation.is_saved()) slots_[activation.first_backward_read] = 1;
@@ -64,6 +70,18 @@ class Simulator {
     }
     made_.resize(count);
     freed_if_all_kept_.resize(count);
+  }
+
+  // Scratch space is made and freed with its kernel, and again with each replay of that.
+  void add_scratch(const std::vector<KernelScratch>& scratch) {
+    scratch_.resize(made_.size());
+    std::vector<Int> by_position(slots_.size());
+    for (const KernelScratch& of : scratch) by_position[of.position] = scratch_[slots_[of.position]] = of.bytes();
+    for (const Activation& activation : activations_->all()) {
+      Int& most = replay_scratch_.emplace_back();
+      for (const NodeId kernel : activation.kernels)
+        most = std::max(most, by_position[activations_->position_of(kernel)]);
+    }
   }
 
   void add_lifetimes(const AnyGraph& joint, const Liveness& liveness) {
@@ -80,7 +98,10 @@ class Simulator {
       unavoidable[slots_[may_go ? (*activations_)[number].forward_end : life.last] + 1] -= life.bytes;
     }
     Int live = 0;
-    for (const Int change : unavoidable) floor_ = std::max(floor_, live += change);
+    for (std::size_t slot = 0; slot < made_.size(); ++slot) {
+      live += unavoidable[slot];
+      floor_ = std::max(floor_, live + scratch_[slot]);
+    }
     scale_ = 1 / static_cast<double>(std::max<Int>(liveness.peak_bytes() - made_[0], 1));
     for (const Activation& activation : activations_->all()) made_with_.push_back(bytes_made_with(activation));
   }
@@ -120,7 +141,7 @@ class Simulator {
         most = std::max(most, live + burst->made);
         live += burst->made - burst->freed;
       }
-      most = std::max(most, live + made_[slot]);
+      most = std::max(most, live + made_[slot] + scratch_[slot]);
       live += made_[slot] - freed_[slot];
       peak = std::max(peak, most);
       double power = static_cast<double>(most - made_[0]) * scale_;
@@ -139,11 +160,13 @@ class Simulator {
   std::size_t slots_before_optimizer_ = 0;
   // By slot. The first has all that is there before the step.
   std::vector<Int> made_;
+  std::vector<Int> scratch_;
   std::vector<Int> freed_if_all_kept_;
   std::vector<Int> freed_;
   // By activation: the slot after which it is freed if nothing is replayed, and all that its replay allocates.
   std::vector<std::size_t> ends_;
   std::vector<Int> made_with_;
+  std::vector<Int> replay_scratch_;
   std::vector<Burst> bursts_;
   Int floor_ = 0;
   double scale_ = 1;

@@ -64,6 +64,8 @@ inline std::string step_settings(const StepOptions& options) {
     settings.push_back(
         concat(name_of(options.optimizer), options.foreach ? " (foreach)" : "", options.fused ? " (fused)" : ""));
   }
+  if (options.tf32) settings.emplace_back("TF32");
+  if (options.allocator != AllocatorSettings{}) settings.push_back(concat(options.allocator));
   if (options.eval_mode) settings.emplace_back("evaluation mode allowed");
   if (options.master_weights) settings.emplace_back("float32 master weights");
   if (options.zero.stage > 0) {
@@ -77,15 +79,19 @@ inline std::string cuda_memory_text(const CudaMemory& memory) {
                 " reserved, and ", format_bytes(memory.context_bytes), " allowed for the context");
 }
 
+// Where the constants of the device's kernels come from.
+inline std::string time_basis(const AnyDevice& device) {
+  if (device.fitted_on.empty()) return "modelled with round numbers";
+  if (device.fitted_on == device.name) return "modelled with constants fitted to measured kernels";
+  return "modelled with constants scaled from the " + device.fitted_on;
+}
+
 // `figures` is a profile or a plan.
 void print_step_notes(const auto& figures, std::ostream& out, bool is_whole_job = false) {
   const StepOptions& options = figures.options;
-  out << "Memory: the most alive between two kernels, without their scratch space"
+  out << "Memory: the peak is the most alive between two kernels, without their scratch space"
       << (options.optimizer == Optimizer::None && !is_whole_job ? " or an optimizer.\n" : ".\n");
-  if (options.device.kind == Device::CUDA) {
-    out << "Modelled: the GPU's kernels and allocator follow PyTorch's source, and have not been compared with a "
-           "GPU.\n";
-  }
+  if (options.device != AnyDevice()) out << "Time: " << printable(time_basis(options.device)) << ".\n";
   if (options.zero.stage > 0) out << "ZeRO: arithmetic on the state, without buffers for communication.\n";
   if (figures.upper_bound)
     out << "Upper bound: some sizes or branches depend on data, and each total is the largest that they allow.\n";

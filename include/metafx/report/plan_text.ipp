@@ -130,6 +130,8 @@ METAFX_INLINE Summary summary_of(const Plan& plan) {
   rows.emplace_back("peak memory", concat(format_bytes(plan.peak_bytes), ", and ",
                                           format_bytes(plan.unplanned_peak_bytes), " without the plan"));
   if (plan.cuda) rows.emplace_back("GPU memory", cuda_memory_text(*plan.cuda));
+  if (!plan.cuda && format_bytes(plan.allocated_bytes) != format_bytes(plan.peak_bytes))
+    rows.emplace_back("allocated", format_bytes(plan.allocated_bytes) + " with the kernels' scratch space");
   if (!plan.modules.empty()) {
     const double added = 100 * (plan.seconds - plan.unplanned_seconds) / plan.unplanned_seconds;
     rows.emplace_back("recomputed", concat(format_flops(plan.recompute_flops), ", or ",

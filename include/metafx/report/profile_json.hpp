@@ -4,6 +4,7 @@
 #include <metafx/io/json/write_options.hpp>
 #include <metafx/io/json/write_tensors.hpp>
 #include <metafx/step/profile.hpp>
+#include <metafx/step/throughput.hpp>
 #include <ostream>
 #include <span>
 #include <string_view>
@@ -43,6 +44,7 @@ inline void write_cross_entropy(JsonWriter& json, const std::optional<CrossEntro
   if (!memory) return json.literal("null");
   json.object([&] {
     json.key("peak_bytes").value(memory->peak_bytes);
+    json.key("allocated_bytes").value(memory->allocated_bytes);
     write_cuda_memory(json.key("cuda"), memory->cuda);
     json.key("fits").value(memory->fits);
   });
@@ -52,6 +54,7 @@ inline void write_memory(JsonWriter& json, const MemoryProfile& memory) {
   json.object([&] {
     json.key("saved_bytes").value(memory.saved_bytes);
     json.key("peak_bytes").value(memory.peak_bytes);
+    json.key("allocated_bytes").value(memory.allocated_bytes);
     json.key("at_peak").object([&] {
       json.key("parameters").value(memory.at_peak.parameters);
       json.key("buffers").value(memory.at_peak.buffers);
@@ -81,6 +84,15 @@ inline void write_time(JsonWriter& json, const StepTime& time) {
     json.key("recompute").value(time.recompute);
     json.key("optimizer").value(time.optimizer);
     json.key("total").value(time.total);
+    json.key("idle").value(time.idle);
+  });
+}
+
+inline void write_throughput(JsonWriter& json, const Throughput& speed) {
+  json.object([&] {
+    json.key("samples_per_second").value(speed.samples_per_second);
+    json.key("tokens_per_second").value(speed.tokens_per_second);
+    json.key("share_of_peak_flops").value(speed.share_of_peak_flops);
   });
 }
 
@@ -122,6 +134,8 @@ inline void write_profile(JsonWriter& json, const Profile& profile) {
     json.key("kernels").value(profile.kernels);
     write_memory(json.key("memory"), profile.memory);
     write_time(json.key("seconds"), profile.time);
+    json.key("bound_by_host").value(profile.time.is_bound_by_host());
+    write_throughput(json.key("throughput"), throughput_of(profile));
     write_job(json.key("job"), profile.job);
     json.key("upper_bound").value(profile.upper_bound);
     json.key("uncounted_ops").array(profile.uncounted_ops);

@@ -12,6 +12,7 @@
 #include <metafx/report/options_text.hpp>
 #include <metafx/step/open_questions.hpp>
 #include <metafx/step/profile.hpp>
+#include <metafx/step/throughput.hpp>
 #include <metafx/support/compiled.hpp>
 #include <metafx/support/text_table.hpp>
 #include <metafx/support/units.hpp>
@@ -47,6 +48,30 @@ inline std::string time_text(const Profile& profile) {
   return concat(format_seconds(time.total), " modelled", parts.size() > 1 ? " = " + sum : "");
 }
 
+inline std::string speed_text(const Throughput& speed) {
+  const auto rate = [](double count) {
+    return count < 1000 ? fixed(count, decimals_for(count)) : format_count(std::llround(count));
+  };
+  std::vector<std::string> parts;
+  if (speed.tokens_per_second) {
+    parts.push_back(rate(*speed.tokens_per_second) + " tokens a second");
+  } else if (speed.samples_per_second) {
+    parts.push_back(rate(*speed.samples_per_second) + " samples a second");
+  }
+  parts.push_back(fixed(100 * speed.share_of_peak_flops, speed.share_of_peak_flops < 0.1 ? 1 : 0) +
+                  "% of the peak FLOP/s");
+  return join(parts);
+}
+
+inline void add_time_rows(const Profile& profile, Summary& rows) {
+  const bool is_complete = profile.uncounted_ops.empty();
+  rows.emplace_back("time", (is_complete ? "" : "at least ") + time_text(profile));
+  if (is_complete) rows.emplace_back("speed", speed_text(throughput_of(profile)));
+  if (profile.time.is_bound_by_host())
+    rows.emplace_back("bound by", concat("the host: the GPU waits ", format_seconds(profile.time.idle),
+                                         " for its kernels to be issued"));
+}
+
 inline std::string loss_text(const Profile& profile) {
   const std::optional<CrossEntropyMemory>& other = profile.memory.cross_entropy;
   if (!other) return "the sum of the outputs";
@@ -64,7 +89,7 @@ inline std::string verdict_text(const Profile& profile, Int capacity) {
   const std::string device = concat("the device has ", format_bytes(capacity));
   if (*memory.fits) return concat(memory.cross_entropy ? "yes, with either loss: " : "yes: ", device);
   const std::optional<CrossEntropyMemory>& other = memory.cross_entropy;
-  const bool is_due_to_loss = other && other->fits == false && memory.peak_bytes < capacity;
+  const bool is_due_to_loss = other && other->fits == false && memory.allocated_bytes < capacity;
   return concat(is_due_to_loss ? "no, not with cross-entropy: " : "no: ", device);
 }
 
@@ -123,11 +148,13 @@ METAFX_INLINE Summary summary_of(const Profile& profile) {
   }
   if (profile.optimizer_flops > 0) rows.emplace_back("update", format_flops(profile.optimizer_flops) + " more");
   if (profile.job) add_job_rows(profile, *profile.job, rows);
-  if (profile.options.device != AnyDevice()) rows.emplace_back("time", at_least + time_text(profile));
+  if (profile.options.device != AnyDevice()) add_time_rows(profile, rows);
   if (memory.cuda) rows.emplace_back("GPU memory", cuda_memory_text(*memory.cuda));
   if (const auto capacity = profile.options.device.memory_bytes) {
     rows.emplace_back("fits", verdict_text(profile, *capacity));
   }
+  if (!memory.cuda && format_bytes(memory.allocated_bytes) != format_bytes(memory.peak_bytes))
+    rows.emplace_back("allocated", format_bytes(memory.allocated_bytes) + " with the kernels' scratch space");
   rows.emplace_back("peak memory", concat(format_bytes(memory.peak_bytes), " in ", name_of(memory.peak_phase), ", at ",
                                           place_of(memory.peak_module, memory.peak_node, memory.peak_op)));
   return rows;
@@ -269,7 +296,6 @@ inline TextTable comparison_table(std::span<const Profile> profiles) {
 
 METAFX_INLINE void print_notes(const Profile& profile, std::ostream& out) {
   out << "FLOPs: 2 per multiply-add of matrix products, convolutions and attention, without bias.\n";
-  if (profile.options.device != AnyDevice()) out << "Time: a roofline, so no kernel could be quicker.\n";
   print_step_notes(profile, out, profile.job.has_value());
   if (!profile.unread_parameters.empty()) {
     out << printable("Unused or tied, and not among the parameters: " + first_few(profile.unread_parameters)) << ".\n";

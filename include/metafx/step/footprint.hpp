@@ -6,6 +6,7 @@
 #include <metafx/device/caching_allocator.hpp>
 #include <metafx/device/cuda_choice.hpp>
 #include <metafx/device/cuda_memory.hpp>
+#include <metafx/step/scratch_space.hpp>
 #include <metafx/step/step_options.hpp>
 #include <optional>
 #include <tuple>
@@ -13,20 +14,29 @@
 
 namespace metafx::detail {
 
-// Tells whether steps like one joint graph fit an amount of memory. On the CPU that is a matter of the peak. On a GPU
-// the context, the workspaces and what the allocator cannot use must fit too.
+// Tells whether steps like one joint graph fit an amount of memory. On the CPU that is a matter of the peak with
+// scratch space. On a GPU the context, the workspaces and what the allocator cannot use must fit too.
 class Footprint {
  public:
-  Footprint(const AnyGraph& joint, const Liveness& liveness, const AnyDevice& device)
+  Footprint(const AnyGraph& joint, const Liveness& liveness, const StepOptions& options)
       : peak_bytes_(liveness.peak_bytes()),
-        context_bytes_(device.context_bytes),
-        is_cuda_(device.kind == Device::CUDA) {
+        allocated_bytes_(peak_bytes_),
+        context_bytes_(options.device.context_bytes),
+        is_cuda_(options.device.kind == Device::CUDA),
+        settings_(options.allocator) {
+    const std::vector<KernelScratch> scratch = scratch_space(joint, options.device);
+    for (const KernelScratch& of : scratch)
+      allocated_bytes_ =
+          std::max(allocated_bytes_, checked_add(liveness.live_bytes(joint.node(of.kernel)), of.bytes()));
     if (!is_cuda_) return;
     std::vector<std::size_t> positions(joint.id_limit());
     std::size_t position = 0;
     for (const AnyNode node : joint.all_nodes()) positions[to_index(node.id())] = position++;
     for (const Lifetime& life : liveness.lifetimes()) add_storage(joint, life, positions);
-    add_workspaces(joint, device);
+    add_workspaces(joint, options.device);
+    for (const KernelScratch& of : scratch) {
+      for (const Int bytes : of.blocks) add_block(bytes, of.position, of.position);
+    }
     std::ranges::sort(events_, {},
                       [](const Event& event) { return std::tie(event.position, event.frees, event.block); });
   }
@@ -34,18 +44,21 @@ class Footprint {
   // The peak of the tensors alone.
   [[nodiscard]] Int peak_bytes() const { return peak_bytes_; }
 
-  // What is needed besides the tensors, at the least.
+  // With the kernels' scratch space.
+  [[nodiscard]] Int allocated_bytes() const { return allocated_bytes_; }
+
+  // What is needed besides those, at the least.
   [[nodiscard]] Int overhead_bytes() const { return context_bytes_ + workspace_bytes_; }
 
   [[nodiscard]] bool fits(Int capacity) const {
-    return capacity - context_bytes_ >= peak_bytes_ && (!is_cuda_ || replay(capacity));
+    return capacity - context_bytes_ >= allocated_bytes_ && (!is_cuda_ || replay(capacity));
   }
 
   // The least capacity that fits, on a GPU to within a thousandth.
   [[nodiscard]] Int least_capacity() const {
     const std::optional<CudaMemory> unlimited = replay();
-    Int enough = (unlimited ? unlimited->reserved_bytes : peak_bytes_) + context_bytes_;
-    for (Int too_little = peak_bytes_; unlimited && enough - too_little > 1 + (enough / 1000);) {
+    Int enough = (unlimited ? unlimited->reserved_bytes : allocated_bytes_) + context_bytes_;
+    for (Int too_little = allocated_bytes_; unlimited && enough - too_little > 1 + (enough / 1000);) {
       const Int middle = too_little + ((enough - too_little) / 2);
       if (fits(middle)) {
         enough = middle;
@@ -60,7 +73,7 @@ class Footprint {
   // the allocator runs out of `capacity`.
   [[nodiscard]] std::optional<CudaMemory> replay(std::optional<Int> capacity = {}) const {
     if (!is_cuda_) return std::nullopt;
-    CachingAllocator allocator(capacity ? std::optional(*capacity - context_bytes_) : std::nullopt);
+    CachingAllocator allocator(capacity ? std::optional(*capacity - context_bytes_) : std::nullopt, settings_);
     std::vector<std::optional<CachingAllocator::Address>> addresses(sizes_.size());
     for (int step = 0; step < 2; ++step) {
       for (const auto& [position, frees, block] : events_) {
@@ -121,9 +134,11 @@ class Footprint {
   }
 
   Int peak_bytes_;
+  Int allocated_bytes_;
   Int context_bytes_;
   Int workspace_bytes_ = 0;
   bool is_cuda_;
+  AllocatorSettings settings_;
   std::vector<Int> sizes_;
   std::vector<Event> events_;
 };

@@ -60,8 +60,8 @@ inline void append(ProfiledStep& whole, ProfiledStep next) {
   add_ops(sum.ops, part.ops);
   sum.kernels += part.kernels;
   sum.optimizer_flops += part.optimizer_flops;
-  for (const auto time :
-       {&StepTime::forward, &StepTime::backward, &StepTime::recompute, &StepTime::optimizer, &StepTime::total})
+  for (const auto time : {&StepTime::forward, &StepTime::backward, &StepTime::recompute, &StepTime::optimizer,
+                          &StepTime::total, &StepTime::idle, &StepTime::at_peak_rate})
     sum.time.*time += part.time.*time;
   if (sum.job && part.job) {
     sum.job->forward_passes += part.job->forward_passes;

@@ -43,7 +43,7 @@ struct Totals {
   ForwardBackward bytes_moved{};
   /// The storages that autograd keeps for backward, each charged to the first node that keeps it.
   Count saved_bytes{};
-  /// The roofline time of the kernels, forward and backward, on the step's device.
+  /// The modelled time of the kernels, forward and backward, without waits for the host.
   double seconds = 0;
   /// The kernels whose cost is unknown, and so is missing from the figures above.
   std::size_t uncounted_kernels = 0;
@@ -94,6 +94,7 @@ struct CrossEntropyMemory {
   Int peak_bytes = 0;
   std::optional<CudaMemory> cuda{};
   std::optional<bool> fits{};
+  Int allocated_bytes = 0;
 };
 
 /// The memory of a step.
@@ -115,6 +116,8 @@ struct MemoryProfile {
   std::optional<bool> fits{};
   /// If no loss was chosen and the output could be logits.
   std::optional<CrossEntropyMemory> cross_entropy{};
+  /// The most alive at any time, with the kernels' scratch space.
+  Int allocated_bytes = 0;
 };
 
 /// The passes of one stage of serving a request.

@@ -4,7 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <metafx/analysis/sharding.hpp>
-#include <metafx/device/device_model.hpp>
+#include <metafx/device/allocator_settings.hpp>
+#include <metafx/device/device_names.hpp>
 #include <optional>
 #include <string_view>
 
@@ -63,6 +64,10 @@ struct StepOptions {
   bool fused = false;
   /// If all dropout and batch norm of the model are in evaluation mode, it is meant to train like that.
   bool eval_mode = false;
+  /// A GPU may run float32 matrix products in TF32, as with `torch.set_float32_matmul_precision("high")`.
+  bool tf32 = false;
+  /// Those of a GPU's caching allocator.
+  AllocatorSettings allocator{};
 
   friend bool operator==(const StepOptions&, const StepOptions&) = default;
 };

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <metafx/ir/node_kind.hpp>
-#include <metafx/step/step_options.hpp>
-
 namespace metafx {
 
-/// The roofline time of a step, in seconds. The first three are for one batch.
+/// The modelled time of a step among others, in seconds. The first three are for one batch. On a GPU each has the time
+/// in which it waits for the host.
 struct StepTime {
   double forward = 0;
   double backward = 0;
@@ -13,25 +11,13 @@ struct StepTime {
   double optimizer = 0;
   /// For all the batches of one update, and the update.
   double total = 0;
+  /// The part of `total` in which a GPU waits for the host to issue its next kernel.
+  double idle = 0;
+  /// What the FLOPs of forward and backward would take at the data sheet's rates.
+  double at_peak_rate = 0;
+
+  /// Whether a quicker GPU would be of little use, as this one waits for a tenth of the time or more.
+  [[nodiscard]] constexpr bool is_bound_by_host() const { return idle > 0.1 * total; }
 };
-
-namespace detail {
-
-// `seconds` are those of the whole kernel. Under ZeRO a rank updates only its share of each tensor.
-constexpr void add_kernel_time(StepTime& time, Phase phase, double seconds, const StepOptions& options) {
-  switch (phase) {
-    case Phase::Forward:
-    case Phase::Loss: time.forward += seconds; break;
-    case Phase::Backward: time.backward += seconds; break;
-    case Phase::Recompute: time.recompute += seconds; break;
-    case Phase::Optimizer:
-      time.optimizer += seconds / static_cast<double>(options.zero.stage > 0 ? options.zero.ranks : 1);
-      break;
-  }
-  time.total =
-      (static_cast<double>(options.accumulation) * (time.forward + time.backward + time.recompute)) + time.optimizer;
-}
-
-}  // namespace detail
 
 }  // namespace metafx

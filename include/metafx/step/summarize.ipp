@@ -11,10 +11,12 @@
 #include <metafx/analysis/cost.hpp>
 #include <metafx/analysis/liveness.hpp>
 #include <metafx/analysis/parameters.hpp>
+#include <metafx/device/kernels/kernel_model.hpp>
 #include <metafx/device/roofline.hpp>
 #include <metafx/step/footprint.hpp>
 #include <metafx/step/open_questions.hpp>
 #include <metafx/step/profile.hpp>
+#include <metafx/step/schedule.hpp>
 #include <metafx/step/step.hpp>
 #include <metafx/step/upper_bound.hpp>
 #include <metafx/support/compiled.hpp>
@@ -125,6 +127,8 @@ class Summarizer {
   }
 
   void add_costs() {
+    Schedule schedule(*joint_, profile_.options);
+    double at_peak_rate = 0;
     std::set<std::string> uncounted;
     std::vector<MetaTensor> operands;
     for (const AnyNode kernel : joint_->nodes()) {
@@ -133,19 +137,24 @@ class Summarizer {
       joint_->gather_metadata(kernel.operands(), operands);
       if (!joint_->annotations().is_eager && kernel.op().is_upper_bound(operands)) note_bound(kernel);
       Totals& totals = totals_of(kernel.origin());
-      if (const auto cost = cost_of(kernel.op(), operands, kernel.outputs())) {
-        add_cost(totals, kernel.phase(), *cost,
-                 roofline_seconds(*cost, kernel.op(), operands, profile_.options.device));
-      } else {
+      const StepOptions& options = profile_.options;
+      const double seconds = kernel_seconds(kernel.op(), operands, kernel.outputs(), options.device, options.tf32);
+      schedule.add(kernel, operands, seconds);
+      const std::optional<Cost> cost = cost_of(kernel.op(), operands, kernel.outputs());
+      add_cost(totals, kernel.phase(), cost.value_or(Cost{}), seconds);
+      if (!cost) {
         ++totals.uncounted_kernels;
         uncounted.insert(kernel.op().name());
+      } else if (kernel.phase() != Phase::Recompute && kernel.phase() != Phase::Optimizer) {
+        at_peak_rate += seconds_at_peak_rate(cost->flops, kernel.op(), operands, options.device, options.tf32);
       }
     }
     profile_.uncounted_ops.assign(uncounted.begin(), uncounted.end());
+    profile_.time = schedule.run();
+    profile_.time.at_peak_rate = static_cast<double>(profile_.options.accumulation) * at_peak_rate;
   }
 
   void add_cost(Totals& totals, Phase phase, const Cost& cost, double seconds) {
-    add_kernel_time(profile_.time, phase, seconds, profile_.options);
     switch (phase) {
       case Phase::Forward:
       case Phase::Loss:
@@ -201,10 +210,11 @@ class Summarizer {
     }
   }
 
-  // Fills in what `joint` takes of a GPU, and whether it fits.
+  // Fills in what `joint` takes of its device, and whether it fits.
   void judge(const AnyGraph& joint, const Liveness& liveness, auto& memory) const {
     const std::optional<Int> capacity = profile_.options.device.memory_bytes;
-    const Footprint footprint(joint, liveness, profile_.options.device);
+    const Footprint footprint(joint, liveness, profile_.options);
+    memory.allocated_bytes = footprint.allocated_bytes();
     const bool fits = capacity && footprint.fits(*capacity);
     memory.cuda = footprint.replay(fits ? capacity : std::nullopt);
     if (capacity && (!profile_.eval_mode || profile_.options.eval_mode)) memory.fits = fits;

@@ -22,6 +22,7 @@ inline constexpr OutputKind html_output{"an HTML page", "<!doctype html", ".html
 inline constexpr OutputKind graph_output{"a saved graph", R"("metafx-graph")"};
 inline constexpr OutputKind step_output{"a saved step", R"("metafx-step")"};
 inline constexpr OutputKind plan_output{"a plan", R"("metafx-plan")"};
+inline constexpr OutputKind device_output{"a device description", R"("metafx-device")"};
 inline constexpr OutputKind timeline_output{"a timeline", R"("displayTimeUnit")"};
 
 inline constexpr std::size_t head_bytes = 256;

@@ -144,5 +144,20 @@ TEST_CASE("a file with any one digit changed is loaded or refused") {
   CHECK(refused > 50);
 }
 
+TEST_CASE("a saved step keeps its device's own constants, TF32 and the allocator's settings") {
+  Graph<> graph;
+  graph.output({graph.placeholder("x", meta({4}))});
+  StepOptions options{.device = H100{}, .tf32 = true, .allocator = {.expandable_segments = true}};
+  const auto reloaded = [&] {
+    std::ostringstream file;
+    write_json(Step<>{graph, graph, options}, file);
+    return parse_step(file.str()).options;
+  };
+  CHECK(reloaded() == options);
+  options.device.kernels.stream_share = 0.123;
+  options.device.processors = 7;
+  CHECK(reloaded() == options);
+}
+
 }  // namespace
 }  // namespace metafx

@@ -174,6 +174,59 @@ TEST_CASE("autocast on a GPU has its own lists") {
   CHECK(dtypes(Cpu{}) == std::vector{Float16, Float16, Float16, Float16, Float32, Float16});
 }
 
+TEST_CASE("an H100 takes grouped heads with a mask in cuDNN, whose result is laid out like the query") {
+  const auto attend = [](const at::Tensor& query, const at::Tensor& key, const at::Tensor& mask) {
+    return at::scaled_dot_product_attention(query.transpose(1, 2), key, key, mask, 0, false, std::nullopt, true);
+  };
+  const auto on = [&](const AnyDevice& device) {
+    return profile(attend, {.device = device, .loss = Loss::Sum}, trainable({1, 1001, 8, 64}, DType::BFloat16),
+                   trainable({1, 2, 1001, 64}, DType::BFloat16), meta({1001, 1001}, DType::Bool));
+  };
+  // The result, the log-sum-exp, the random state, and the mask without padding.
+  CHECK(on(H100{}).memory.saved_bytes == (8 * 1001 * ((64 * 2) + 4)) + 16 + (1001 * 1001 * 2));
+  CHECK(on(H100{}).outputs[0].strides == Dims{1001 * 512, 64, 512, 1});
+  CHECK(on(H100{}).flops == on(Cpu{}).flops);
+  CHECK(on(A100{}).memory.saved_bytes > 8 * 1001 * 1001 * 4);
+}
+
+TEST_CASE("a GPU runs a whole recurrent layer in cuDNN, with the FLOPs of its products") {
+  namespace nn = torch::nn;
+  const MetaTensor x = trainable({6, 5, 8});
+  const nn::LSTM lstm(nn::LSTMOptions(8, 16).num_layers(2).bidirectional(true).batch_first(true).proj_size(4));
+  const nn::GRU gru(8, 16);
+  CHECK(kernels_on_a_gpu({}, lstm, x)["_cudnn_rnn_backward"] == 1);
+  CHECK(kernels_on_a_gpu({}, nn::RNN(8, 16), x)["_cudnn_rnn"] == 1);
+  for (const auto& [gpu, cpu] : {std::pair(profile(lstm, {.device = H100{}}, x), profile(lstm, x)),
+                                 std::pair(profile(gru, {.device = H100{}}, x), profile(gru, x))}) {
+    CHECK(gpu.flops.forward == cpu.flops.forward);
+    CHECK(gpu.flops.backward == gpu.flops.forward * 2);
+    CHECK(std::ranges::equal(gpu.outputs, cpu.outputs, {}, &MetaTensor::sizes, &MetaTensor::sizes));
+    CHECK(gpu.uncounted_ops.empty());
+  }
+  CHECK(profile(gru, {.device = H100{}, .autocast = DType::BFloat16}, x).outputs[0].dtype == DType::Float16);
+}
+
+TEST_CASE("a GPU refuses BCELoss under autocast, widens a norm without a copy, and has no float64 channels last") {
+  const StepOptions mixed{.device = A100{}, .autocast = DType::Float16, .loss = Loss::Sum};
+  const auto bce = [](const at::Tensor& x) { return at::binary_cross_entropy(x.sigmoid(), x.detach()); };
+  CHECK_THROWS_WITH(profile(bce, mixed, trainable({4, 4})), says("BCEWithLogitsLoss"));
+
+  const auto norm = [](const at::Tensor& x) { return at::norm(x, 2, {1}) + at::norm(x); };
+  const Profile widened = profile(norm, mixed, trainable({100, 100}, DType::Float16));
+  CHECK(widened.outputs[0].dtype == DType::Float32);
+  CHECK(widened.memory.saved_bytes < 1000);
+
+  const auto format_of = [](DType dtype) {
+    const auto convolve = [](const at::Tensor& x, const at::Tensor& weight) { return at::conv2d(x, weight); };
+    return profile(convolve, {.inference = true, .device = A100{}},
+                   meta({2, 4, 8, 8}, dtype, MemoryFormat::ChannelsLast), meta({4, 4, 3, 3}, dtype))
+        .outputs[0]
+        .suggest_memory_format();
+  };
+  CHECK(format_of(DType::Float32) == MemoryFormat::ChannelsLast);
+  CHECK(format_of(DType::Float64) == MemoryFormat::Contiguous);
+}
+
 TEST_CASE("a GPU has a cuBLAS workspace for each direction") {
   const auto memory = [](const StepOptions& options) {
     return profile(torch::nn::Linear(8, 8), options, meta({8, 8})).memory;

@@ -20,9 +20,9 @@ namespace {
 struct DenseBlock : torch::nn::Module {
   DenseBlock() {
     namespace nn = torch::nn;
-    for (Int channels = 4; channels < 44; channels += 4) {
+    for (Int channels = 16; channels < 208; channels += 16) {
       layers->push_back(nn::Sequential(nn::BatchNorm2d(channels), nn::ReLU(nn::ReLUOptions(true)),
-                                       nn::Conv2d(nn::Conv2dOptions(channels, 4, 3).padding(1)), nn::Dropout(0.2)));
+                                       nn::Conv2d(nn::Conv2dOptions(channels, 16, 3).padding(1)), nn::Dropout(0.2)));
     }
   }
 
@@ -50,7 +50,7 @@ void check_runs_as_planned(GraphModule<> module, const Plan& plan, const at::Ten
   CHECK(testing::same(testing::outcome(module, [&] { return module(input); }), expected));
   const Int measured = run_step(module, {input}, plan.options).peak_bytes;
   module.zero_grad(true);
-  CHECK(plan.peak_bytes <= plan.budget_bytes);
+  CHECK(plan.allocated_bytes <= plan.budget_bytes);
   CHECK(measured <= plan.budget_bytes + 128);  // LibTorch wraps plain numbers in tensors
   CHECK_THAT(static_cast<double>(measured), Catch::Matchers::WithinRel(static_cast<double>(plan.peak_bytes), 0.01));
 }
@@ -97,7 +97,7 @@ TEST_CASE("plans run under their budgets, and change no bit of the gradients or 
     check_planners(symbolic_trace(models::Llama(config), ids), ids);
   }
   SECTION("a dense block") {
-    const at::Tensor x = at::randn({8, 4, 16, 16});
+    const at::Tensor x = at::randn({8, 16, 16, 16});
     const GraphModule module = symbolic_trace(DenseBlock(), x);
     check_planners(module, x);
     CHECK(make_plan(module, budget_for(module, 50)).recompute_flops == 0);
@@ -249,7 +249,7 @@ TEST_CASE("a saved plan and its saved step give the same figures") {
 }
 
 TEST_CASE("the profile of a module follows its plan") {
-  const at::Tensor x = torch::randn({8, 4, 16, 16});
+  const at::Tensor x = torch::randn({8, 16, 16, 16});
   GraphModule module = symbolic_trace(std::make_shared<DenseBlock>(), x);
   const Plan plan = make_plan(module, budget_for(module, 60));
   module.apply_plan(plan);
@@ -261,7 +261,7 @@ TEST_CASE("the profile of a module follows its plan") {
 }
 
 TEST_CASE("the default planner hides no error but a checkpoint's refusal") {
-  GraphModule module = symbolic_trace(std::make_shared<DenseBlock>(), meta({8, 4, 16, 16}));
+  GraphModule module = symbolic_trace(std::make_shared<DenseBlock>(), meta({8, 16, 16, 16}));
   const auto problem_failing_with = [&](const auto& error) {
     const auto capture = [error](const AnyGraph& forward, const StepOptions& /*options*/) -> AnyGraph {
       if (!forward.regions().empty()) throw error;
@@ -271,6 +271,25 @@ TEST_CASE("the default planner hides no error but a checkpoint's refusal") {
   };
   CHECK_THROWS_AS(make_plan(problem_failing_with(detail::CheckpointError("refused"))), BudgetError);
   CHECK_THROWS_WITH(make_plan(problem_failing_with(Error("broken"))), "broken");
+}
+
+TEST_CASE("a plan that names another attention kernel of the GPU still holds") {
+  const auto blocks = [](at::Tensor x) {
+    for (int block = 0; block < 8; ++block) x = at::scaled_dot_product_attention(x, x, x).sin();
+    return x;
+  };
+  const StepOptions options{.device = H100{}, .loss = Loss::Sum};
+  const Graph forward = capture_step(blocks, options, meta({16, 16, 2048, 64}, DType::BFloat16).with_grad()).forward;
+  Plan plan = make_plan(forward, H100::context_bytes + (Int{900} << 20U), options);
+  const Int peak = summarize(capture_step(forward, plan)).memory.peak_bytes;
+  int renamed = 0;
+  for (KernelResult& result : std::get<DroppedResults>(plan.recomputation).results) {
+    if (result.op != ops::CudnnAttention::name) continue;
+    result.op = ops::FlashAttention::name;
+    ++renamed;
+  }
+  CHECK(renamed > 0);
+  CHECK(summarize(capture_step(forward, plan)).memory.peak_bytes == peak);
 }
 
 }  // namespace

@@ -92,7 +92,11 @@ TEST_CASE("a file answers the same with and without weights, at any length") {
   CHECK(with.parameters == (50 * 16) + (2 * 17 * 48) + (17 * 16));
   CHECK(with.unread_parameters.empty());
   CHECK(with.flops.forward == (Int{2} * 300 * 16 * ((2 * 48) + 16 + 50)) + (Int{2} * 4 * 3 * 100 * 100 * 16));
-  CHECK(static_cast<const Totals&>(with) == static_cast<const Totals&>(without));
+  // The times are added up in another order.
+  CHECK(std::abs(with.seconds - without.seconds) < 1e-12 * with.seconds);
+  Totals others = without;
+  others.seconds = with.seconds;
+  CHECK(static_cast<const Totals&>(with) == others);
   CHECK(with.memory.peak_bytes == without.memory.peak_bytes);
 }
 

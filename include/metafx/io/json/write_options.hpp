@@ -3,29 +3,12 @@
 // The JSON of a step's options and of its memory on a GPU, which profiles, saved steps and plans share.
 
 #include <metafx/device/cuda_memory.hpp>
+#include <metafx/io/json/write_device.hpp>
 #include <metafx/io/json/writer.hpp>
 #include <metafx/step/step_options.hpp>
 #include <optional>
 
 namespace metafx::detail {
-
-inline void write_device(JsonWriter& json, const AnyDevice& device) {
-  json.object([&] {
-    json.key("name").value(device.name);
-    json.key("kind").value(concat(device.kind));
-    json.key("memory_bytes").value(device.memory_bytes);
-    json.key("bandwidth").value(device.bandwidth);
-    json.key("flops").object([&] {
-      json.key("float64").value(device.flops.float64);
-      json.key("float32").value(device.flops.float32);
-      json.key("tf32").value(device.flops.tf32);
-      json.key("float16").value(device.flops.float16);
-      json.key("float8").value(device.flops.float8);
-    });
-    json.key("compute_capability").value(device.compute_capability);
-    json.key("context_bytes").value(device.context_bytes);
-  });
-}
 
 inline void write_options(JsonWriter& json, const StepOptions& options) {
   json.object([&] {
@@ -43,6 +26,8 @@ inline void write_options(JsonWriter& json, const StepOptions& options) {
     if (options.loss == Loss::Sum) json.key("sum_is_chosen").value(true);
     if (options.fused) json.key("fused").value(true);
     if (options.eval_mode) json.key("eval_mode").value(true);
+    if (options.tf32) json.key("tf32").value(true);
+    if (options.allocator != AllocatorSettings{}) json.key("allocator").value(concat(options.allocator));
   });
 }
 

@@ -62,6 +62,9 @@ inline DroppedKernels dropped_kernels(Json source) {
 inline void read_figures(Json source, Plan& plan) {
   plan.peak_bytes = integer(member(source, "peak_bytes"));
   plan.unplanned_peak_bytes = integer(member(source, "unplanned_peak_bytes"));
+  // A plan that was made before scratch space was counted has none.
+  const auto allocated = optional_member(source, "allocated_bytes");
+  plan.allocated_bytes = allocated ? integer(*allocated) : plan.peak_bytes;
   if (const auto cuda = optional_member(source, "cuda")) {
     plan.cuda = {integer(member(*cuda, "allocated_bytes")), integer(member(*cuda, "reserved_bytes")),
                  integer(member(*cuda, "workspace_bytes")), integer(member(*cuda, "context_bytes"))};

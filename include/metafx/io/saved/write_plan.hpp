@@ -56,6 +56,7 @@ inline void write_plan_members(JsonWriter& json, const Plan& plan) {
   json.key("budget_bytes").value(plan.budget_bytes);
   json.key("peak_bytes").value(plan.peak_bytes);
   json.key("unplanned_peak_bytes").value(plan.unplanned_peak_bytes);
+  json.key("allocated_bytes").value(plan.allocated_bytes);
   write_cuda_memory(json.key("cuda"), plan.cuda);
   json.key("recompute_flops").value(plan.recompute_flops);
   json.key("forward_flops").value(plan.forward_flops);

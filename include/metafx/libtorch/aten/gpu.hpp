@@ -15,6 +15,16 @@ namespace metafx {
 
 namespace detail {
 
+// Whether the program lets a GPU run float32 matrix products in TF32.
+inline bool allows_tf32() {
+  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+         at::Float32Precision::TF32;
+}
+
+inline void allow_tf32(bool allowed) {
+  if (allowed != allows_tf32()) at::globalContext().setAllowTF32CuBLAS(allowed);
+}
+
 // Why LibTorch cannot run on a GPU here, if it cannot.
 inline std::optional<std::string> why_no_gpu() {
   if (!at::detail::getCUDAHooks().isBuilt())

@@ -38,8 +38,8 @@ inline bool assume_ordinary_data(Peculiarity question, bool in_backward, Annotat
 
 inline void note_assumptions(const DispatchedCall& call, Device device, Annotations& notes) {
   if (call.facts.peculiarity != Peculiarity::Recurrent || device != Device::CUDA) return;
-  add_once(notes.assumptions,
-           concat(short_name(call.schema), " runs as on the CPU: cuDNN has the same FLOPs, but other memory."));
+  add_once(notes.assumptions, concat("cuDNN does not publish the memory that it needs for ", short_name(call.schema),
+                                     ", so that is an estimate."));
 }
 
 inline void note_assumptions(const AnyOp& kernel, Annotations& notes) {

@@ -29,8 +29,9 @@ inline std::optional<at::autocast::CastPolicy> cuda_cast_policy(const c10::Funct
     policy = promote;
     AT_FORALL_PROMOTE(METAFX_LIST)
 #undef METAFX_LIST
-    // These call an overload with a dtype, which has the same result.
-    listed.insert({{"norm, Scalar", fp32}, {"norm, ScalarOpt_dim", fp32}});
+    listed.insert({{"norm, Scalar", fp32_append_dtype}, {"norm, ScalarOpt_dim", fp32_append_dtype}});
+    // It is refused.
+    listed.emplace("binary_cross_entropy", fp32);
     return listed;
   }();
   const std::string name(short_name(schema));
@@ -44,6 +45,9 @@ inline bool run_under_cuda_autocast(const c10::OperatorHandle& op, Stack& stack,
   using enum at::autocast::CastPolicy;
   const auto policy = cuda_cast_policy(op.schema());
   if (!policy) return false;
+  require<Error>(op.schema().name() != "aten::binary_cross_entropy",
+                 "on a GPU, PyTorch refuses binary_cross_entropy and BCELoss under autocast: use "
+                 "binary_cross_entropy_with_logits or BCEWithLogitsLoss");
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   // LibTorch caches a cast only to the precision that is set for the device of its tensor.
   const auto restore = c10::make_scope_exit(
@@ -51,6 +55,13 @@ inline bool run_under_cuda_autocast(const c10::OperatorHandle& op, Stack& stack,
   at::autocast::set_autocast_dtype(at::kCPU, at::autocast::get_autocast_dtype(device));
   const auto arguments = std::span(stack).last(op.schema().arguments().size());
   const auto is_cast = [](const at::Tensor& tensor) { return at::autocast::is_eligible(tensor, at::kCPU); };
+  if (policy == fp32_append_dtype) {
+    const at::Tensor& self = arguments[0].toTensor();
+    const char* with_dtype = arguments.size() == 2 ? "ScalarOpt_dtype" : "ScalarOpt_dim_dtype";
+    stack.emplace_back(is_cast(self) ? at::kFloat : self.scalar_type());
+    c10::Dispatcher::singleton().findSchemaOrThrow("aten::norm", with_dtype).callBoxed(stack);
+    return true;
+  }
   if (policy == fp32_set_opt_dtype) {
     c10::IValue& dtype = arguments[to_index(op.schema().argumentIndexWithName("dtype").value())];
     if (dtype.isNone() && is_cast(arguments[0].toTensor())) dtype = at::kFloat;

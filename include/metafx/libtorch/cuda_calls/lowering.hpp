@@ -80,6 +80,29 @@ class CudaLowering {
                : at::_softmax(tensor(0), arguments_[1].toInt(), true);
   }
 
+  // As `sdpa_kernel` has left it. A GPU changes the process's first order at its first call of attention.
+  [[nodiscard]] AttentionOrder attention_order() const {
+    using enum AttentionKernel;
+    at::Context& context = at::globalContext();
+    const std::map<at::SDPBackend, AttentionKernel> kernels{{at::SDPBackend::flash_attention, Flash},
+                                                            {at::SDPBackend::efficient_attention, Efficient},
+                                                            {at::SDPBackend::math, Math},
+                                                            {at::SDPBackend::cudnn_attention, Cudnn}};
+    AttentionOrder order;
+    for (const at::SDPBackend backend : context.sDPPriorityOrder()) {
+      if (kernels.contains(backend)) order.push_back(kernels.at(backend));
+    }
+    if (order == AttentionOrder{Flash, Efficient, Math, Cudnn}) order = usual_attention_order(capability_);
+    const bool must_repeat = context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly();
+    const std::array is_allowed{context.userEnabledFlashSDP(), context.userEnabledMemEfficientSDP(),
+                                context.userEnabledMathSDP(), context.userEnabledCuDNNSDP() && !must_repeat};
+    AttentionOrder allowed;
+    for (const AttentionKernel kernel : order) {
+      if (is_allowed[static_cast<std::size_t>(kernel)]) allowed.push_back(kernel);
+    }
+    return allowed;
+  }
+
   [[nodiscard]] at::Tensor attention() const {
     const AttentionCall call{{{},
                               arguments_[4].toDouble(),
@@ -91,13 +114,7 @@ class CudaLowering {
                              meta_of(tensor(2)),
                              meta_of(tensor(3))};
     const ops::ScaledDotProductAttention& settings = call.settings;
-    const at::Context& context = at::globalContext();
-    // cuDNN's kernel is not modelled, and the fused ones take its place.
-    const bool allows_cudnn = context.userEnabledCuDNNSDP();
-    const AttentionKernel kernel = attention_kernel(
-        call, capability_,
-        {.flash = context.userEnabledFlashSDP() || (allows_cudnn && !context.userEnabledMathSDP()),
-         .efficient = context.userEnabledMemEfficientSDP() || (allows_cudnn && !context.userEnabledMathSDP())});
+    const AttentionKernel kernel = attention_kernel(call, capability_, attention_order());
     if (kernel == AttentionKernel::Flash) return flash_attention(settings);
     const at::Tensor mask = additive_mask();
     if (kernel == AttentionKernel::Math) {
@@ -107,6 +124,11 @@ class CudaLowering {
     }
     const bool trains =
         at::GradMode::is_enabled() && (call.query.requires_grad || call.key.requires_grad || call.value.requires_grad);
+    if (kernel == AttentionKernel::Cudnn) {
+      return std::get<0>(at::_scaled_dot_product_cudnn_attention(tensor(0), tensor(1), tensor(2), mask, trains,
+                                                                 settings.dropout_p, settings.is_causal, false,
+                                                                 settings.scale));
+    }
     return std::get<0>(at::_scaled_dot_product_efficient_attention(tensor(0), tensor(1), tensor(2), aligned(mask),
                                                                    trains, settings.dropout_p, settings.is_causal,
                                                                    settings.scale));

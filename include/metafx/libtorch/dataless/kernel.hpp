@@ -77,10 +77,18 @@ inline Stack results_by_rule(const c10::FunctionSchema& schema, const BoundCall&
     return make_view(meta, base);
   };
 
-  if (schema.returns().size() == 1 && is_tensor_list_type(*schema.returns()[0].type())) {
+  if (!schema.returns().empty() && is_tensor_list_type(*schema.returns().back().type())) {
+    Stack results;
     const c10::List<at::Tensor> list;
-    for (const MetaTensor& meta : metas) list.push_back(materialize(meta));
-    return {list};
+    for (const MetaTensor& meta : metas) {
+      if (results.size() + 1 < schema.returns().size()) {
+        results.emplace_back(materialize(meta));
+      } else {
+        list.push_back(materialize(meta));
+      }
+    }
+    results.emplace_back(list);
+    return results;
   }
   const bool has_lengths = returns_lengths(call.op);
   require<Error>(metas.size() + (has_lengths ? 2 : 0) == schema.returns().size(), "its rule gives ", metas.size(),

@@ -64,6 +64,7 @@ class Ledger {
   }
 
   void advance_to(NodeId kernel) { latest_kernel_ = kernel; }
+  [[nodiscard]] NodeId latest_kernel() const { return latest_kernel_; }
 
   // Forgets the storages that are gone, and numbers the others anew. Returns the former id of each.
   std::vector<StorageId> begin_again() {

@@ -12,8 +12,9 @@
 #include <memory>
 #include <metafx/device/device_model.hpp>
 #include <metafx/libtorch/aten/hooks.hpp>
-#include <metafx/libtorch/dataless/cuda_autocast.hpp>
-#include <metafx/libtorch/dataless/cuda_lowering.hpp>
+#include <metafx/libtorch/cuda_calls/autocast.hpp>
+#include <metafx/libtorch/cuda_calls/lowering.hpp>
+#include <metafx/libtorch/cuda_calls/recurrent.hpp>
 #include <metafx/libtorch/dataless/kernel.hpp>
 #include <metafx/libtorch/dataless/known_values.hpp>
 #include <metafx/libtorch/dataless/leftovers.hpp>
@@ -133,7 +134,9 @@ class Session final : Interceptor {
       op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, stack);
       return true;
     }
-    if (at::autocast::is_autocast_enabled(autocast_device_) && run_under_cuda_autocast(op, stack, autocast_device_))
+    const bool is_autocast = at::autocast::is_autocast_enabled(autocast_device_);
+    if (is_autocast && run_under_cuda_autocast(op, stack, autocast_device_)) return true;
+    if (facts.peculiarity == Peculiarity::Recurrent && run_in_cudnn(op.schema(), stack, capability_, is_autocast))
       return true;
     keys = keys.remove(c10::DispatchKey::AutocastCPU);
     return CudaLowering::run(op.schema(), stack, capability_);

@@ -118,6 +118,9 @@ class EagerLog {
     kernels_.add_kernel(std::move(call), results, options);
   }
 
+  // The host waits for the latest kernel.
+  void note_wait() { annotations().waits.push_back(ledger_->latest_kernel()); }
+
   // The model has returned these.
   void set_outputs(std::span<const at::Tensor> outputs, const NodeOptions& options) {
     outputs_.clear();

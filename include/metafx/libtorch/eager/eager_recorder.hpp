@@ -8,6 +8,7 @@
 #include <map>
 #include <metafx/analysis/cost.hpp>
 #include <metafx/device/cuda_choice.hpp>
+#include <metafx/device/kernels/kernel_model.hpp>
 #include <metafx/libtorch/aten/inventory.hpp>
 #include <metafx/libtorch/aten/mode.hpp>
 #include <metafx/libtorch/capture/assumptions.hpp>
@@ -15,6 +16,7 @@
 #include <metafx/libtorch/eager/eager_log.hpp>
 #include <metafx/libtorch/eager/eager_session.hpp>
 #include <metafx/libtorch/eager/frontend.hpp>
+#include <metafx/ops/copy.hpp>
 #include <metafx/support/hash.hpp>
 #include <metafx/trace/module_paths.hpp>
 #include <optional>
@@ -182,6 +184,8 @@ class EagerRecorder final : EagerListener {
     if (is_replaying_) return proceed();
     phase_ = phase_now();
     caller_ = module();
+    if (phase_ == Phase::Optimizer && runs_on_all_tensors(short_name(call.schema)))
+      log_->annotations().is_update_batched = true;
     if (phase_ == Phase::Backward) {
       origin_ = autograd_.current().value_or(origin_);
       return proceed();
@@ -203,6 +207,10 @@ class EagerRecorder final : EagerListener {
       watch_saves(call, proceed);
     }
     if (phase_ != Phase::Optimizer) autograd_.claim(origin_);
+  }
+
+  static bool runs_on_all_tensors(std::string_view op) {
+    return op.starts_with("_foreach_") || op.starts_with("_fused_");
   }
 
   void watch_saves(const DispatchedCall& call, c10::function_ref<void()> proceed) {
@@ -244,8 +252,19 @@ class EagerRecorder final : EagerListener {
       opaque.arguments.push_back({stated_flops_argument, Scalar(*std::exchange(stated_flops_, std::nullopt))});
       call.op = opaque;
     }
-    if (device_.kind == Device::CUDA && runs_in_cublas(call.op)) add_workspace();
+    if (device_.kind == Device::CUDA) take_gpu_memory(call, results);
+    const bool waits = is_blocking_transfer(call, results);
     log_->add_kernel(std::move(call), results, kernel_options());
+    if (waits) on_wait();
+  }
+
+  void on_wait() override { log_->note_wait(); }
+
+  static bool is_blocking_transfer(const BoundCall& call, const Tensors& results) {
+    if (!call.op.is<ops::ToCopy>() && !call.op.is<ops::CopyInto>()) return false;
+    const at::Tensor& source = call.operands.back().tensor;
+    return source.defined() && is_on_device(source) != is_on_device(results.front()) &&
+           number_argument(call.op.spelled(call.operands.size()), "non_blocking").value_or(0).to_double() == 0;
   }
 
   // Returns whether the results have values.
@@ -268,11 +287,16 @@ class EagerRecorder final : EagerListener {
     if (call.op.is_upper_bound(positional_metadata(call.operands))) on_largest_size();
   }
 
-  // Backward has a thread of its own on a GPU, and each thread a workspace.
-  void add_workspace() {
-    bool& has_one = is_in_backward() ? backward_has_workspace_ : forward_has_workspace_;
-    if (!std::exchange(has_one, true))
-      session_.ledger().memory().take_block(cublas_workspace_bytes(device_.compute_capability));
+  void take_gpu_memory(const BoundCall& call, const Tensors& results) {
+    LiveMemory& memory = session_.ledger().memory();
+    // Backward has a thread of its own on a GPU, and each thread a workspace.
+    bool& has_workspace = is_in_backward() ? backward_has_workspace_ : forward_has_workspace_;
+    if (runs_in_cublas(call.op) && !std::exchange(has_workspace, true))
+      memory.take_block(cublas_workspace_bytes(device_.compute_capability));
+    if (!may_take_scratch(call.op, Device::CUDA)) return;
+    std::vector<MetaTensor> made;
+    for (const at::Tensor& result : results) made.push_back(meta_of(result));
+    memory.use_scratch(scratch_blocks(call.op, positional_metadata(call.operands), made, device_));
   }
 
   void on_largest_size() override { log_->annotations().upper_bound = true; }

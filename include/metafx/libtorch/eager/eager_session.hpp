@@ -24,6 +24,8 @@ class EagerListener : public SessionListener {
  public:
   // Returns the number to give the program, which is as a rule the suggested one.
   virtual double stand_in_for(const at::Tensor& tensor, double suggested) = 0;
+  // The host waits until the device has run all its kernels.
+  virtual void on_wait() = 0;
   [[nodiscard]] bool follows_draws() const final { return true; }
 };
 
@@ -48,6 +50,7 @@ class EagerSession final : Interceptor {
         has_host_(models_gpu_) {
     ledger().simulate();
     if (frontend.is_whole_program) {
+      if (models_gpu_) ledger().memory().follow_environment();
       random_state_.emplace();
       session_.draw_from_real_generators();
     }
@@ -90,6 +93,9 @@ class EagerSession final : Interceptor {
     return true;
   }
 
+  // As `torch.cuda.synchronize`.
+  void synchronize() { listener_->on_wait(); }
+
   // The dispatcher cannot tell `to("cpu")` from the device that LibTorch sees in every tensor.
   at::Tensor copy_to_host(const at::Tensor& tensor) {
     const auto leave =
@@ -101,6 +107,7 @@ class EagerSession final : Interceptor {
   at::Tensor readable(const at::Tensor& tensor) {
     const DatalessStorage* storage = dataless_storage(tensor);
     if (storage == nullptr) return tensor;
+    if (!is_paused_ && is_on_device(tensor)) listener_->on_wait();
     const Untraced untraced;
     // The program may write through the array that it gets, which must not reach a real tensor.
     if (storage->has_values())

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <metafx/libtorch/aten/gpu.hpp>
 #include <metafx/libtorch/eager/eager_recorder.hpp>
 #include <metafx/step/joined_profile.hpp>
 #include <metafx/step/summarize.hpp>
@@ -73,8 +74,12 @@ class JobTracker {
 
   ProfiledStep cut() {
     const std::size_t backward_passes = recorder_->log().backward_passes();
-    const StepOptions options{
-        .inference = backward_passes == 0, .device = recorder_->device(), .loss = Loss::Own, .eval_mode = true};
+    const StepOptions options{.inference = backward_passes == 0,
+                              .device = recorder_->device(),
+                              .loss = Loss::Own,
+                              .eval_mode = true,
+                              .tf32 = recorder_->device().kind == Device::CUDA && allows_tf32(),
+                              .allocator = recorder_->session().ledger().memory().allocator().settings()};
     AnyStep step = recorder_->cut({}, options);
     Profile profile = summarize(step);
     profile.inputs = std::exchange(inputs_, {});

@@ -60,6 +60,7 @@ class EagerSimulation {
   bool pause(bool is_paused);
   [[nodiscard]] bool is_paused() const;
   at::Tensor copy_to_host(const at::Tensor& tensor);
+  void synchronize();
   at::Tensor readable(const at::Tensor& tensor);
   // Whether the program is to see `tensor` on the GPU.
   [[nodiscard]] bool shows_on_gpu(const at::Tensor& tensor) const;

@@ -108,6 +108,8 @@ METAFX_INLINE void EagerSimulation::assume(std::string sentence) {
 }
 METAFX_INLINE bool EagerSimulation::pause(bool is_paused) { return state_->recorder.session().pause(is_paused); }
 METAFX_INLINE bool EagerSimulation::is_paused() const { return state_->recorder.session().is_paused(); }
+METAFX_INLINE void EagerSimulation::synchronize() { state_->recorder.session().synchronize(); }
+
 METAFX_INLINE at::Tensor EagerSimulation::copy_to_host(const at::Tensor& tensor) {
   return state_->recorder.session().copy_to_host(tensor);
 }

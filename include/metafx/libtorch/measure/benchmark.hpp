@@ -180,15 +180,11 @@ Samples sample(KernelRunner& runner, double budget, C& clock) {
   return Samples::of(std::move(samples));
 }
 
-}  // namespace detail
-
-/// Times each distinct kernel of `graph` on its own, so there need be no room for the model. One that does not fit, or
-/// fails, is skipped with the cause. For a GPU, capture the graph for one, and pass a `CudaEventClock<TorchStream>`.
-template <Clock C = HostClock>
-Benchmark benchmark(const AnyGraph& graph, const BenchmarkOptions& options = {}, C clock = {}) {
+template <Clock C>
+Benchmark time_kernels(const AnyGraph& graph, const BenchmarkOptions& options, C& clock) {
   require<Error>(C::device == options.device.kind, "a clock for ", C::device, " cannot time kernels on ",
                  options.device.kind);
-  static_cast<void>(detail::real_device(options.device.kind));
+  static_cast<void>(real_device(options.device.kind));
   Benchmark result{.device = options.device};
   const std::vector<KernelCase> cases = kernel_cases(graph);
   for (const KernelCase& kernel : cases) {
@@ -196,13 +192,22 @@ Benchmark benchmark(const AnyGraph& graph, const BenchmarkOptions& options = {},
     KernelTiming& timing = result.kernels.emplace_back(KernelTiming{kernel});
     try {
       KernelRunner runner(kernel, options);
-      timing.seconds = detail::sample(runner, options.seconds, clock);
+      timing.seconds = sample(runner, options.seconds, clock);
     } catch (const std::exception& error) {
       std::string_view cause = error.what();
-      timing.skipped = detail::take_until(cause, "\n");
+      timing.skipped = take_until(cause, "\n");
     }
   }
   return result;
+}
+
+}  // namespace detail
+
+/// Times each distinct kernel of `graph` on its own, so there need be no room for the model. One that does not fit, or
+/// fails, is skipped with the cause. For a GPU, capture the graph for one, and pass a `CudaEventClock<TorchStream>`.
+template <Clock C = HostClock>
+Benchmark benchmark(const AnyGraph& graph, const BenchmarkOptions& options = {}, C clock = {}) {
+  return detail::time_kernels(graph, options, clock);
 }
 
 }  // namespace metafx

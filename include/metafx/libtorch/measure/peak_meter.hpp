@@ -40,6 +40,8 @@ class PeakMeter {
   // What has been allocated since the start and is still alive, and the most of that when a kernel ended.
   [[nodiscard]] Int bytes() const { return memory_.bytes(); }
   [[nodiscard]] Int peak_bytes() const { return peak_bytes_; }
+  // The most at any time.
+  [[nodiscard]] Int allocated_bytes() const { return memory_.peak_bytes(); }
 
  private:
   static inline std::atomic<PeakMeter*> active = nullptr;

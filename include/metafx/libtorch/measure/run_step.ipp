@@ -5,6 +5,7 @@
 #endif
 
 #include <ATen/ops/linalg_vector_norm.h>
+#include <c10/util/ScopeExit.h>
 
 #include <cmath>
 #include <functional>
@@ -13,6 +14,7 @@
 #include <metafx/libtorch/measure/peak_meter.hpp>
 #include <metafx/libtorch/measure/training_loop.hpp>
 #include <metafx/libtorch/module/graph_module.hpp>
+#include <metafx/measure/kernel_timing.hpp>
 #include <metafx/measure/measurement.hpp>
 #include <metafx/measure/node_timer.hpp>
 #include <metafx/step/step.hpp>
@@ -36,6 +38,7 @@ inline void measure_steps(TrainingLoop& loop, int steps, Device device, Measurem
   for (int step = 0; step < steps; ++step) loop.step();
   loop.before_forward = loop.after_forward = [] {};
   measured.peak_bytes += meter.peak_bytes();
+  measured.allocated_bytes = meter.allocated_bytes();
 }
 
 inline void measure_on_gpu(TrainingLoop& loop, at::Device device, Measurement& measured) {
@@ -44,11 +47,19 @@ inline void measure_on_gpu(TrainingLoop& loop, at::Device device, Measurement& m
   measure_steps(loop, 2, Device::CUDA, measured);
   measured.allocated_bytes = gpu_statistics(device).allocated_bytes[0].peak;
   measured.reserved_bytes = gpu_statistics(device).reserved_bytes[0].peak;
-  wait_for(device);
-  const HostClock::Mark start = HostClock::mark();
-  loop.step();
-  wait_for(device);
-  measured.seconds = HostClock::seconds_between(start, HostClock::mark());
+}
+
+// The steps that were measured before have warmed it up.
+inline double median_seconds(TrainingLoop& loop, at::Device device) {
+  std::vector<double> seconds(3);
+  for (double& taken : seconds) {
+    wait_for(device);
+    const HostClock::Mark start = HostClock::mark();
+    loop.step();
+    wait_for(device);
+    taken = HostClock::seconds_between(start, HostClock::mark());
+  }
+  return Samples::of(std::move(seconds)).median;
 }
 
 inline double gradient_norm(const torch::nn::Module& module) {
@@ -71,6 +82,8 @@ METAFX_INLINE Measurement run_step(detail::AnyGraphModule& module, const std::ve
   require<Error>(
       !options.foreach && !options.fused && !options.master_weights && options.zero.stage == 0,
       "foreach, fused, master weights and ZeRO are modelled, and cannot be run: torch::optim has none of them");
+  const auto restore = c10::make_scope_exit([allowed = detail::allows_tf32()] { detail::allow_tf32(allowed); });
+  if (options.tf32) detail::allow_tf32(true);
   const at::AutoGradMode grad_mode(!options.inference);
   module.zero_grad(true);
   const auto resident = [&] {
@@ -90,9 +103,11 @@ METAFX_INLINE Measurement run_step(detail::AnyGraphModule& module, const std::ve
     detail::measure_steps(loop, options.optimizer == Optimizer::None ? 1 : 2, Device::CPU, measured);
   }
   measured.peak_bytes += resident();
+  if (device.is_cpu()) *measured.allocated_bytes += resident();
   const at::Tensor loss = detail::sum_of(loop.results(), &at::TensorBase::is_floating_point);
   if (loss.defined()) measured.loss = loss.item<double>();
   if (!options.inference) measured.gradient_norm = detail::gradient_norm(module);
+  if (options.device != AnyDevice()) measured.seconds = detail::median_seconds(loop, device);
   return measured;
 }
 

@@ -1,0 +1,93 @@
+"""What a modelled GPU takes from the program: its settings, its waits and its scratch space."""
+
+import json
+
+import metafx
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+
+def trained(after_forward=lambda loss: None, **settings):
+    """A step of one long kernel and then many short ones."""
+    with metafx.simulate("h100") as simulation:
+        model = nn.Sequential(nn.Linear(8192, 8192, bias=False), nn.Linear(8192, 8)).cuda()
+        model.extend(nn.Linear(8, 8).cuda() for _ in range(100))
+        optimizer = torch.optim.AdamW(model.parameters(), **settings)
+        for _ in range(3):
+            loss = model(torch.empty(8192, 8192, device="cuda")).sum()
+            after_forward(loss)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    return simulation.profile().to_dict()["seconds"]
+
+
+@pytest.mark.parametrize("wait", [torch.Tensor.item, lambda loss: loss.cpu(), lambda loss: torch.cuda.synchronize()])
+def test_the_gpu_idles_after_the_host_has_waited_for_it(wait):
+    assert trained()["idle"] == 0
+    assert trained(lambda loss: wait(loss))["idle"] > 1e-3
+
+
+def test_an_update_of_one_tensor_at_a_time_waits_for_the_host():
+    assert trained(foreach=False)["optimizer"] > 3 * trained()["optimizer"] > 3 * trained(fused=True)["optimizer"]
+
+
+def test_tf32_is_as_the_process_has_it():
+    def seconds(**options):
+        layer = nn.Linear(4096, 4096, device="meta")
+        return metafx.profile(layer, torch.empty(8192, 4096), device="h100", **options).to_dict()["seconds"]["total"]
+
+    exact, quick = seconds(), seconds(tf32=True)
+    exact_job = trained()["total"]
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert (seconds(), seconds(tf32=False)) == (quick, exact)
+        assert trained()["total"] < exact_job / 2
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert quick < exact / 4
+
+
+def test_a_script_may_set_the_allocator_before_it_uses_the_gpu(monkeypatch):
+    with metafx.simulate("h100"):
+        monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+        torch.empty(25 << 20, dtype=torch.uint8, device="cuda")
+        assert torch.cuda.max_memory_reserved() == 40 << 20
+
+
+def test_the_allocators_peak_has_the_scratch_space_of_softmax():
+    with metafx.simulate("a100"):
+        scores = torch.empty(1024, 4096, device="cuda", requires_grad=True)
+        scores.softmax(1).backward(torch.ones_like(scores))
+        # The scores, the result, the two gradients, and the product of the result and its gradient.
+        assert torch.cuda.max_memory_allocated() == 5 * scores.nbytes
+
+
+def test_attention_follows_the_programs_choice_of_kernels(tmp_path):
+    def kernel(device):
+        heads = torch.empty(2, 4, 256, 64, dtype=torch.bfloat16, device="meta", requires_grad=True)
+        report = metafx.profile(lambda x: F.scaled_dot_product_attention(x, x, x), heads, device=device)
+        report.to_trace(tmp_path / "trace.json")
+        events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+        return next((event["name"].split("_")[4] for event in events if "attention" in event["name"]), "math")
+
+    assert [kernel(device) for device in ("NVIDIA H100 80GB HBM3", "a100", "t4")] == ["cudnn", "flash", "math"]
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION], set_priority=True):
+        assert kernel("h100") == "efficient"
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        assert kernel("a100") == "cudnn"
+        with pytest.raises(RuntimeError, match="none of the attention kernels"):
+            kernel("t4")
+
+
+def test_a_packed_lstm_runs_in_cudnn_for_its_true_lengths():
+    class Packed(nn.LSTM):
+        def forward(self, x):
+            return super().forward(nn.utils.rnn.pack_padded_sequence(x, [9, 4, 2]))[0].data
+
+    report = metafx.profile(Packed(8, 16), torch.empty(9, 3, 8), device="a100").to_dict()
+    assert report["flops"]["forward"] == 2 * (9 + 4 + 2) * 4 * 16 * (8 + 16)
+    assert "cuDNN" in report["assumptions"][0]
