@@ -6,8 +6,8 @@
 
 namespace metafx::detail {
 
-// Kernels that were written for Ampere reach only this share of the tensor cores of a later data-centre GPU. Hopper's
-// is from Luo et al., "Benchmarking and Dissecting the Nvidia Hopper GPU Architecture", and Blackwell's is an estimate.
+// Kernels that were written for Ampere lack the instructions of a later data-centre GPU, and reach only a share of its
+// tensor cores. Both shares are estimates.
 constexpr double share_of_older_kernels(int capability) {
   if (capability / 10 == 10) return 0.3;
   return capability / 10 == 9 ? 0.63 : 1;
