@@ -147,6 +147,8 @@ if is_whole_project
       'tools/bench_command.cpp',
       'tools/commands.cpp',
       'tools/plan_command.cpp',
+      'tools/search_command.cpp',
+      'tools/sweep_command.cpp',
       'tools/run_command.cpp',
       'tools/main.cpp',
       dependencies: [compiled['metafx-libtorch'], example_models_dep, gloo_dep, cli11, cuda_runtime],

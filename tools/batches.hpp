@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <metafx/plan/largest_batch.hpp>
 #include <optional>
 #include <string>
@@ -15,10 +16,7 @@ namespace metafx::cli {
 // The model at every batch size.
 class Batches {
  public:
-  explicit Batches(const Subject& subject) : subject_(&subject) {
-    const std::vector<MetaTensor> inputs = detail::input_metadata(subject.graph());
-    require<Error>(!inputs.empty() && inputs[0].dim() > 0, "the model has no input with a batch dimension");
-    usual_ = std::max<Int>(inputs[0].size(0), 1);
+  explicit Batches(const Subject& subject) : subject_(&subject), usual_(std::max<Int>(first_size(subject.graph()), 1)) {
     require<Error>(next_allowed(1).has_value(), refusal_);
   }
 
@@ -34,11 +32,8 @@ class Batches {
   // Nothing, if the model refuses that size.
   const std::optional<Graph<>>& graph_for(Int batch) {
     if (batch == std::exchange(latest_batch_, batch)) return latest_;
-    InputSizes sizes = subject_->options().sizes;
-    if (sizes.inputs.empty()) sizes.batch = batch;
-    for (auto& [name, given] : sizes.inputs) given[0] = batch;
     try {
-      latest_ = subject_->graph_for(sizes);
+      latest_ = subject_->graph_for(with_batch(subject_->options().sizes, batch));
     } catch (const Error& error) {
       refusal_ = error.what();
       latest_.reset();
@@ -61,13 +56,28 @@ class Batches {
     return found;
   }
 
+  // The same for one whose `need` in bytes is within `budget`.
+  Int largest_within(Int least, Int budget, const std::function<Int(const Graph<>&)>& need) {
+    Int found = least - 1;
+    std::map<Int, Int> needs;
+    const auto need_of_allowed = [&](Int batch) -> std::optional<Int> {
+      const std::optional<Int> allowed = next_allowed(batch);
+      if (!allowed) return std::nullopt;
+      if (!needs.contains(*allowed)) needs[*allowed] = need(graph_for(*allowed).value());
+      if (needs[*allowed] <= budget) found = std::max(found, *allowed);
+      return needs[*allowed];
+    };
+    largest_batch_within(budget, need_of_allowed, least);
+    return found;
+  }
+
   [[nodiscard]] const std::string& refusal() const { return refusal_; }
 
  private:
   static constexpr Int widest_gap = 128;
 
   const Subject* subject_;
-  Int usual_ = 1;
+  Int usual_;
   Int latest_batch_ = 0;
   std::optional<Graph<>> latest_;
   std::string refusal_;

@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <functional>
+#include <metafx/report/search/sweep_report.hpp>
 #include <metafx/support/output_kind.hpp>
 #include <metafx/support/parse_bytes.hpp>
 #include <optional>
@@ -19,7 +20,7 @@ inline constexpr auto output_group = "Files to write";
 // Null for an option that writes no file.
 inline const detail::OutputKind* output_kind_of(const CLI::App& app, const CLI::Option& option) {
   if (option.check_lname("html")) return &detail::html_output;
-  if (option.check_lname("csv")) return &detail::csv_output;
+  if (option.check_lname("csv")) return app.get_name() == "sweep" ? &detail::sweep_output : &detail::csv_output;
   if (option.check_lname("output"))
     return app.get_name() == "calibrate" ? &detail::device_output : &detail::plan_output;
   return option.check_lname("trace") ? &detail::timeline_output : nullptr;
@@ -66,6 +67,52 @@ inline void add_options(CLI::App& app, ProfileCommand& command) {
       "  metafx profile *.pt2 --csv\n  metafx profile scripted.pt --input ids=4,128:int64 --json");
 }
 
+inline void add_search_options(CLI::App& app, PlanCommand& command) {
+  const auto search = [&]() -> SearchOptions& { return command.search ? *command.search : command.search.emplace(); };
+  app.option_defaults()->group("Search");
+  CLI::Option* gpus = add_text(
+      app, "--gpus", "N|min", "Find the quickest layout on N GPUs, or on the fewest that fit",
+      [search](const std::string& text) {
+        search().gpus = usual_spelling(text) == "min" ? std::nullopt : std::optional(parse_count("--gpus", text, 1));
+      });
+  for (const char* chosen : {"--max-batch", "--planner", "--inference", "--accumulate", "--parallel", "--micro-batches",
+                             "--sequence-parallel", "--schedule", "--checkpoint-blocks", "--offload-activations",
+                             "--offload-optimizer", "--zero"})
+    gpus->excludes(chosen);
+  add_count(app, "--global-batch", command.global_batch, 1, "The samples of one update, on all GPUs")
+      ->needs(gpus)
+      ->excludes("--batch");
+  add_text(app, "--best", "N", "How many layouts to show (default: 3)", [search](const std::string& text) {
+    search().count = detail::to_index(parse_count("--best", text, 1));
+  })->needs(gpus);
+  app.add_flag_callback("--no-offload", [search] { search().offload = false; }, "Use no host memory")->needs(gpus);
+  app.add_flag_callback(
+         "--thorough", [search] { search().effort = SIZE_MAX; }, "Simulate every setup that could be among the best")
+      ->needs(gpus);
+  app.option_defaults()->group("Options");
+}
+
+inline void add_options(CLI::App& app, SweepCommand& command) {
+  for (const char* single : {"--batch", "--device"}) app.remove_option(app.get_option(single));
+  const auto add_counts = [&](const std::string& name, std::vector<Int>& counts, const std::string& purpose) {
+    add_text(app, name, "1,2,4|1..64[:8|:x2]", purpose,
+             [name, &counts](const std::string& text) { counts = parse_counts(name, text); });
+  };
+  add_counts("--batch", command.axes.batches, "The batches (default: the model's own)");
+  add_counts("--length", command.axes.lengths, "The second dimensions of the inputs (default: the model's own)");
+  command.axes.devices.resize(1);
+  add_text(app, "--device", "NAME|FILE,...", "The devices that are modelled (default: cpu)",
+           [&](const std::string& text) {
+             command.axes.devices.clear();
+             for (std::string_view rest = text; command.axes.devices.empty() || !rest.empty();)
+               command.axes.devices.push_back(open_device(std::string(detail::trimmed(detail::take_until(rest, ",")))));
+           });
+  app.add_flag("--json", command.json, "Print every figure exactly, as JSON");
+  add_exports(app, command.exports);
+  app.footer(
+      "Example:\n  metafx sweep llama2-7b --device a100,h100 --batch 1..64:x2 --length 1024,4096 --html sweep.html");
+}
+
 inline void add_options(CLI::App& app, PlanCommand& command) {
   add_text(app, "--budget", "80GB", "The memory to fit (default: the device's)",
            [&](const std::string& text) { command.budget = parse_bytes(text); });
@@ -73,6 +120,7 @@ inline void add_options(CLI::App& app, PlanCommand& command) {
                           {{"min-cut", "min-cut"}, {"chen", "chen"}, {"rotor", "rotor"}},
                           "Who decides (default: min-cut)");
   app.add_flag("--max-batch", command.max_batch, "Find the largest batch that fits")->excludes("--batch");
+  add_search_options(app, command);
   add_output(app, "-o,--output", command.output, "The plan, to run or to load later");
   add_table_options(app,
                     [&]() -> ReportOptions& { return command.report ? *command.report : command.report.emplace(); });
@@ -80,7 +128,8 @@ inline void add_options(CLI::App& app, PlanCommand& command) {
   add_exports(app, command.exports);
   app.footer(
       "Examples:\n  metafx plan llama.pt2 --optimizer adamw --budget 80GB -o plan.json\n"
-      "  metafx plan resnet50 --device h100 --max-batch");
+      "  metafx plan resnet50 --device h100 --max-batch\n"
+      "  metafx plan llama3_70b.pt2 --device h100 --gpus 64 --global-batch 512");
 }
 
 inline void add_options(CLI::App& app, GraphCommand& command) {

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <functional>
 #include <metafx/report/profile_text.hpp>
+#include <metafx/search/search.hpp>
+#include <metafx/search/sweep.hpp>
 #include <ostream>
 
 #include "ranks/launch.hpp"
@@ -61,9 +63,25 @@ struct PlanCommand {
   std::optional<Int> budget;
   std::string planner = "min-cut";
   bool max_batch = false;
+  // With --gpus.
+  std::optional<SearchOptions> search;
+  std::optional<Int> global_batch;
   std::optional<std::string> output;
   // If it is asked for, the planned step's profile follows the plan.
   std::optional<ReportOptions> report;
+  Exports exports;
+  bool json = false;
+
+  // Returns whether each file was written.
+  bool operator()(const Subject& subject, std::ostream& out) const;
+  bool search_layouts(const Subject& subject, std::ostream& out) const;
+};
+
+struct SweepCommand {
+  // With no batch, the model keeps its own.
+  SweepAxes axes;
+  // What the call leaves unsaid depends on the device.
+  std::function<StepOptions(const AnyDevice&)> options_on;
   Exports exports;
   bool json = false;
 

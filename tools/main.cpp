@@ -39,6 +39,13 @@ void take_allocator_from_environment(const CLI::App& app, StepOptions& step) {
   }
 }
 
+// Nobody trains without an optimizer, and its state decides which layouts fit.
+void complete_search(PlanCommand& command, SubjectOptions& subject) {
+  if (!command.search) return;
+  if (subject.step.optimizer == Optimizer::None) subject.step.optimizer = Optimizer::AdamW;
+  if (subject.sizes.batch) command.global_batch = std::exchange(subject.sizes.batch, std::nullopt);
+}
+
 // `--csv *.pt2` puts the first model where the table's name would be.
 void take_model_from_csv(CLI::App& app, ProfileCommand& command) {
   std::optional<std::string>& file = command.exports.csv_file;
@@ -78,7 +85,10 @@ void check_outputs(const CLI::App& app) {
 template <class Command>
 void check_call(const CLI::App& app, const SubjectOptions& subject, [[maybe_unused]] const Command& command) {
   try {
-    detail::check_options(subject.step);
+    StepOptions step = subject.step;
+    // A search takes the dtypes for those of its layouts that have fsdp.
+    if constexpr (std::same_as<Command, PlanCommand>) step.parallel.fsdp *= command.search ? 2 : 1;
+    detail::check_options(step);
     check_outputs(app);
     if constexpr (requires { command.exports; }) {
       require<Error>(!command.json || !command.exports.prints_csv,
@@ -208,23 +218,38 @@ int run(int argc, char** argv) {
     add_options(subcommand, command);
     subcommand.callback([&] {
       if constexpr (is_profile) take_model_from_csv(subcommand, command);
-      // A real step uses torch::optim, which updates one tensor at a time.
-      if constexpr (takes_model && !std::same_as<Command, RunCommand>) take_pythons_optimizer(subcommand, subject.step);
-      if constexpr (takes_model) take_allocator_from_environment(subcommand, subject.step);
-      if constexpr (takes_model) complete_layout(subcommand, subject.step, cluster);
+      if constexpr (std::same_as<Command, PlanCommand>) complete_search(command, subject);
+      if constexpr (takes_model) {
+        const auto options_on = [&, given = subject.step](const AnyDevice& device) {
+          StepOptions step = given;
+          step.device = device;
+          // A real step uses torch::optim, which updates one tensor at a time.
+          if constexpr (!std::same_as<Command, RunCommand>) take_pythons_optimizer(subcommand, step);
+          take_allocator_from_environment(subcommand, step);
+          complete_layout(subcommand, step, cluster);
+          return step;
+        };
+        if constexpr (std::same_as<Command, SweepCommand>) {
+          command.options_on = options_on;
+          subject.step.device = command.axes.devices.front();
+        }
+        subject.step = options_on(subject.step.device);
+      }
       check_call(subcommand, subject, command);
       chosen = [&] { return execute(command, subject); };
     });
   };
   ProfileCommand profile;
   PlanCommand plan;
+  SweepCommand sweeping;
   GraphCommand graph;
   RunCommand real_run;
   BenchCommand bench;
   DevicesCommand devices;
   CalibrateCommand calibration;
   add("profile", "Profile one step of a model, or compare several", profile);
-  add("plan", "Plan what to recompute, so that a step fits a budget", plan);
+  add("plan", "Plan what to recompute, or find the quickest layout, within a budget", plan);
+  add("sweep", "Profile a model at many sizes and on several devices", sweeping);
   add("graph", "Print a model's graph", graph);
   add("run", "Run one real step, and measure it", real_run);
   add("bench", "Time each distinct kernel of a step on its own", bench);

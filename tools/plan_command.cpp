@@ -21,9 +21,13 @@ PlanProblem problem_of(const Graph<>& forward, const StepOptions& options, Int b
   return {forward, options, budget, &joint_of};
 }
 
+auto with_planner(std::string_view name, const auto& use) {
+  if (name == Chen::name) return use(Chen{});
+  return name == Rotor::name ? use(Rotor{}) : use(MinCut{});
+}
+
 Plan solve(const PlanProblem& problem, std::string_view planner) {
-  if (planner == Chen::name) return make_plan(problem, Chen{});
-  return planner == Rotor::name ? make_plan(problem, Rotor{}) : make_plan(problem);
+  return with_planner(planner, [&](const auto& chosen) { return make_plan(problem, chosen); });
 }
 
 // As the plan's own figures are, it is without the graph's regions.
@@ -48,15 +52,11 @@ std::pair<Plan, LargestBatches> plan_largest_batch(const Subject& subject, Int b
   found.unplanned =
       batches.largest(1, [&](const Graph<>& graph) { return problem_of(graph, options, budget).fits_unplanned(); });
   const Int first = batches.next_allowed(std::max<Int>(found.unplanned, 1)).value();
-  Plan plan = solve(problem_of(batches.graph_for(first).value(), options, budget), planner);
-  found.planned = batches.largest(first + 1, [&](const Graph<>& graph) {
-    try {
-      plan = solve(problem_of(graph, options, budget), planner);
-      return true;
-    } catch (const BudgetError&) {
-      return false;
-    }
+  found.planned = batches.largest_within(first + 1, budget, [&](const Graph<>& graph) {
+    return with_planner(
+        planner, [&](const auto& chosen) { return smallest_budget(problem_of(graph, options, budget), chosen); });
   });
+  Plan plan = solve(problem_of(batches.graph_for(found.planned).value(), options, budget), planner);
   if (!batches.next_allowed(found.planned + 1) && !batches.graph_for(found.planned + 1))
     found.refusal = batches.refusal();
   found.graph = batches.graph_for(found.planned).value();
@@ -85,6 +85,7 @@ void print_largest(const LargestBatches& batches, std::ostream& out) {
 }  // namespace
 
 bool PlanCommand::operator()(const Subject& subject, std::ostream& out) const {
+  if (search) return search_layouts(subject, out);
   const StepOptions& options = subject.options().step;
   const Int bytes = budget ? *budget : options.device.memory_bytes.value();
   Plan plan;

@@ -7,8 +7,10 @@
 #include <metafx/support/parse_bytes.hpp>
 #include <metafx/support/spellings.hpp>
 #include <metafx/support/text.hpp>
+#include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "subject.hpp"
 
@@ -25,6 +27,30 @@ inline Int parse_count(const std::string& option, std::string_view text, Int lea
     throw CLI::ValidationError(option, detail::concat('\'', text, "' is not a whole number of at least ", least));
   }
   return count;
+}
+
+// `1,2,4`, or ranges among them: `1..64` for each number, `8..64:8` in steps, and `1..64:x2` for doubling.
+inline std::vector<Int> parse_counts(const std::string& option, std::string_view text) {
+  constexpr std::size_t most = 100'000;
+  std::set<Int> counts;
+  if (detail::trimmed(text).empty()) throw CLI::ValidationError(option, "the form is 1,2,4 or 1..64");
+  while (!(text = detail::trimmed(text)).empty()) {
+    std::string_view step = detail::take_until(text, ",");
+    std::string_view range = detail::take_until(step, ":");
+    const bool is_range = range.find("..") != std::string_view::npos;
+    const Int first = parse_count(option, detail::trimmed(detail::take_until(range, "..")), 1);
+    const Int last = is_range ? parse_count(option, detail::trimmed(range), first) : first;
+    step = detail::trimmed(step);
+    const bool multiplies = step.starts_with('x');
+    const Int by = step.empty() ? 1 : parse_count(option, step.substr(multiplies ? 1 : 0), multiplies ? 2 : 1);
+    for (Int count = first;; count = multiplies ? count * by : count + by) {
+      counts.insert(count);
+      if (counts.size() > most)
+        throw CLI::ValidationError(option, detail::concat("there are more than ", most, " sizes"));
+      if (count > (multiplies ? last / by : last - by)) break;
+    }
+  }
+  return {counts.begin(), counts.end()};
 }
 
 // `4,2048`, `4x2048`, `[4, 2048]` or `(4,)`.

@@ -307,7 +307,7 @@ Step<> step_of(Graph<> forward, const Plan& plan) { return capture_step(std::mov
 
 AnyGraph joint_of(const AnyGraph& forward, const StepOptions& options) {
   require_forward(forward);
-  return detail::record_joint(forward, OpTable::of(), options).graph;
+  return detail::record_kernels(forward, OpTable::of(), options);
 }
 
 }  // namespace metafx::cli

@@ -84,6 +84,21 @@ std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostrea
 // Into how many micro-batches of single ranks the batch that is given goes.
 inline Int parts_of_batch(const StepOptions& step) { return step.parallel.data_ranks() * step.parallel.micro_batches; }
 
+// The batch of a graph.
+inline Int first_size(const AnyGraph& graph) {
+  const std::vector<MetaTensor> inputs = detail::input_metadata(graph);
+  require<Error>(!inputs.empty() && inputs[0].dim() > 0, "the model has no input with a batch dimension");
+  return inputs[0].size(0);
+}
+
+inline InputSizes with_batch(InputSizes sizes, Int batch) {
+  if (sizes.batch || sizes.inputs.empty()) sizes.batch = batch;
+  for (auto& [name, given] : sizes.inputs) {
+    if (!given.empty()) given[0] = batch;
+  }
+  return sizes;
+}
+
 // The options that set sizes, as they were typed. It may be empty.
 std::string size_options(const InputSizes& sizes);
 

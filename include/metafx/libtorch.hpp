@@ -19,6 +19,7 @@
 #include <metafx/libtorch/module/meta_info_prop.hpp>
 #include <metafx/libtorch/module/plan.hpp>
 #include <metafx/libtorch/module/profile_module.hpp>
+#include <metafx/libtorch/module/search.hpp>
 #include <metafx/libtorch/module/tracer.hpp>
 #include <metafx/libtorch/plan/planned_module.hpp>
 #include <metafx/libtorch/profile.hpp>

@@ -21,6 +21,9 @@
 #include <metafx/report/profile_csv.hpp>
 #include <metafx/report/profile_json.hpp>
 #include <metafx/report/profile_text.hpp>
+#include <metafx/report/search/search_json.hpp>
+#include <metafx/report/search/search_text.hpp>
+#include <metafx/report/search/sweep_report.hpp>
 #include <metafx/report/timeline_json.hpp>
 #include <metafx/sharding/mesh.hpp>
 #include <metafx/sharding/shard.hpp>

@@ -13,12 +13,6 @@
 namespace metafx::cli {
 namespace {
 
-Int first_size(const AnyGraph& graph) {
-  const std::vector<MetaTensor> inputs = detail::input_metadata(graph);
-  require<Error>(!inputs.empty() && inputs[0].dim() > 0, "the model has no input with a batch to divide");
-  return inputs[0].size(0);
-}
-
 // One whose batch is fixed, with a part of that.
 class SplitSubject final : public Subject {
  public:
@@ -46,7 +40,7 @@ std::optional<Int> given_batch(const InputSizes& sizes) {
   return sizes.batch;
 }
 
-InputSizes with_batch(InputSizes sizes, Int batch, Int rows) {
+InputSizes with_rows(InputSizes sizes, Int batch, Int rows) {
   if (sizes.batch || sizes.inputs.empty()) sizes.batch = rows;
   for (auto& [name, given] : sizes.inputs) {
     if (!given.empty() && given[0] == batch) given[0] = rows;
@@ -70,7 +64,7 @@ std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostrea
   const Int batch = given ? *given : detail::rounded_up(own_batch(*open_model(sized, warnings)), parts);
   try {
     SubjectOptions part = options;
-    part.sizes = with_batch(options.sizes, batch, batch / parts);
+    part.sizes = with_rows(options.sizes, batch, batch / parts);
     std::unique_ptr<Subject> subject = open_model(part, warnings);
     if (subject->has_guards()) static_cast<void>(subject->graph_for(part.sizes));
     return subject;

@@ -47,6 +47,8 @@ inline void add_layout_options(CLI::App& app, StepOptions& step, detail::Cluster
   add_choice<DType>(app, "--reduce-dtype", layout.reduce_dtype, dtypes,
                     "Reduce gradients in this (default: the shards')");
   app.add_flag("--checkpoint-blocks", layout.checkpoint_blocks, "Run each block again in backward");
+  app.add_flag("--offload-activations", layout.offload_activations, "Keep what forward saves in host memory");
+  app.add_flag("--offload-optimizer", layout.offload_optimizer, "Keep the optimizer's state in host memory");
   CLI::Option* zero = add_choice<int>(app, "--zero", step.zero.stage, {{"1", 1}, {"2", 2}, {"3", 3}},
                                       "What the ranks of fsdp divide (default: 3; in a pipeline, 1)");
   add_count(app, "--ranks", step.zero.ranks, 1, "Ranks of fsdp, for which --batch is each one's")->needs(zero);

@@ -57,6 +57,8 @@ class AnyGraph {
 
   /// An id that no tensor of the graph has yet, for tensors that are to share a storage.
   constexpr StorageId new_storage() { return static_cast<StorageId>(storage_limit_++); }
+  /// Makes room for so many nodes in all, so that adding them moves none.
+  constexpr void reserve(std::size_t nodes) { data_.nodes.reserve(nodes); }
   /// Changes with every edit.
   [[nodiscard]] constexpr std::uint64_t revision() const { return data_.revision; }
 
@@ -131,7 +133,7 @@ class AnyGraph {
   constexpr NodeId add(NodeKind kind, AnyOp op, std::vector<Operand> operands, detail::NewOutputs outputs,
                        const NodeOptions& options = {}) {
     check_new(kind, op, operands, options);
-    Body body = options.body != nullptr ? *options.body : Body{};
+    std::vector<Body> body = detail::boxed(options.body);
     std::string_view no_target;
     const std::string_view target = std::exchange(detail::target_of(kind, no_target), {});
     const NameId name = detail::claim_name(data_.names, options.name.empty() ? target : options.name, op);
@@ -216,7 +218,7 @@ class AnyGraph {
   constexpr void set_op(NodeId id, AnyOp op, const Body* body = nullptr) {
     check_new(node(id).kind(), op, node(id).operands(), {.body = body});
     at(id).op = std::move(op);
-    at(id).body = body != nullptr ? *body : Body{};
+    at(id).body = detail::boxed(body);
     has_metadata_ = false;
     touch(at(id).op.hash());
   }

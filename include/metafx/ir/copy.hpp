@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <metafx/ir/any_graph.hpp>
+#include <metafx/ir/node_table.hpp>
 #include <optional>
 #include <span>
 #include <unordered_map>
@@ -20,10 +21,11 @@ class GraphCopier {
       : source_(&source), target_(&target), regions_{{outermost, RegionId::None}} {}
 
   void bind(Value original, const Operand& copy) { values_.insert_or_assign(key_of(original), copy); }
-  void bind(NodeId original, NodeId copy) { nodes_.insert_or_assign(original, copy); }
+  void bind(NodeId original, NodeId copy) { nodes_[original] = copy; }
 
+  void bind(StorageId original, StorageId copy) { storages_[original] = copy; }
   [[nodiscard]] bool has(Value original) const {
-    return nodes_.contains(original.node) || values_.contains(key_of(original));
+    return nodes_.get(original.node) != NodeId::None || values_.contains(key_of(original));
   }
 
   // An attribute is copied when it is first read.
@@ -31,7 +33,7 @@ class GraphCopier {
     const auto value = original.value();
     if (!value) return original;
     if (const auto found = values_.find(key_of(*value)); found != values_.end()) return found->second;
-    if (const auto found = nodes_.find(value->node); found != nodes_.end()) return Value{found->second, value->index};
+    if (const NodeId copy = nodes_.get(value->node); copy != NodeId::None) return Value{copy, value->index};
     const AnyNode source = source_->node(value->node);
     require<GraphError>(source.is<GetAttr>(), "node ", source.name(), " is read before it has run");
     return Value{copy(source), value->index};
@@ -79,6 +81,7 @@ class GraphCopier {
   std::optional<std::vector<MetaTensor>> outputs_of(AnyNode node) {
     if (!node.has_metadata()) return std::nullopt;
     std::vector<MetaTensor> outputs;
+    outputs.reserve(node.outputs().size());
     for (const MetaTensor& output : node.outputs()) outputs.push_back(moved(output));
     return outputs;
   }
@@ -95,9 +98,9 @@ class GraphCopier {
 
   const AnyGraph* source_;
   AnyGraph* target_;
-  std::unordered_map<NodeId, NodeId> nodes_;
+  IdMap<NodeId, NodeId> nodes_{NodeId::None};
   std::unordered_map<std::uint64_t, Operand> values_;
-  std::unordered_map<StorageId, StorageId> storages_;
+  IdMap<StorageId, StorageId> storages_{StorageId::New};
   std::map<RegionId, RegionId> regions_;
 };
 

@@ -51,7 +51,8 @@ struct NodeData {
   std::vector<Operand> operands{};
   std::vector<Use> uses{};
   std::vector<MetaTensor> outputs{};
-  Body body{};
+  // One or none, since few nodes have any.
+  std::vector<Body> body{};
   RegionId region = RegionId::None;
   NodeId previous = NodeId::None;
   NodeId next = NodeId::None;
@@ -61,6 +62,10 @@ struct NodeData {
   bool has_metadata = false;
   bool erased = false;
 };
+
+constexpr std::vector<Body> boxed(const Body* body) {
+  return body != nullptr && !body->calls.empty() ? std::vector<Body>(1, *body) : std::vector<Body>();
+}
 
 struct GraphData {
   std::vector<NodeData> nodes;
@@ -185,7 +190,7 @@ class AnyNode {
   /// The innermost region that holds the call, or `RegionId::None`.
   [[nodiscard]] constexpr RegionId region() const { return data().region; }
   /// The calls that the node stands for, or null if it is just its op. It lasts until the graph is edited.
-  [[nodiscard]] constexpr const Body* body() const { return data().body.calls.empty() ? nullptr : &data().body; }
+  [[nodiscard]] constexpr const Body* body() const { return data().body.empty() ? nullptr : &data().body.front(); }
   /// Whether this is a parameter or buffer that only its own layer reads. `nodes()` leaves those out.
   [[nodiscard]] constexpr bool is_layer_state() const { return detail::is_layer_state(*graph_, data()); }
 
@@ -220,6 +225,12 @@ class AnyNode {
 };
 
 namespace detail {
+
+inline bool writes_operand(AnyNode node, std::size_t position) {
+  if (position >= node.op_operands().size()) return true;
+  const std::uint32_t writes = node.op().effects().writes;
+  return position < 32 ? ((writes >> position) & 1U) != 0 : writes == UINT32_MAX;
+}
 
 // Whether two calls would do the same with the same operands.
 constexpr bool have_same_op(AnyNode a, AnyNode b) {

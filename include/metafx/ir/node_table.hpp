@@ -28,4 +28,33 @@ class NodeTable {
   std::uint64_t revision_;
 };
 
+// A map from the ids of a graph's nodes or storages. Ids that are used together are near each other, so it keeps pages
+// of them: a map for a small part of a large graph stays small.
+template <class Id, class T>
+class IdMap {
+ public:
+  // That of an id which has not been set.
+  explicit IdMap(T absent) : absent_(absent) {}
+
+  [[nodiscard]] T get(Id id) const {
+    const auto index = static_cast<std::size_t>(id);
+    const std::size_t page = index / page_size;
+    return page < pages_.size() && !pages_[page].empty() ? pages_[page][index % page_size] : absent_;
+  }
+
+  T& operator[](Id id) {
+    const auto index = static_cast<std::size_t>(id);
+    if (index / page_size >= pages_.size()) pages_.resize((index / page_size) + 1);
+    std::vector<T>& page = pages_[index / page_size];
+    if (page.empty()) page.assign(page_size, absent_);
+    return page[index % page_size];
+  }
+
+ private:
+  static constexpr std::size_t page_size = 1024;
+
+  T absent_;
+  std::vector<std::vector<T>> pages_;
+};
+
 }  // namespace metafx::detail

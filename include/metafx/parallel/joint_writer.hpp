@@ -16,11 +16,20 @@ inline bool is_in_backward(AnyNode kernel) {
   return kernel.phase() == Phase::Backward || kernel.phase() == Phase::Recompute;
 }
 
+// All of the storage that `tensor` is in.
+inline MetaTensor flat_view(const MetaTensor& tensor) {
+  MetaTensor flat = tensor.as_strided({tensor.storage_bytes / itemsize(tensor.dtype)}, {1}).with_grad(false);
+  flat.storage_offset = 0;
+  return flat;
+}
+
 // Makes a joint graph from some kernels of another, and from new ones between them.
 class JointWriter {
  public:
-  explicit JointWriter(const AnyGraph& source)
-      : source_(&source), copier_(source, graph_), landings_(source.id_limit(), NodeId::None) {}
+  JointWriter(const AnyGraph& source, std::size_t likely_nodes)
+      : source_(&source), copier_(source, graph_), landings_(source.id_limit(), NodeId::None) {
+    graph_.reserve(likely_nodes);
+  }
   JointWriter(const JointWriter&) = delete;
   JointWriter& operator=(const JointWriter&) = delete;
   ~JointWriter() = default;
@@ -42,11 +51,14 @@ class JointWriter {
     return result;
   }
 
+  Value call_giving(const MetaTensor& result, AnyOp op, std::vector<Operand> operands) {
+    latest_ = graph_.add(CallFunction{}, std::move(op), std::move(operands), std::vector{result}, options_);
+    return {latest_};
+  }
+
   // For a kernel that stands for a value of the source.
   Value call_as(const MetaTensor& original, AnyOp op, std::vector<Operand> operands) {
-    latest_ =
-        graph_.add(CallFunction{}, std::move(op), std::move(operands), std::vector{copier_.moved(original)}, options_);
-    return {latest_};
+    return call_giving(copier_.moved(original), std::move(op), std::move(operands));
   }
 
   static ops::EmptyStrided empty_like(const MetaTensor& tensor) {

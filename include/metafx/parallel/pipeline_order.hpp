@@ -26,6 +26,11 @@ inline Int warm_up_of(const Layout& layout, Int rank, Int passes) {
   }
 }
 
+// The most forwards of its stages that have run and still wait for their backward.
+inline Int in_flight_of(const Layout& layout, Int rank, Int passes) {
+  return std::min(warm_up_of(layout, rank, passes) + 1, passes * (layout.stages() / layout.pp));
+}
+
 // All that the rank does in a step, in order. Under the interleaved schedule of Narayanan et al. (2021), it takes `pp`
 // passes through one of its stages, and then the same ones through the next.
 inline std::vector<Action> actions_of(const Layout& layout, Int rank, Int passes) {

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <metafx/device/host_memory.hpp>
 #include <metafx/parallel/pipeline_time.hpp>
 #include <metafx/parallel/rank_memory.hpp>
 #include <metafx/parallel/stages.hpp>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace metafx::detail {
@@ -14,8 +17,14 @@ namespace metafx::detail {
 // outlive it.
 class RankSteps {
  public:
-  explicit RankSteps(StepView step) : step_(step) {
-    if (is_divided(*step.options)) stages_ = stage_programs(step);
+  // With `only_rank`, only the memory of that one may be asked for.
+  explicit RankSteps(StepView step, std::optional<Int> only_rank = {}) : step_(step) {
+    if (!is_divided(*step.options)) return;
+    stages_.resize(to_index(step.options->parallel.stages()));
+    for (auto stage = to_index(only_rank.value_or(0)); StageProgram& program : stage_programs(step, {only_rank})) {
+      stages_[stage] = std::move(program);
+      stage += only_rank ? to_index(count()) : 1;
+    }
   }
 
   [[nodiscard]] Int count() const { return step_.options->parallel.pp; }
@@ -26,6 +35,19 @@ class RankSteps {
   [[nodiscard]] MemoryUse memory(Int rank) const {
     if (stages_.empty()) return memory_use(*step_.joint, step_.options->device);
     return RankMemory::of(stages_, rank, *step_.options);
+  }
+
+  // What a rank has offloaded, at the most.
+  [[nodiscard]] Int host_bytes(Int rank) const {
+    Int state = 0;
+    Int of_a_pass = 0;
+    for (auto stage = to_index(rank); stage < stages_.size(); stage += to_index(count())) {
+      of_a_pass = std::max(of_a_pass, stages_[stage].offloaded_bytes);
+      for (const AnyNode source : placeholders(stages_[stage].graph)) {
+        if (source.role() == Role::OptimizerState && is_on_host(source.output())) state += source.output().nbytes();
+      }
+    }
+    return state + (of_a_pass * in_flight_of(step_.options->parallel, rank, passes_of(*step_.options)));
   }
 
   [[nodiscard]] std::vector<RankTime> times(const KernelSeconds& seconds_of) const {

@@ -37,7 +37,11 @@ inline ops::Collective link_between(std::size_t stage, std::size_t other, const 
 class StageCutter {
  public:
   StageCutter(const AnyGraph& joint, const KernelStages& stages, std::size_t stage, const Layout& layout)
-      : joint_(&joint), stages_(&stages), stage_(stage), layout_(&layout), writer_(joint) {
+      : joint_(&joint),
+        stages_(&stages),
+        stage_(stage),
+        layout_(&layout),
+        writer_(joint, joint.size() / to_index(layout.stages()) * 9 / 8) {
     for (const KernelStages::Trained& one : stages.trained()) {
       for (const Value term : one.terms) {
         if (stages.stage_of(joint.node(term.node)) == stage) terms_.emplace(term.node, std::pair(&one, term));
@@ -83,10 +87,7 @@ class StageCutter {
     Int tag = static_cast<Int>(from);
     for (const auto& [first_value, home, end] : stages_->crossings()) {
       const bool passes = phase == Phase::Forward ? home <= from && from < end : end < from && from <= home;
-      MetaTensor flat = joint_->metadata(first_value);
-      flat = flat.as_strided({flat.storage_bytes / itemsize(flat.dtype)}, {1}).with_grad(false);
-      flat.storage_offset = 0;
-      if (passes) each(flat, tag);
+      if (passes) each(flat_view(joint_->metadata(first_value)), tag);
       tag += layout_->stages();
     }
   }

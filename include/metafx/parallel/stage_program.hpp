@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <metafx/ir/any_graph.hpp>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -29,11 +28,13 @@ struct StageProgram {
   std::vector<std::string> second_copies{};
   // The blocks of a stage of a pipeline.
   std::vector<std::string> blocks{};
+  // What each pass leaves on the host until its backward.
+  Int offloaded_bytes = 0;
   // The nodes in their order, and the position among them at which each section begins.
   std::vector<NodeId> order{};
   std::array<std::size_t, 4> starts{};
-  // The storages that are read after the first pass.
-  std::set<StorageId> read_later{};
+  // By storage: whether it is read after the first pass.
+  std::vector<bool> read_later{};
 
   [[nodiscard]] std::size_t start_of(Section section) const { return starts[static_cast<std::size_t>(section)]; }
   [[nodiscard]] std::size_t end_of(Section section) const { return starts[static_cast<std::size_t>(section) + 1]; }
@@ -53,12 +54,13 @@ struct StageProgram {
 
   // The first pass makes it for all.
   [[nodiscard]] bool is_shared(NodeId maker, StorageId storage) const {
-    return repeats[to_index(maker)] == Repeat::InFirst && read_later.contains(storage);
+    return repeats[to_index(maker)] == Repeat::InFirst && read_later[static_cast<std::size_t>(storage)];
   }
 
   // Fills in `order`, `starts` and `read_later`.
   void find_sections() {
     repeats.resize(graph.id_limit());
+    read_later.resize(graph.storage_limit());
     std::size_t begun = 0;
     for (const AnyNode node : graph.all_nodes()) {
       std::size_t needed = node.is_call() ? 1 : 0;
@@ -68,7 +70,7 @@ struct StageProgram {
       order.push_back(node.id());
       if (repeats[to_index(node.id())] == Repeat::InFirst) continue;
       for (const Operand& operand : node.operands()) {
-        if (operand.value()) read_later.insert(graph.metadata(operand).storage);
+        if (operand.value()) read_later[static_cast<std::size_t>(graph.metadata(operand).storage)] = true;
       }
     }
     starts.back() = order.size();

@@ -15,7 +15,7 @@ namespace metafx::detail {
 class StageWriter : public JointWriter {
  public:
   StageWriter(const AnyGraph& stage, const StepOptions& options)
-      : JointWriter(stage), mesh_(layout_of(options)), passes_(passes_of(options)) {}
+      : JointWriter(stage, 2 * stage.size()), mesh_(layout_of(options)), passes_(passes_of(options)) {}
 
   [[nodiscard]] const DeviceMesh& mesh() const { return mesh_; }
   std::vector<Repeat> take_repeats() { return std::move(repeats_); }

@@ -10,7 +10,7 @@ namespace metafx::detail {
 // Whether a rank runs more than the step's joint graph, or only a part of it.
 inline bool is_divided(const StepOptions& options) {
   const Layout layout = layout_of(options);
-  return layout.data_ranks() > 1 || layout.pp > 1 || layout.micro_batches > 1;
+  return layout.data_ranks() > 1 || layout.pp > 1 || layout.micro_batches > 1 || layout.offloads();
 }
 
 struct StageChoice {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <metafx/parallel/activation_offload.hpp>
 #include <metafx/parallel/fully_sharded.hpp>
 #include <metafx/parallel/replicas.hpp>
 #include <metafx/parallel/stage_cutter.hpp>
@@ -39,6 +40,7 @@ class StageCompleter {
  private:
   StageProgram write(auto data_parallel) {
     const AnyGraph& stage = stage_->graph;
+    ActivationOffload offload(stage, options_.parallel, writer_);
     auto gradient = gradients_.begin();
     bool has_turned = false;
     for (const AnyNode node : stage.all_nodes()) {
@@ -46,7 +48,9 @@ class StageCompleter {
       if (!node.is_call()) continue;
       writer_.move_to(node.phase(), node.module());
       if (is_in_backward(node) && !std::exchange(has_turned, true)) data_parallel.begin_backward();
+      offload.before(node);
       data_parallel.add_kernel(node);
+      offload.after(node);
       for (; gradient != gradients_.end() && gradient->value.node <= node.id(); ++gradient)
         data_parallel.add_gradient(*gradient);
       writer_.pass(node);
@@ -63,9 +67,11 @@ class StageCompleter {
     for (const Gradient& one : reduced) results.emplace_back(one.value);
     graph.annotations().gradients = std::move(reduced);
     writer_.end(std::move(results));
-    add_optimizer(graph, options_);
+    add_optimizer(graph, options_, options_.parallel.offload_optimizer);
     data_parallel.end_step();
-    return finish();
+    StageProgram program = finish();
+    program.offloaded_bytes = offload.bytes();
+    return program;
   }
 
   // Every holder adds the same terms in the same order, so that the copies stay equal.

@@ -55,6 +55,27 @@ class Chain {
   // The last is the loss, which no region holds.
   [[nodiscard]] std::span<const ChainStage> stages() const { return stages_; }
 
+  // Whether regions for which the chain counts `bytes` could need no more than `limit` in all. It is generous, since
+  // the chain is only an estimate.
+  [[nodiscard]] bool could_stay_within(Int bytes, Int limit) const { return bytes - (bytes / 8) <= room_in(limit); }
+  // What `limit` leaves for the stages.
+  [[nodiscard]] Int room_in(Int limit) const { return limit - resident_bytes_; }
+
+  // The most that the stages have alive, with regions that do not nest.
+  [[nodiscard]] Int peak_with(std::span<const StageRange> regions) const {
+    Int peak = 0;
+    Int between = 0;
+    Int kept = 0;
+    for (std::size_t number = 0; const ChainStage& stage : stages_) {
+      peak = std::max(peak, between + kept + std::max(stage.forward, stage.backward));
+      kept += stage.kept;
+      if (std::ranges::find(regions, number++, &StageRange::last) == regions.end()) continue;
+      between += stage.output;
+      kept = 0;
+    }
+    return peak;
+  }
+
   [[nodiscard]] Checkpoints checkpoints_for(std::span<const StageRange> ranges) const {
     Checkpoints checkpoints;
     for (const auto [first, last] : ranges) checkpoints.regions.push_back({starts_[first], starts_[last + 1] - 1});
@@ -130,12 +151,13 @@ class Chain {
 
   void add_kernels(const PlanProblem& problem, std::span<const Cut> cuts) {
     const std::vector<Int> allocated = allocated_by_position({problem.forward(), *joint_, problem.options()});
+    resident_bytes_ = allocated.front();
     for (auto next = allocated.begin(); const AnyNode kernel : joint_->all_nodes()) {
       const Int bytes = *next++;
       if (!kernel.is_call() || kernel.phase() == Phase::Optimizer) continue;
       const auto start = std::ranges::upper_bound(starts_, call_of(kernel)) - 1;
       ChainStage& stage = stages_[static_cast<std::size_t>(start - starts_.begin())];
-      const Int alive = std::max<Int>(bytes - allocated.front() - cuts[*start].saved_before, 0);
+      const Int alive = std::max<Int>(bytes - resident_bytes_ - cuts[*start].saved_before, 0);
       if (is_before_backward(kernel)) {
         stage.seconds += problem.seconds(*joint_, kernel);
         stage.forward = std::max(stage.forward, alive);
@@ -154,6 +176,7 @@ class Chain {
   // The first call of each stage.
   std::vector<std::size_t> starts_;
   std::vector<ChainStage> stages_;
+  Int resident_bytes_ = 0;
 };
 
 }  // namespace metafx::detail

@@ -58,6 +58,8 @@ inline Candidate best_segments(const PlanProblem& problem, const Chain& chain, C
   offers.erase(repeats.begin(), repeats.end());
   for (const Segments& offer : offers) {
     if (incumbent.fits && offer.seconds >= incumbent.added_seconds) break;
+    const Int to_beat = incumbent.fits ? problem.budget_bytes() : incumbent.allocated_bytes;
+    if (!chain.could_stay_within(chain.peak_with(offer.closed), to_beat)) continue;
     Candidate tried = problem.evaluate(chain.checkpoints_for(offer.closed));
     if (tried.is_better_than(incumbent)) incumbent = std::move(tried);
   }

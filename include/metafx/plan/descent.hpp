@@ -6,9 +6,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <limits>
+#include <metafx/plan/families.hpp>
+#include <metafx/plan/largest_batch.hpp>
 #include <metafx/plan/moves.hpp>
 #include <metafx/plan/simulator.hpp>
-#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -25,7 +26,10 @@ class Descent {
 
   Descent(const Activations& activations, std::vector<ReplayCost> costs, const StepOptions& options,
           const AnyGraph& forward)
-      : activations_(&activations), costs_(std::move(costs)), simulator_(activations, options, forward) {
+      : activations_(&activations),
+        costs_(std::move(costs)),
+        families_(activations, costs_),
+        simulator_(activations, options, forward) {
     state_.dropped.resize(activations.size());
     settle(state_);
     lowest_ = state_;
@@ -99,15 +103,25 @@ class Descent {
       is_held_.push_back(simulator_.order().is_needed(number) && state_.dropped[number] == 0 ? 1 : 0);
     }
     const MoveFinder finder(*activations_, costs_, simulator_.order());
-    std::set<DropGroup> groups;
-    for (DropGroup& group : finder.groups_of_cut(price_)) groups.insert(std::move(group));
-    std::vector<Move> moves;
+    std::vector<DropGroup> groups = finder.groups_of_cut(price_);
     for (std::size_t number = 0; number < activations_->size(); ++number) {
-      for (DropGroup& group : finder.groups_around(number)) groups.insert(std::move(group));
-      if (state_.dropped[number] != 0) moves.push_back({{number}, false});
+      for (DropGroup& group : finder.groups_around(number)) groups.push_back(std::move(group));
     }
-    for (const DropGroup& group : groups) moves.push_back({group, true});
+    std::ranges::sort(groups);
+    groups.erase(std::ranges::unique(groups).begin(), groups.end());
+    std::vector<Move> moves;
+    for (DropGroup& group : families_.in_parts(each_dropped(state_), is_held_))
+      moves.push_back({std::move(group), false});
+    for (DropGroup& group : families_.in_parts(groups, is_held_)) moves.push_back({std::move(group), true});
     return moves;
+  }
+
+  static std::vector<DropGroup> each_dropped(const State& state) {
+    std::vector<DropGroup> groups;
+    for (std::size_t number = 0; number < state.dropped.size(); ++number) {
+      if (state.dropped[number] != 0) groups.push_back({number});
+    }
+    return groups;
   }
 
   // A bound that spares simulating most moves.
@@ -166,26 +180,32 @@ class Descent {
   State pruned(State state, Int target) {
     for (bool has_changed = true; std::exchange(has_changed, false);) {
       std::vector<Move> moves;
-      for (std::size_t number = 0; number < activations_->size(); ++number) {
-        if (state.dropped[number] == 0) continue;
-        Move move{{number}, false};
-        const State after = outcome_of(state, move);
-        move.rate = (state.seconds - after.seconds) / static_cast<double>((*activations_)[number].bytes);
-        if (after.memory.peak <= target && move.rate > 0) moves.push_back(std::move(move));
+      for (DropGroup& family : families_.whole(each_dropped(state), state.dropped)) {
+        const State after = outcome_of(state, {{family.back()}, false});
+        const double rate = (state.seconds - after.seconds) / static_cast<double>((*activations_)[family.back()].bytes);
+        if (after.memory.peak <= target && rate > 0) moves.push_back({std::move(family), false, rate});
       }
       std::ranges::stable_sort(moves, std::greater(), &Move::rate);
-      for (const Move& move : moves) {
-        const State after = outcome_of(state, move);
-        if (after.memory.peak > target || after.seconds >= state.seconds) continue;
-        apply(state, move);
-        has_changed = true;
-      }
+      for (const Move& move : moves) has_changed = keep_latest(state, move.group, target) || has_changed;
     }
     return state;
   }
 
+  // Keeps as many of `family` as there is room for. The latest are held for the shortest time. Returns whether any is.
+  bool keep_latest(State& state, const DropGroup& family, Int target) {
+    const auto keeping = [&](Int count) { return Move{{family.end() - count, family.end()}, false}; };
+    const auto gains = [&](Int count) {
+      const State after = outcome_of(state, keeping(count));
+      return after.memory.peak <= target && after.seconds < state.seconds;
+    };
+    const Int count = largest_batch(gains, 1, std::ssize(family));
+    if (count > 0) apply(state, keeping(count));
+    return count > 0;
+  }
+
   const Activations* activations_;
   std::vector<ReplayCost> costs_;
+  Families families_;
   Simulator simulator_;
   State state_;
   State lowest_;

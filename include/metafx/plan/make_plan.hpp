@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <metafx/plan/plan.hpp>
 #include <metafx/plan/problem.hpp>
 #include <string_view>
@@ -9,7 +10,7 @@ namespace metafx {
 
 namespace detail {
 
-void check_budget(const PlanProblem& problem);
+void check_budget(Int budget, const AnyDevice& device);
 Plan plan_of(const PlanProblem& problem, std::string_view planner, Candidate chosen);
 
 }  // namespace detail
@@ -40,11 +41,20 @@ struct Chen {
 /// The plan of `planner` for `problem`. A step that fits gets no recomputation, and one that cannot a `BudgetError`.
 template <Planner P = MinCut>
 Plan make_plan(const PlanProblem& problem, const P& planner = {}) {
-  detail::check_budget(problem);
+  detail::check_budget(problem.budget_bytes(), problem.options().device);
   // Only the case that the graph holds is returned, but each must have a plan.
   for (const PlanProblem& other : problem.other_cases()) make_plan(other, planner);
   Candidate chosen = problem.fits_unplanned() ? problem.evaluate(Checkpoints{}) : planner.solve(problem);
   return detail::plan_of(problem, planner.name, std::move(chosen));
+}
+
+/// The least budget for which `planner` finds a plan, whatever the problem's own is.
+template <Planner P = MinCut>
+Int smallest_budget(const PlanProblem& problem, const P& planner = {}) {
+  const PlanProblem hopeless = problem.with_budget(1);
+  Int least = hopeless.least_budget(planner.solve(hopeless));
+  for (const PlanProblem& other : problem.other_cases()) least = std::max(least, smallest_budget(other, planner));
+  return least;
 }
 
 }  // namespace metafx

@@ -60,9 +60,7 @@ inline Int rounded_up_for_print(Int bytes) {
   return bytes > INT64_MAX - unit ? bytes : ceil_div(bytes, unit) * unit;
 }
 
-METAFX_INLINE void check_budget(const PlanProblem& problem) {
-  const Int budget = problem.budget_bytes();
-  const AnyDevice& device = problem.options().device;
+METAFX_INLINE void check_budget(Int budget, const AnyDevice& device) {
   require<Error>(budget > 0, "a budget cannot be ", budget, " bytes");
   if (!device.memory_bytes || budget <= *device.memory_bytes) return;
   fail("the budget of ", format_bytes(budget), " is more than the ", format_bytes(*device.memory_bytes), " that ",
@@ -114,7 +112,7 @@ METAFX_INLINE Candidate MinCut::solve(const PlanProblem& problem) {
   const detail::Chain chain(problem);
   const detail::RotorOffers rotor(chain);
   try {
-    if (!best.fits || rotor.could_beat(problem, best.added_seconds)) {
+    if (rotor.could_beat(problem, best)) {
       if (Candidate regions = rotor.best(problem); regions.is_better_than(best)) best = std::move(regions);
     }
     return detail::best_segments(problem, chain, best);
@@ -126,7 +124,8 @@ METAFX_INLINE Candidate MinCut::solve(const PlanProblem& problem) {
 }
 
 METAFX_INLINE Candidate Rotor::solve(const PlanProblem& problem) {
-  return detail::RotorOffers(detail::Chain(problem)).best(problem);
+  const detail::Chain chain(problem);
+  return detail::RotorOffers(chain).best(problem);
 }
 
 METAFX_INLINE Candidate Chen::solve(const PlanProblem& problem) {

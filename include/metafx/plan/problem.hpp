@@ -83,6 +83,11 @@ class PlanProblem {
   // The least budget that `candidate` fits, with either loss.
   [[nodiscard]] Int least_budget(const Candidate& candidate) const;
   [[nodiscard]] bool has_two_losses() const { return other_loss_ != nullptr; }
+  [[nodiscard]] PlanProblem with_budget(Int budget_bytes) const {
+    PlanProblem other = *this;
+    other.budget_bytes_ = budget_bytes;
+    return other;
+  }
   // The same problem for the other branches that data may select.
   [[nodiscard]] std::vector<PlanProblem> other_cases() const;
 

@@ -14,50 +14,73 @@ namespace metafx::detail {
 // The table's distinct answers, from the slowest to the quickest. A chain only estimates their memory.
 class RotorOffers {
  public:
-  explicit RotorOffers(const Chain& chain) {
-    const RotorTable table(in_slots(chain.stages()), slots);
+  explicit RotorOffers(const Chain& chain) : chain_(&chain) {
+    const Int unit = slot_bytes(chain.stages());
+    const RotorTable table(in_slots(chain.stages(), unit), slots);
     double slower = RotorTable::impossible;
     for (Int memory = 0; memory <= slots; ++memory) {
       if (!(table.seconds(memory) < slower)) continue;
       slower = table.seconds(memory);
-      offers_.emplace_back(slower, chain.checkpoints_for(table.regions(memory)));
+      offers_.push_back({slower, memory * unit, chain.checkpoints_for(table.regions(memory))});
     }
   }
 
-  // Bisects for the quickest that really fits.
+  // The quickest that really fits. Each try tells by how much the estimates are off, and so which offer to try next.
   [[nodiscard]] Candidate best(const PlanProblem& problem) const {
-    Candidate found = problem.evaluate(Checkpoints{});
-    for (std::size_t low = 0, high = offers_.size(); low < high;) {
-      const std::size_t middle = low + ((high - low) / 2);
-      Candidate tried = problem.evaluate(offers_[middle].second);
+    std::optional<Candidate> found;
+    Int room = chain_->room_in(problem.budget_bytes() - problem.unplanned_footprint().overhead_bytes());
+    std::size_t low = 0;
+    std::size_t high = offers_.size();
+    for (std::size_t least_step = 0, tries = 0; low < high; ++tries) {
+      const std::size_t guess = to_index(std::ranges::upper_bound(offers_, room, {}, &Offer::bytes) - offers_.begin());
+      const std::size_t margin = std::min(least_step, (high - low - 1) / 2);
+      const std::size_t next = std::clamp(std::max<std::size_t>(guess, 1) - 1, low + margin, high - 1 - margin);
+      Candidate tried = problem.evaluate(offers_[next].checkpoints);
       if (tried.fits) {
-        low = middle + 1;
+        low = next + 1;
       } else {
-        high = middle;
+        high = next;
       }
-      if (tried.is_better_than(found)) found = std::move(tried);
+      if (tries == 0 && next > 0)
+        room = offers_[next].bytes + problem.budget_bytes() - problem.footprint(tried.joint).least_capacity();
+      least_step = tries < 2 ? 0 : (2 * least_step) + 1;
+      if (!found || tried.is_better_than(*found)) found = std::move(tried);
     }
-    return found;
+    return found ? *std::move(found) : problem.evaluate(Checkpoints{});
   }
 
-  // Whether the smallest of those that add less than `seconds` fits.
-  [[nodiscard]] bool could_beat(const PlanProblem& problem, double seconds) const {
-    const auto quicker = std::ranges::find_if(offers_, [&](const auto& offer) { return offer.first < seconds; });
-    return quicker != offers_.end() && !quicker->second.regions.empty() && problem.evaluate(quicker->second).fits;
+  // Whether one may be better than `incumbent`: smaller or, if that fits, quicker.
+  [[nodiscard]] bool could_beat(const PlanProblem& problem, const Candidate& incumbent) const {
+    if (!incumbent.fits)
+      return !offers_.empty() && chain_->could_stay_within(offers_[0].bytes, incumbent.allocated_bytes);
+    const auto quicker =
+        std::ranges::find_if(offers_, [&](const Offer& offer) { return offer.seconds < incumbent.added_seconds; });
+    return quicker != offers_.end() && !quicker->checkpoints.regions.empty() &&
+           chain_->could_stay_within(quicker->bytes, problem.budget_bytes()) &&
+           problem.evaluate(quicker->checkpoints).fits;
   }
 
  private:
   static constexpr Int slots = 500;
 
+  struct Offer {
+    double seconds;
+    Int bytes;
+    Checkpoints checkpoints;
+  };
+
   // The slots span the step without regions, and a little more for rounding.
-  static std::vector<ChainStage> in_slots(std::span<const ChainStage> stages) {
+  static Int slot_bytes(std::span<const ChainStage> stages) {
     Int kept = 0;
     Int peak = 1;
     for (const ChainStage& stage : stages) {
       peak = std::max({peak, kept + stage.waiting + stage.forward, kept + stage.backward});
       kept += stage.kept;
     }
-    const Int unit = ceil_div(peak, slots - (std::ssize(stages) / 2) - 2);
+    return ceil_div(peak, slots - (std::ssize(stages) / 2) - 2);
+  }
+
+  static std::vector<ChainStage> in_slots(std::span<const ChainStage> stages, Int unit) {
     std::vector<ChainStage> rounded(stages.begin(), stages.end());
     for (ChainStage& stage : rounded) {
       for (Int* bytes : {&stage.output, &stage.kept, &stage.forward, &stage.backward, &stage.waiting}) {
@@ -67,7 +90,8 @@ class RotorOffers {
     return rounded;
   }
 
-  std::vector<std::pair<double, Checkpoints>> offers_;
+  const Chain* chain_;
+  std::vector<Offer> offers_;
 };
 
 }  // namespace metafx::detail

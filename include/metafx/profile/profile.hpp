@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <metafx/analysis/liveness.hpp>
@@ -159,6 +160,8 @@ struct RankProfile {
   std::map<CollectiveKind, CollectiveTotals> collectives{};
   /// Of a long step, only that for some hundred micro-batches.
   std::vector<ScheduledPass> schedule{};
+  /// The pinned memory that each needs for what it offloads.
+  Int host_bytes = 0;
 };
 
 /// The passes of one stage of serving a request.
@@ -235,4 +238,13 @@ struct Profile : Totals {
   std::vector<RankProfile> ranks{};
 };
 
+namespace detail {
+
+inline Int host_bytes_of(const Profile& profile) {
+  Int most = 0;
+  for (const RankProfile& rank : profile.ranks) most = std::max(most, rank.host_bytes);
+  return most;
+}
+
+}  // namespace detail
 }  // namespace metafx

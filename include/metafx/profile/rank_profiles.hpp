@@ -25,12 +25,13 @@ class RankProfiler {
     const std::vector<RankTime> times = steps_.times(steps_.stages().empty() ? seconds_of : modelled_seconds(options));
     std::optional<RankSteps> with_cross_entropy;
     if (const AnyGraph* other = step_.joint->with_cross_entropy())
-      with_cross_entropy.emplace(StepView(*step_.forward, *other, options));
+      with_cross_entropy.emplace(StepView(*step_.forward, *other, options), steps_.count() - 1);
     std::vector<RankProfile> ranks;
     for (Int rank = 0; rank < steps_.count(); ++rank) {
       const Int alike = layout.ranks() / layout.pp;
       RankProfile& profile = ranks.emplace_back(RankProfile{rank * alike, alike});
       profile.memory = memory_of(rank);
+      if (layout.offloads()) profile.host_bytes = steps_.host_bytes(rank);
       // Only the last stage has the loss.
       const bool has_loss = rank + 1 == steps_.count();
       if (with_cross_entropy) add_cross_entropy(profile.memory, has_loss ? &*with_cross_entropy : nullptr, rank);

@@ -3,16 +3,18 @@
 #include <filesystem>
 #include <metafx/plan/plan.hpp>
 #include <metafx/profile/profile.hpp>
+#include <metafx/report/html/plot.hpp>
 #include <metafx/step/step.hpp>
 #include <ostream>
 #include <string_view>
+#include <vector>
 
 namespace metafx {
 
 namespace detail::html {
 
 // For a caller that has the `profile` already: that of `step`, or of `planned`.
-void write_step_page(const Profile& profile, StepView step, std::ostream& out);
+void write_step_page(const Profile& profile, StepView step, std::ostream& out, const std::vector<Plot>& plots = {});
 void write_plan_page(const Profile& profile, const Plan& plan, StepView unplanned, StepView planned, std::ostream& out);
 
 }  // namespace detail::html

@@ -41,10 +41,16 @@ inline Summary planned_summary(const Profile& profile, const Plan& plan) {
   return rows;
 }
 
-METAFX_INLINE void write_step_page(const Profile& profile, StepView step, std::ostream& out) {
-  write_page(
-      {&profile, step.forward, summary_of(profile), {{"", step.joint}}, "device", step.options->device.memory_bytes},
-      out);
+METAFX_INLINE void write_step_page(const Profile& profile, StepView step, std::ostream& out,
+                                   const std::vector<Plot>& plots) {
+  write_page({&profile,
+              step.forward,
+              summary_of(profile),
+              {{"", step.joint}},
+              "device",
+              step.options->device.memory_bytes,
+              plots},
+             out);
 }
 
 METAFX_INLINE void write_plan_page(const Profile& profile, const Plan& plan, StepView unplanned, StepView planned,

@@ -73,6 +73,8 @@ inline void add_layout_settings(const StepOptions& options, std::vector<std::str
   if (layout.param_dtype) settings.push_back(concat("parameters gathered in ", *layout.param_dtype));
   if (layout.reduce_dtype) settings.push_back(concat("gradients reduced in ", *layout.reduce_dtype));
   if (layout.checkpoint_blocks) settings.emplace_back("blocks checkpointed");
+  if (layout.offload_activations) settings.emplace_back("activations offloaded");
+  if (layout.offload_optimizer) settings.emplace_back("optimizer state offloaded");
 }
 
 // What sets the step apart from the default one. It may be empty.

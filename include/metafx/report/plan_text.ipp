@@ -107,6 +107,7 @@ inline std::string decision_text(const Plan& plan) {
                   ')');
   }
   const std::size_t regions = std::get<Checkpoints>(plan.recomputation).regions.size();
+  if (plan.options.parallel.checkpoint_blocks) return "checkpoint each block";
   if (regions == 0) return "recompute nothing, as the step fits";
   return concat("checkpoint ", regions, regions == 1 ? " region (" : " regions (", printable(plan.planner), ')');
 }

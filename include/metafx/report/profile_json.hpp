@@ -107,6 +107,7 @@ inline void write_rank(JsonWriter& json, const RankProfile& rank) {
   json.object([&] {
     json.key("first").value(rank.first);
     json.key("count").value(rank.count);
+    json.key("host_bytes").value(rank.host_bytes);
     json.key("blocks").array(rank.blocks, [&](const std::vector<std::string>& stage) { json.array(stage); });
     write_memory(json.key("memory"), rank.memory);
     write_time(json.key("seconds"), rank.time);

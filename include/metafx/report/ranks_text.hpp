@@ -28,14 +28,17 @@ inline std::string ranks_text(const Profile& profile) {
 
 inline void add_communication_rows(const Profile& profile, Summary& rows) {
   const bool shows_time = profile.options.device != AnyDevice();
+  if (profile.options.parallel.offloads())
+    rows.emplace_back("host memory", format_bytes(host_bytes_of(profile)) + " offloaded by a rank");
   for (const auto& [kind, totals] : profile.collectives) {
     const std::string text =
         concat(format_bytes(totals.bytes), " in ", totals.calls, totals.calls == 1 ? " call" : " calls");
     rows.emplace_back(name_of(kind), shows_time ? concat(text, ", ", format_seconds(totals.seconds)) : text);
   }
   if (!shows_time || profile.collectives.empty()) return;
-  rows.emplace_back("exposed",
-                    share_of_step(profile.time.communication, profile.time) + " in which kernels wait for collectives");
+  rows.emplace_back("exposed", share_of_step(profile.time.communication, profile.time) +
+                                   " in which kernels wait for collectives" +
+                                   (profile.options.parallel.offload_activations ? " and copies" : ""));
   if (profile.options.parallel.pp > 1)
     rows.emplace_back("bubble", share_of_step(profile.time.bubble, profile.time) +
                                     " in which the busiest rank waits for other stages");

@@ -14,12 +14,6 @@
 
 namespace metafx::detail {
 
-inline bool writes_operand(AnyNode node, std::size_t position) {
-  if (position >= node.op_operands().size()) return true;
-  const std::uint32_t writes = node.op().effects().writes;
-  return position < 32 ? ((writes >> position) & 1U) != 0 : writes == UINT32_MAX;
-}
-
 // Whether running the call does nothing but give its results.
 inline bool is_pure(AnyNode node) {
   if (!node.is_call() || node.op().effects().random || node.op().effects().ordered) return false;

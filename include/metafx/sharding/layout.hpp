@@ -45,7 +45,12 @@ struct Layout {
   std::optional<DType> reduce_dtype{};
   /// Each of the model's repeated blocks runs again in backward.
   bool checkpoint_blocks = false;
+  /// On a GPU: what forward saves waits in host memory, and is copied on a stream of its own.
+  bool offload_activations = false;
+  /// On a GPU: the optimizer's state stays in host memory, and each parameter's comes over for its update.
+  bool offload_optimizer = false;
 
+  [[nodiscard]] constexpr bool offloads() const { return offload_activations || offload_optimizer; }
   [[nodiscard]] constexpr Int data_ranks() const { return dp * fsdp; }
   [[nodiscard]] constexpr Int ranks() const { return data_ranks() * tp * pp; }
   [[nodiscard]] constexpr Int stages() const {

@@ -14,6 +14,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace metafx::detail {
@@ -21,8 +22,11 @@ namespace metafx::detail {
 class ModelBlocks {
  public:
   explicit ModelBlocks(const AnyGraph& forward) {
+    // Calls come in runs of one module.
+    std::optional<std::string_view> latest;
     for (const AnyNode node : forward.nodes()) {
-      if (node.is_call()) add_module(node.module()).has_calls = true;
+      if (node.is_call() && std::exchange(latest, node.module()) != node.module())
+        add_module(node.module()).has_calls = true;
     }
     for (const AnyNode node : forward.nodes()) {
       const auto is_parameter = [&](const Operand& operand) {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <metafx/device/host_memory.hpp>
 #include <metafx/ir/any_graph.hpp>
 #include <metafx/ops/binary.hpp>
 #include <metafx/ops/copy.hpp>
@@ -22,7 +23,8 @@ namespace metafx::detail {
 
 class OptimizerWriter {
  public:
-  OptimizerWriter(AnyGraph& joint, const StepOptions& options) : joint_(&joint), options_(&options) {}
+  OptimizerWriter(AnyGraph& joint, const StepOptions& options, bool has_state_on_host)
+      : joint_(&joint), options_(&options), has_state_on_host_(has_state_on_host) {}
 
   void write() {
     std::vector<Update> updates;
@@ -36,7 +38,7 @@ class OptimizerWriter {
         update_rows(one, indices);
       }
     }
-    const std::size_t together = options_->foreach ? updates.size() : 1;
+    const std::size_t together = options_->foreach && !has_state_on_host_ ? updates.size() : 1;
     for (std::size_t first = 0; first < updates.size(); first += together) {
       update(std::span(updates).subspan(first, together));
     }
@@ -77,6 +79,7 @@ class OptimizerWriter {
     each([&](Update& one) {
       if (one.weight != one.parameter) call(ops::CopyInto{}, {one.parameter, one.weight});
     });
+    for (const auto& [kept, fetched] : std::exchange(fetched_, {})) call(ops::CopyInto{}, {kept, fetched});
     // A float32 gradient is a variable of the loop, and lives as long as its turn.
     for (const Update& one : updates) joint_->annotations().holds.push_back({one.gradient, last_});
   }
@@ -134,7 +137,10 @@ class OptimizerWriter {
   }
 
   Value state(const Update& one, const char* suffix) {
-    return joint_->placeholder(one.path + suffix, empty_like(joint_->metadata(one.weight)), Role::OptimizerState);
+    const MetaTensor tensor = empty_like(joint_->metadata(one.weight));
+    if (!has_state_on_host_) return joint_->placeholder(one.path + suffix, tensor, Role::OptimizerState);
+    const Value kept = joint_->placeholder(one.path + suffix, on_host(tensor), Role::OptimizerState);
+    return fetched_.emplace_back(kept, call(ops::ToCopy{}, {kept})).second;
   }
 
   template <class Functional>
@@ -158,12 +164,15 @@ class OptimizerWriter {
 
   AnyGraph* joint_;
   const StepOptions* options_;
+  bool has_state_on_host_;
+  // The state on the host and its copy on the device, for the update that is being written.
+  std::vector<std::pair<Value, Value>> fetched_;
   std::string_view module_;
   NodeId last_ = NodeId::None;
 };
 
-inline void add_optimizer(AnyGraph& joint, const StepOptions& options) {
-  if (options.optimizer != Optimizer::None) OptimizerWriter(joint, options).write();
+inline void add_optimizer(AnyGraph& joint, const StepOptions& options, bool has_state_on_host = false) {
+  if (options.optimizer != Optimizer::None) OptimizerWriter(joint, options, has_state_on_host).write();
 }
 
 }  // namespace metafx::detail

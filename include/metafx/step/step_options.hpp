@@ -78,6 +78,12 @@ struct StepOptions {
 
 namespace detail {
 
+// For each parameter, and of its size.
+constexpr Int state_tensors_of(Optimizer optimizer) {
+  if (optimizer == Optimizer::Adam || optimizer == Optimizer::AdamW) return 2;
+  return optimizer == Optimizer::Momentum ? 1 : 0;
+}
+
 // With the ranks of ZeRO.
 inline Layout layout_of(const StepOptions& options) {
   Layout layout = options.parallel;
@@ -86,14 +92,22 @@ inline Layout layout_of(const StepOptions& options) {
 }
 
 // The stage of ZeRO that the ranks of `fsdp` follow. A pipeline would otherwise gather for every micro-batch.
-inline int zero_stage_of(const StepOptions& options) {
-  if (options.zero.stage > 0) return options.zero.stage;
-  return options.parallel.pp > 1 ? 1 : 3;
+constexpr int zero_stage_of(const Layout& layout, int chosen) {
+  if (chosen > 0) return chosen;
+  return layout.pp > 1 ? 1 : 3;
 }
+
+inline int zero_stage_of(const StepOptions& options) { return zero_stage_of(options.parallel, options.zero.stage); }
 
 // How often forward and backward run for one update.
 inline Int passes_of(const StepOptions& options) {
   return checked_mul(options.accumulation, options.parallel.micro_batches);
+}
+
+inline StepOptions without_optimizer(StepOptions options) {
+  options.optimizer = Optimizer::None;
+  options.foreach = options.fused = options.master_weights = options.parallel.offload_optimizer = false;
+  return options;
 }
 
 inline Cluster cluster_of(const StepOptions& options) {
@@ -115,6 +129,10 @@ inline void check_options(const StepOptions& options) {
   const bool has_optimizer = options.optimizer != Optimizer::None;
   require<Error>(has_optimizer || !(options.foreach || options.fused || options.master_weights),
                  "foreach, fused and master weights need an optimizer");
+  require<Error>(!options.parallel.offloads() || options.device.kind == Device::CUDA,
+                 "offload is from a GPU, and the step runs on the CPU");
+  require<Error>(!options.parallel.offload_optimizer || state_tensors_of(options.optimizer) > 0,
+                 "only momentum, adam and adamw have a state to offload");
   require<Error>(!options.foreach || !options.fused, "an optimizer cannot be both foreach and fused");
   require<Error>(
       !options.inference || (!has_optimizer && options.accumulation == 1 && options.loss != Loss::CrossEntropy),

@@ -4,6 +4,7 @@
 #include <metafx/device/kernels/kernel_model.hpp>
 #endif
 
+#include <metafx/device/host_memory.hpp>
 #include <metafx/device/kernels/attention_time.hpp>
 #include <metafx/device/kernels/collective_time.hpp>
 #include <metafx/device/kernels/convolution_time.hpp>
@@ -52,17 +53,9 @@ inline ScratchRule scratch_rule(const AnyOp& op, Device kind) {
 
 METAFX_INLINE bool may_take_scratch(const AnyOp& op, Device kind) { return scratch_rule(op, kind) != nullptr; }
 
-// What a simulated program has on the host takes none of the GPU's memory.
 inline bool crosses_to_host(const KernelCall& call) {
-  const auto is_on_host = [](const MetaTensor& tensor) { return !tensor.number && tensor.storage_bytes == 0; };
   return call.is_on_gpu() && (call.op.is<ops::ToCopy>() || call.op.is<ops::CopyInto>()) &&
          is_on_host(call.operands.back()) != is_on_host(call.result(0));
-}
-
-// Pinned memory reaches about four fifths of the sixteen lanes of PCIe 3, 4 or 5.
-inline double host_link_bandwidth(const AnyDevice& device) {
-  if (device.compute_capability < 80) return 12.5e9;
-  return device.compute_capability < 90 ? 25e9 : 50e9;
 }
 
 inline double working_seconds(const KernelCall& call, const Cost& cost) {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace metafx::detail::json {
 
@@ -20,11 +21,15 @@ using JsonObject = simdjson::dom::object;
 // A value is not what it should be. Its key is looked up only then, so reading keeps no path.
 class ValueError : public Error {
  public:
-  ValueError(Json value, const std::string& message) : Error(message), value_(value) {}
+  // `inner_path` leads on from `value`, if that stands for a text which was parsed apart.
+  ValueError(Json value, const std::string& message, std::string inner_path = {})
+      : Error(message), value_(value), inner_path_(std::move(inner_path)) {}
   [[nodiscard]] Json value() const { return value_; }
+  [[nodiscard]] const std::string& inner_path() const { return inner_path_; }
 
  private:
   Json value_;
+  std::string inner_path_;
 };
 
 template <class... Parts>
@@ -54,7 +59,7 @@ auto naming_keys(Json root, const auto& read) {
   try {
     return read();
   } catch (const ValueError& error) {
-    const std::string path = path_to(error.value(), root).value_or("");
+    const std::string path = path_to(error.value(), root).value_or("") + error.inner_path();
     if (path.empty()) fail(error.what());
     fail('\'', path.substr(path.starts_with('.') ? 1 : 0), "': ", error.what());
   }

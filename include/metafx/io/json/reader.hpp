@@ -101,16 +101,21 @@ inline std::string with_long_integers_quoted(std::string_view source) {
   return quoted;
 }
 
-// The result lasts as long as `parser`.
-inline Json parse(simdjson::dom::parser& parser, const std::string& source, std::string_view what) {
+// Parses a `part` of `source`, or a text that was made from it. The result lasts until `parser` is used again.
+inline Json parse(simdjson::dom::parser& parser, std::string_view part, std::string_view source,
+                  std::string_view what) {
   Json root;
-  const simdjson::error_code error = parser.parse(source).get(root);
+  const simdjson::error_code error = parser.parse(part.data(), part.size()).get(root);
   require<Error>(error != simdjson::DEPTH_ERROR, what, " nests deeper than the limit of ", parser.max_depth());
   if (error != simdjson::SUCCESS) {
     fail(what, " is not valid JSON in ", place_of_error(source),
          ": look for a missing quote or bracket, a missing or spare comma, or a comment");
   }
   return root;
+}
+
+inline Json parse(simdjson::dom::parser& parser, std::string_view source, std::string_view what) {
+  return parse(parser, source, source, what);
 }
 
 }  // namespace metafx::detail::json

@@ -27,6 +27,8 @@ inline void write_layout(JsonWriter& json, const Layout& layout) {
     write_dtype(json.key("param_dtype"), layout.param_dtype);
     write_dtype(json.key("reduce_dtype"), layout.reduce_dtype);
     json.key("checkpoint_blocks").value(layout.checkpoint_blocks);
+    json.key("offload_activations").value(layout.offload_activations);
+    json.key("offload_optimizer").value(layout.offload_optimizer);
   });
 }
 

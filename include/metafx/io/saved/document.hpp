@@ -14,8 +14,7 @@ namespace metafx::detail::saved {
 using namespace json;
 
 // `kind` is "graph", "step" or "plan".
-inline Json document(simdjson::dom::parser& parser, const std::string& source, std::string_view kind, Int newest) {
-  const Json root = parse(parser, source, "it");
+inline Json document(Json root, std::string_view kind, Int newest) {
   const auto format = optional_member(root, "format");
   require<Error>(format && format->is_string() && text(*format).starts_with("metafx-"), "it is not a saved ", kind,
                  ": write one with save_", kind);

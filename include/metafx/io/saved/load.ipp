@@ -27,23 +27,23 @@ inline std::vector<Json> other_cases_in(Json graph) {
 }
 
 // `origins` are the ids of its forward graph, if it is a joint one.
-inline AnyGraph whole_graph(Json source, const OpTable& table, const Ids* origins = nullptr) {
-  AnyGraph graph = GraphReader(source, table, origins).take();
+inline AnyGraph whole_graph(Json source, OutlinedText& text, const OpTable& table, const Ids* origins = nullptr) {
+  AnyGraph graph = GraphReader(source, text, table, origins).take();
   if (const auto other = optional_member(source, "with_cross_entropy"))
-    graph.set_with_cross_entropy(GraphReader(*other, table, origins).take());
+    graph.set_with_cross_entropy(GraphReader(*other, text, table, origins).take());
   return graph;
 }
 
-inline AnyGraph graph(Json source, const OpTable& table) {
-  AnyGraph read = whole_graph(source, table);
-  for (const Json other : other_cases_in(source)) read.other_cases().push_back(whole_graph(other, table));
+inline AnyGraph graph(Json source, OutlinedText& text, const OpTable& table) {
+  AnyGraph read = whole_graph(source, text, table);
+  for (const Json other : other_cases_in(source)) read.other_cases().push_back(whole_graph(other, text, table));
   return read;
 }
 
-inline AnyStep step(Json root, const OpTable& table) {
+inline AnyStep step(Json root, OutlinedText& text, const OpTable& table) {
   const auto one_case = [&](Json forward_source, Json joint_source) {
-    GraphReader forward(forward_source, table);
-    AnyGraph joint = whole_graph(joint_source, table, &forward.ids());
+    GraphReader forward(forward_source, text, table);
+    AnyGraph joint = whole_graph(joint_source, text, table, &forward.ids());
     return AnyStep{forward.take(), std::move(joint), step_options(member(root, "options"))};
   };
   AnyStep read = one_case(member(root, "forward"), member(root, "joint"));
@@ -61,14 +61,18 @@ inline AnyStep step(Json root, const OpTable& table) {
 
 METAFX_INLINE AnyGraph parse_graph(const std::string& json, const OpTable& table) {
   simdjson::dom::parser parser;
-  const saved::Json root = saved::document(parser, json, "graph", graph_format_version);
-  return saved::naming_keys(root, [&] { return saved::graph(root, table); });
+  saved::OutlinedText text(json, "nodes");
+  const saved::Json root =
+      saved::document(saved::parse(parser, text.outline(), json, "it"), "graph", graph_format_version);
+  return saved::naming_keys(root, [&] { return saved::graph(root, text, table); });
 }
 
 METAFX_INLINE AnyStep parse_step(const std::string& json, const OpTable& table) {
   simdjson::dom::parser parser;
-  const saved::Json root = saved::document(parser, json, "step", graph_format_version);
-  return saved::naming_keys(root, [&] { return saved::step(root, table); });
+  saved::OutlinedText text(json, "nodes");
+  const saved::Json root =
+      saved::document(saved::parse(parser, text.outline(), json, "it"), "step", graph_format_version);
+  return saved::naming_keys(root, [&] { return saved::step(root, text, table); });
 }
 
 METAFX_INLINE AnyGraph load_graph(const std::filesystem::path& file, const OpTable& table) {
@@ -84,7 +88,7 @@ METAFX_INLINE AnyStep load_step(const std::filesystem::path& file, const OpTable
 METAFX_INLINE Plan parse_plan(const std::string& json) {
   using namespace detail::saved;
   simdjson::dom::parser parser;
-  const Json root = document(parser, with_long_integers_quoted(json), "plan", detail::plan_format_version);
+  const Json root = document(parse(parser, with_long_integers_quoted(json), "it"), "plan", detail::plan_format_version);
   return naming_keys(root, [&] { return detail::saved::plan(root); });
 }
 

@@ -6,10 +6,12 @@
 #include <filesystem>
 #include <map>
 #include <metafx/analysis/ties.hpp>
+#include <metafx/io/json/outlined_text.hpp>
 #include <metafx/io/saved/read_options.hpp>
 #include <metafx/io/saved/read_values.hpp>
 #include <metafx/io/saved/versions.hpp>
 #include <metafx/ir/graph.hpp>
+#include <metafx/ir/node_table.hpp>
 #include <metafx/op/op_table.hpp>
 #include <metafx/step/step.hpp>
 #include <metafx/support/file.hpp>
@@ -28,10 +30,15 @@ using Ids = std::unordered_map<Int, NodeId>;
 class GraphReader {
  public:
   // `origins` has the ids of the forward graph that belongs to this one. Without it, origins stay as they are.
-  GraphReader(Json source, const OpTable& table, const Ids* origins = nullptr) : table_(&table), origins_(origins) {
+  GraphReader(Json source, OutlinedText& whole, const OpTable& table, const Ids* origins = nullptr)
+      : table_(&table), origins_(origins) {
     read_regions(member(source, "regions"));
     for (const Json node : items(member(source, "layer_state"))) layer_state_.emplace(text(member(node, "name")), node);
-    for (const Json node : nodes_of(source)) read_node(node);
+    const std::size_t count = nodes_of(source).size() + layer_state_.size();
+    graph_.reserve(count);
+    ids_.reserve(count);
+    storages_.reserve(count);
+    for (const Json number : nodes_of(source)) whole.with_item(number, [&](Json node) { read_node(node); });
     read_program_facts(source);
     read_step_facts(source);
     verify(graph_);
@@ -65,9 +72,9 @@ class GraphReader {
                      "' has operands");
       read_node(waiting.mapped());
     }
-    const auto found = by_name_.find(name);
-    require<Error>(found != by_name_.end(), "the file is malformed: '", name, "' is read before it is defined");
-    return {found->second, position(member(value, "index"))};
+    const NodeId found = by_name_.get(names_.intern(name));
+    require<Error>(found != NodeId::None, "the file is malformed: '", name, "' is read before it is defined");
+    return {found, position(member(value, "index"))};
   }
 
   static Value read_body_value(Json value) {
@@ -174,7 +181,8 @@ class GraphReader {
     std::vector<Operand> operands = read_operands(member(node, "args"), false);
     AnyOp op = optional_member(node, "function") ? read_op(node, operands) : AnyOp();
     const NodeId id = graph_.add(read_kind(node), std::move(op), std::move(operands), read_outputs(node), options);
-    require<Error>(by_name_.emplace(name, id).second, "the file is malformed: two nodes are called '", name, "'");
+    require<Error>(std::exchange(by_name_[names_.intern(name)], id) == NodeId::None,
+                   "the file is malformed: two nodes are called '", name, "'");
     ids_.emplace(integer(member(node, "id")), id);
   }
 
@@ -235,7 +243,9 @@ class GraphReader {
   const Ids* origins_;
   AnyGraph graph_;
   Ids ids_;
-  std::unordered_map<std::string_view, NodeId> by_name_;
+  // The file's, which need not be valid identifiers.
+  NameTable names_;
+  IdMap<NameId, NodeId> by_name_{NodeId::None};
   std::unordered_map<std::string_view, Json> layer_state_;
   std::unordered_map<Int, StorageId> storages_;
 };

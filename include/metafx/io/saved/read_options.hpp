@@ -26,7 +26,9 @@ inline Layout layout(Json source) {
           .stages_per_rank = integer(member(source, "stages_per_rank")),
           .param_dtype = optional_dtype(source, "param_dtype"),
           .reduce_dtype = optional_dtype(source, "reduce_dtype"),
-          .checkpoint_blocks = boolean(member(source, "checkpoint_blocks"))};
+          .checkpoint_blocks = boolean(member(source, "checkpoint_blocks")),
+          .offload_activations = flag(source, "offload_activations"),
+          .offload_optimizer = flag(source, "offload_optimizer")};
 }
 
 inline Cluster cluster(Json source) {

@@ -36,7 +36,10 @@ AnyStep record_model_step(const OpTable& table, const StepOptions& options, cons
 // One step of a forward graph.
 AnyStep record_graph_step(AnyGraph forward, const OpTable& table, const StepOptions& options);
 
-// Only the kernels of that step. With `output_gradients` it has no loss, and backward starts from those. They are those
+// Only the kernels of that step, to be analysed.
+AnyGraph record_kernels(const AnyGraph& forward, const OpTable& table, const StepOptions& options);
+
+// The same, to be run. With `output_gradients` it has no loss, and backward starts from those. They are those
 // of the rank at `tensor_rank` on the axis `tp`.
 RecordedJoint record_joint(const AnyGraph& forward, const OpTable& table, const StepOptions& options,
                            OutputGradients* output_gradients = nullptr, Int tensor_rank = 0);

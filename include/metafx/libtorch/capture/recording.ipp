@@ -13,6 +13,7 @@
 #include <metafx/libtorch/capture/step_driver.hpp>
 #include <metafx/libtorch/capture/trace_recorder.hpp>
 #include <metafx/libtorch/run/executable.hpp>
+#include <metafx/repeats/unroll.hpp>
 #include <metafx/sharding/shard.hpp>
 #include <metafx/step/open_questions.hpp>
 #include <metafx/support/compiled.hpp>
@@ -149,14 +150,35 @@ inline AnyStep run_model_step(const OpTable& table, const StepOptions& options, 
   return {std::move(calls), std::move(kernels), options};
 }
 
+// LibTorch runs only three of a run of equal blocks, unless the step treats those differently.
+inline AnyGraph kernels_of(const AnyGraph& forward, const std::optional<Repeats>& repeats, const OpTable& table,
+                           const StepOptions& options, SeenResults* seen = nullptr) {
+  check_options(options);
+  if (repeats) {
+    const AnyGraph& shortened = repeats->shortened();
+    const StepOptions plain = without_optimizer(options);
+    SeenResults seen_once(shortened.id_limit());
+    const AnyGraph joint =
+        run_graph_step({shortened, plain, 0}, table, plain, nullptr, seen != nullptr ? &seen_once : nullptr).graph;
+    if (std::optional<AnyGraph> whole = Unroller::unroll(joint, *repeats)) {
+      if (seen != nullptr) {
+        for (const AnyNode node : forward.all_nodes())
+          (*seen)[to_index(node.id())] = seen_once[to_index(repeats->stand_in(node.id()))];
+      }
+      add_optimizer(*whole, options);
+      return *std::move(whole);
+    }
+  }
+  return run_graph_step({forward, options, 0}, table, options, nullptr, seen).graph;
+}
+
 inline AnyGraph record_case(AnyGraph& forward, const OpTable& table, const StepOptions& options) {
   const bool results_differ = options.autocast || options.device.kind != Device::CPU || options.parallel.param_dtype;
   SeenResults seen(results_differ ? forward.id_limit() : 0);
-  const StepCalls calls(forward, options, 0);
-  AnyGraph joint = run_graph_step(calls, table, options, nullptr, results_differ ? &seen : nullptr).graph;
+  const std::optional<Repeats> repeats = Repeats::of(forward);
+  AnyGraph joint = kernels_of(forward, repeats, table, options, results_differ ? &seen : nullptr);
   if (could_take_cross_entropy(forward, options))
-    joint.set_with_cross_entropy(
-        run_graph_step(calls, table, with_loss(options, Loss::CrossEntropy), nullptr, nullptr).graph);
+    joint.set_with_cross_entropy(kernels_of(forward, repeats, table, with_loss(options, Loss::CrossEntropy)));
   if (results_differ) adopt_results(forward, std::move(seen));
   return joint;
 }
@@ -207,6 +229,10 @@ METAFX_INLINE AnyStep record_graph_step(AnyGraph forward, const OpTable& table, 
   for (AnyGraph& each : others) add_state_of(std::as_const(joint), each);
   joint.other_cases() = std::move(others);
   return {std::move(forward), std::move(joint), options};
+}
+
+METAFX_INLINE AnyGraph record_kernels(const AnyGraph& forward, const OpTable& table, const StepOptions& options) {
+  return kernels_of(forward, Repeats::of(forward), table, options);
 }
 
 METAFX_INLINE RecordedJoint record_joint(const AnyGraph& forward, const OpTable& table, const StepOptions& options,

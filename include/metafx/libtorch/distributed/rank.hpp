@@ -151,9 +151,9 @@ class Rank {
     if (module.plan()) check_plan_kernels(module.plan()->options, kind, options.autocast);
     require<Error>(!options.master_weights,
                    "master weights are modelled, and cannot be run: with fsdp, give a dtype for the parameters");
-    options.optimizer = Optimizer::None;
-    options.foreach = options.fused = false;
-    return options;
+    require<Error>(!options.parallel.offloads(),
+                   "the offload of a layout is modelled, and cannot be run: give the graph offload regions");
+    return without_optimizer(options);
   }
 
   static ProcessGroups checked(ProcessGroups groups, const Layout& layout) {

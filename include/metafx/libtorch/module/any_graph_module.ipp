@@ -146,7 +146,7 @@ METAFX_INLINE std::shared_ptr<const PlannedGraph> AnyGraphModule::planned_for(Me
   Capture resized = traces_.resized_for(held_graph(), inputs, true).value_or(Capture{held_graph(), tensors()});
   Shapes(resized.graph, inputs, BoundDomain(*table_, resized.attributes)).store_in(resized.graph);
   const auto capture = [&](const AnyGraph& graph, const StepOptions& step) {
-    return record_joint(graph, *table_, step).graph;
+    return record_kernels(graph, *table_, step);
   };
   const Plan smaller = make_plan(PlanProblem(resized.graph, plan_->options, plan_->budget_bytes, capture),
                                  LikePlanner{&plan_->recomputation});

@@ -18,7 +18,7 @@ template <class Ops>
 PlanProblem plan_problem(const Graph<Ops>& forward, Int budget_bytes, const StepOptions& options = {},
                          KernelTimeModel times = {}) {
   const auto capture = [](const AnyGraph& graph, const StepOptions& step) {
-    return detail::record_joint(graph, OpTable::of<Ops>(), step).graph;
+    return detail::record_kernels(graph, OpTable::of<Ops>(), step);
   };
   return {forward, options, budget_bytes, capture, std::move(times)};
 }

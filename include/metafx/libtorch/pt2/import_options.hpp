@@ -22,7 +22,7 @@ namespace metafx::detail::pt2 {
 // The graph itself is to hold the case that needs the most memory, as that is the one to plan for.
 inline Figures step_figures(const AnyGraph& forward, const OpTable& table) {
   const auto profile = [&](const StepOptions& options) {
-    return summarize({forward, record_joint(forward, table, options).graph, options});
+    return summarize({forward, record_kernels(forward, table, options), options});
   };
   const Profile inference = profile({.inference = true});
   Profile training = inference;

@@ -6,6 +6,7 @@
 #include <metafx/io/json/writer.hpp>
 #include <metafx/profile/memory_curve.hpp>
 #include <metafx/profile/rank_profiles.hpp>
+#include <metafx/report/html/plot.hpp>
 #include <metafx/report/profile_text.hpp>
 #include <metafx/report/ranks_text.hpp>
 #include <optional>
@@ -29,6 +30,7 @@ struct Page {
   std::vector<Curve> curves;
   std::string_view limit_name;
   std::optional<Int> limit_bytes;
+  std::vector<Plot> plots{};
 };
 
 // More than a screen has pixels across.
@@ -81,6 +83,36 @@ inline void write_schedule(JsonWriter& json, const Profile& profile) {
           json.key("start").value(pass.start);
           json.key("seconds").value(pass.seconds);
         });
+      });
+    });
+  });
+}
+
+inline void write_plot(JsonWriter& json, const Plot& plot) {
+  const auto write_axis = [&](std::string_view key, const Plot::Axis& axis) {
+    json.key(key).object([&] {
+      json.key("name").value(axis.name);
+      json.key("unit").value(static_cast<int>(axis.unit));
+    });
+  };
+  const auto write_point = [&](const Plot::Point& point) {
+    json.object([&] {
+      json.key("x").value(point.x);
+      json.key("y").value(point.y);
+      json.key("label").value(point.label);
+      json.key("fits").value(point.fits);
+    });
+  };
+  json.object([&] {
+    json.key("title").value(plot.title);
+    write_axis("x", plot.x);
+    write_axis("y", plot.y);
+    json.key("limit").value(plot.x_limit);
+    json.key("series").array(plot.series, [&](const Plot::Series& series) {
+      json.object([&] {
+        json.key("name").value(printable(series.name));
+        json.key("isLine").value(series.is_line);
+        json.key("points").array(series.points, write_point);
       });
     });
   });
@@ -145,6 +177,7 @@ inline std::string page_data(const Page& page) {
     json.key("limit").value(page.limit_bytes);
     json.key("curves").array(page.curves,
                              [&](const Curve& curve) { json.object([&] { write_curve(json, curve, page); }); });
+    json.key("plots").array(page.plots, [&](const Plot& plot) { write_plot(json, plot); });
     write_schedule(json.key("ranks"), profile);
     write_modules(json.key("modules"), profile);
     json.key("ops").array(profile.ops, [&](const OpProfile& row) {

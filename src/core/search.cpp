@@ -1,0 +1,3 @@
+// The search among layouts.
+
+#include <metafx/search/search.ipp>
