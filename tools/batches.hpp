@@ -41,22 +41,20 @@ class Batches {
     return latest_;
   }
 
-  // The largest batch from `least` on that is allowed and `fits`, or else the one before `least`.
-  Int largest(Int least, const std::function<bool(const Graph<>&)>& fits) {
-    Int found = least - 1;
-    largest_batch(
-        [&](Int batch) {
-          if (batch <= found) return true;
-          const std::optional<Int> allowed = next_allowed(batch);
-          if (!allowed || !fits(graph_for(*allowed).value())) return false;
-          found = *allowed;
-          return true;
-        },
-        least);
+  // The largest batch after `known` that is allowed and `fits`, or else `known`.
+  Int largest_after(Int known, const std::function<bool(const Graph<>&)>& fits) {
+    Int found = known;
+    largest_batch([&](Int more) {
+      if (known + more <= found) return true;
+      const std::optional<Int> allowed = next_allowed(known + more);
+      if (!allowed || !fits(graph_for(*allowed).value())) return false;
+      found = *allowed;
+      return true;
+    });
     return found;
   }
 
-  // The same for one whose `need` in bytes is within `budget`.
+  // The largest from `least` on whose `need` in bytes is within `budget`, or else the one before `least`.
   Int largest_within(Int least, Int budget, const std::function<Int(const Graph<>&)>& need) {
     Int found = least - 1;
     std::map<Int, Int> needs;

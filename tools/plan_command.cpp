@@ -50,19 +50,28 @@ std::pair<Plan, LargestBatches> plan_largest_batch(const Subject& subject, Int b
   const StepOptions& options = subject.options().step;
   LargestBatches found;
   found.unplanned =
-      batches.largest(1, [&](const Graph<>& graph) { return problem_of(graph, options, budget).fits_unplanned(); });
+      batches.largest_after(0, [&](const Graph<>& graph) { return problem_of(graph, options, budget).fits_unplanned(); });
   const Int first = batches.next_allowed(std::max<Int>(found.unplanned, 1)).value();
-  found.planned = batches.largest_within(first + 1, budget, [&](const Graph<>& graph) {
-    return with_planner(
-        planner, [&](const auto& chosen) { return smallest_budget(problem_of(graph, options, budget), chosen); });
+  const Int sure = batches.largest_within(first + 1, budget, [&](const Graph<>& graph) {
+    return with_planner(planner, [&](const auto& chosen) { return smallest_budget(problem_of(graph, options, budget), chosen); });
   });
-  Plan plan = solve(problem_of(batches.graph_for(found.planned).value(), options, budget), planner);
+  // A plan that keeps more may still leave the allocator fewer gaps.
+  std::optional<Plan> plan;
+  found.planned = batches.largest_after(sure, [&](const Graph<>& graph) {
+    try {
+      plan = solve(problem_of(graph, options, budget), planner);
+      return true;
+    } catch (const BudgetError&) {
+      return false;
+    }
+  });
+  if (!plan) plan = solve(problem_of(batches.graph_for(found.planned).value(), options, budget), planner);
   if (!batches.next_allowed(found.planned + 1) && !batches.graph_for(found.planned + 1))
     found.refusal = batches.refusal();
   found.graph = batches.graph_for(found.planned).value();
   found.planned *= parts_of_batch(options);
   found.unplanned *= parts_of_batch(options);
-  return {std::move(plan), std::move(found)};
+  return {*std::move(plan), std::move(found)};
 }
 
 void write_plan(const Plan& plan, const std::optional<LargestBatches>& batches, std::ostream& out) {

@@ -8,6 +8,7 @@ from ._options import Options
 from ._plan import Plan, plan
 from ._profile import profile
 from ._report import Report
+from ._search import Search, search
 from ._simulate import Simulation, simulate
 
 __all__ = [
@@ -16,10 +17,12 @@ __all__ = [
     "Options",
     "Plan",
     "Report",
+    "Search",
     "Simulation",
     "__version__",
     "plan",
     "profile",
     "register_cost",
+    "search",
     "simulate",
 ]

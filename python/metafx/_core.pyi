@@ -160,3 +160,21 @@ def profile(capture: Callable[[StepOptions], Step], options: StepOptions, /) -> 
 def plan(
     capture: Callable[[StepOptions, DroppedKernels, list[str]], Step | None], options: StepOptions, budget_bytes: int, /
 ) -> Plan: ...
+
+class Search:
+    def text(self) -> str: ...
+    def json(self) -> str: ...
+
+def search(
+    capture: Callable[[int, StepOptions], Step],
+    options: StepOptions,
+    cluster: Cluster | None,
+    gpus: int | None,
+    global_batch: int,
+    budget_bytes: int | None,
+    offload: bool,
+    count: int,
+    is_thorough: bool,
+    report: Callable[[int, int, int], None],
+    /,
+) -> Search: ...

@@ -16,6 +16,7 @@ package_files = files(
   '_profile.py',
   '_report.py',
   '_run.py',
+  '_search.py',
   '_simulate.py',
   '_snapshot.py',
   '_subclasses.py',
@@ -28,6 +29,7 @@ package_files = files(
 extension = python.extension_module(
   '_core',
   '../src/module.cpp',
+  '../src/search.cpp',
   '../src/simulation.cpp',
   dependencies: [libtorch, compiled['metafx'], python.dependency(include_type: 'system')],
   # `import torch` has loaded it, from wherever that is by then.

@@ -22,12 +22,13 @@
 #include <metafx/report/profile_json.hpp>
 #include <metafx/report/timeline_json.hpp>
 #include <optional>
-#include <sstream>
+#include <ostream>
 #include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "bindings.hpp"
 #include "frontend.hpp"
 #include "options.hpp"
 
@@ -66,12 +67,6 @@ auto in_scope(Result (T::*method)(Args...)) {
 template <class T, class Result, class... Args>
 auto in_scope(Result (T::*method)(Args...) const) {
   return [method](const Scope<T>& scope, Args... args) { return (*scope.*method)(std::forward<Args>(args)...); };
-}
-
-std::string text_of(const auto& write) {
-  std::ostringstream out;
-  write(out);
-  return std::move(out).str();
 }
 
 GroupBy group_named(const std::string& by) {
@@ -320,6 +315,7 @@ PYBIND11_MODULE(_core, module) {
   bind_reports(module);
   bind_dropped_kernels(module);
   bind_plans(module);
+  bind_search(module);
 }
 
 }  // namespace metafx::python

@@ -3,6 +3,7 @@
 // Where each kernel and storage of a joint graph goes in a pipeline. What adds to earlier gradients or updates the
 // parameters goes nowhere: each stage gets its own.
 
+#include <cstdint>
 #include <algorithm>
 #include <cstddef>
 #include <map>
@@ -41,7 +42,7 @@ class KernelStages {
     note_readers();
     find_gradients();
     // Only now is it known which kernels are left out.
-    for (Storage& storage : storages_) storage.readers.clear();
+    for (Storage& storage : storages_) storage = {.first_value = storage.first_value, .is_source = storage.is_source};
     note_readers();
     for (Trained& one : trained_) {
       std::set<std::size_t>& readers = storage_of({one.parameter}).readers;
@@ -77,10 +78,20 @@ class KernelStages {
  private:
   struct Storage {
     Value first_value{};
+    // The first and the last stage that read it. Of a placeholder's, `readers` has them all.
+    std::size_t lowest = SIZE_MAX;
+    std::size_t highest = 0;
+    bool is_source = false;
     std::set<std::size_t> readers{};
+
+    void add_reader(std::size_t stage) {
+      lowest = std::min(lowest, stage);
+      highest = std::max(highest, stage);
+      if (is_source) readers.insert(stage);
+    }
   };
 
-  Storage& storage_of(Value value) { return storages_[index_of(joint_->metadata(value).storage)]; }
+  Storage& storage_of(Value value) { return storages_[index_of(joint_->node(value.node).output(value.index).storage)]; }
 
   // A kernel without a cause is the loss, or goes with the kernel before it.
   void place_kernels(const StageAssignment& assignment, bool are_gradients_given) {
@@ -88,8 +99,8 @@ class KernelStages {
     for (const AnyNode node : joint_->all_nodes()) {
       for (std::uint32_t index = 0; index < node.outputs().size(); ++index) {
         if (!node.output(index).defined()) continue;
-        Value& first = storage_of(node.value(index)).first_value;
-        if (first == Value{}) first = node.value(index);
+        Storage& storage = storage_of(node.value(index));
+        if (storage.first_value == Value{}) storage = {.first_value = node.value(index), .is_source = !node.is_call()};
       }
       if (are_gradients_given && node.role() == Role::Gradient) stages_[node] = last_;
       if (!node.is_call() || node.phase() == Phase::Optimizer) continue;
@@ -101,11 +112,11 @@ class KernelStages {
   void note_readers() {
     for (const AnyNode node : joint_->all_nodes()) {
       for (const Operand& operand : node.operands()) {
-        if (operand.value() && stages_[node]) storage_of(*operand.value()).readers.insert(*stages_[node]);
+        if (operand.value() && stages_[node]) storage_of(*operand.value()).add_reader(*stages_[node]);
       }
     }
-    for (const Value result : forward_results()) storage_of(result).readers.insert(last_);
-    for (const Value output : joint_->annotations().model_outputs) storage_of(output).readers.insert(last_);
+    for (const Value result : forward_results()) storage_of(result).add_reader(last_);
+    for (const Value output : joint_->annotations().model_outputs) storage_of(output).add_reader(last_);
   }
 
   // A tied parameter has several placeholders, and may get a gradient through each.
@@ -148,13 +159,12 @@ class KernelStages {
   }
 
   void find_crossings() {
-    for (const auto& [first_value, readers] : storages_) {
-      if (readers.empty()) continue;
+    for (const auto& [first_value, lowest, highest, is_source, readers] : storages_) {
+      if (lowest > highest) continue;
       const AnyNode maker = joint_->node(first_value.node);
       const std::optional<std::size_t> home = stage_of(maker);
       if (!home) continue;
       const bool goes_back = is_in_backward(maker) || maker.role();
-      const auto [lowest, highest] = std::pair(*readers.begin(), *readers.rbegin());
       require<Error>(goes_back ? highest <= *home : lowest >= *home, maker.place(),
                      ": a stage needs its result out of turn, as it does where a checkpoint spans two stages");
       if (const std::size_t end = goes_back ? lowest : highest; end != *home)

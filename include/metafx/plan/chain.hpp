@@ -55,9 +55,11 @@ class Chain {
   // The last is the loss, which no region holds.
   [[nodiscard]] std::span<const ChainStage> stages() const { return stages_; }
 
-  // Whether regions for which the chain counts `bytes` could need no more than `limit` in all. It is generous, since
-  // the chain is only an estimate.
-  [[nodiscard]] bool could_stay_within(Int bytes, Int limit) const { return bytes - (bytes / 8) <= room_in(limit); }
+  // Whether regions for which the chain counts `bytes` are worth building, to need no more than `limit` in all. The chain
+  // is only an estimate, and a small step is built quickly.
+  [[nodiscard]] bool could_stay_within(Int bytes, Int limit) const {
+    return joint_->size() < quickly_built_nodes || bytes - (bytes / 32) <= room_in(limit);
+  }
   // What `limit` leaves for the stages.
   [[nodiscard]] Int room_in(Int limit) const { return limit - resident_bytes_; }
 
@@ -93,6 +95,7 @@ class Chain {
   };
 
   static constexpr Int most_stages = 96;
+  static constexpr std::size_t quickly_built_nodes = 3000;
 
   [[nodiscard]] std::size_t call_of(AnyNode kernel) const {
     return kernel.is_call() && kernel.origin() != NodeId::None ? calls_[to_index(kernel.origin())] : call_count_;

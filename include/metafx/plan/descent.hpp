@@ -3,6 +3,7 @@
 // Lowers the peak step by step. It raises a price of memory, and at each price makes the moves that pay: those that
 // lower time + price * soft peak. The path does not depend on the budget, so what fits one budget fits any larger one.
 
+#include <ranges>
 #include <algorithm>
 #include <cstddef>
 #include <limits>
@@ -81,22 +82,26 @@ class Descent {
   void find_moves() {
     price_ *= price_step;
     double next_price = last_price_;
-    for (Move& move : candidates()) {
-      if (const double best = move.drops ? best_rate(move.group) : 0; best > price_) {
+    for (const auto& [family, drops] : candidates()) {
+      // The first part speaks for the others, each of which is tried again when its turn comes.
+      std::vector<DropGroup> parts = families_.parts_of(family);
+      if (const double best = drops ? best_rate(parts.front()) : 0; best > price_) {
         next_price = std::min(next_price, best);
         continue;
       }
-      const State after = outcome_of(state_, move);
+      const State after = outcome_of(state_, {parts.front(), drops});
       const double gain = state_.memory.soft_peak - after.memory.soft_peak;
-      move.rate = move.drops && gain > 0 ? (after.seconds - state_.seconds) / gain : 0;
-      if (move.rate > 0) next_price = std::min(next_price, move.rate);
-      if (pays(after)) pending_.push_back(std::move(move));
+      const double rate = drops && gain > 0 ? (after.seconds - state_.seconds) / gain : 0;
+      if (rate > 0) next_price = std::min(next_price, rate);
+      if (!pays(after)) continue;
+      for (DropGroup& part : parts | std::views::reverse) pending_.push_back({std::move(part), drops, rate});
     }
     std::ranges::stable_sort(pending_, std::greater(), &Move::rate);
     if (pending_.empty()) price_ = std::max(price_, next_price / price_step);
   }
 
-  std::vector<Move> candidates() {
+  // Each with whether it is to be dropped, or kept again.
+  std::vector<std::pair<Family, bool>> candidates() {
     simulator_.run(state_.dropped);
     is_held_.clear();
     for (std::size_t number = 0; number < activations_->size(); ++number) {
@@ -109,10 +114,9 @@ class Descent {
     }
     std::ranges::sort(groups);
     groups.erase(std::ranges::unique(groups).begin(), groups.end());
-    std::vector<Move> moves;
-    for (DropGroup& group : families_.in_parts(each_dropped(state_), is_held_))
-      moves.push_back({std::move(group), false});
-    for (DropGroup& group : families_.in_parts(groups, is_held_)) moves.push_back({std::move(group), true});
+    std::vector<std::pair<Family, bool>> moves;
+    for (Family& family : families_.of(each_dropped(state_), is_held_)) moves.emplace_back(std::move(family), false);
+    for (Family& family : families_.of(std::move(groups), is_held_)) moves.emplace_back(std::move(family), true);
     return moves;
   }
 
@@ -180,10 +184,12 @@ class Descent {
   State pruned(State state, Int target) {
     for (bool has_changed = true; std::exchange(has_changed, false);) {
       std::vector<Move> moves;
-      for (DropGroup& family : families_.whole(each_dropped(state), state.dropped)) {
-        const State after = outcome_of(state, {{family.back()}, false});
-        const double rate = (state.seconds - after.seconds) / static_cast<double>((*activations_)[family.back()].bytes);
-        if (after.memory.peak <= target && rate > 0) moves.push_back({std::move(family), false, rate});
+      for (const Family& family : families_.of(each_dropped(state), state.dropped)) {
+        Move move{{}, false};
+        for (const DropGroup& member : family) move.group.push_back(member.front());
+        const State after = outcome_of(state, {family.back(), false});
+        move.rate = (state.seconds - after.seconds) / static_cast<double>((*activations_)[move.group.back()].bytes);
+        if (after.memory.peak <= target && move.rate > 0) moves.push_back(std::move(move));
       }
       std::ranges::stable_sort(moves, std::greater(), &Move::rate);
       for (const Move& move : moves) has_changed = keep_latest(state, move.group, target) || has_changed;

@@ -16,6 +16,8 @@
 
 namespace metafx::detail {
 
+using Family = std::vector<DropGroup>;
+
 class Families {
  public:
   Families(const Activations& activations, std::span<const ReplayCost> costs)
@@ -30,16 +32,39 @@ class Families {
     }
   }
 
-  // Each family of alike `groups` in a few parts that take turns, so that a part spans the whole depth. `states` tells
-  // activations apart further.
-  [[nodiscard]] std::vector<DropGroup> in_parts(const std::vector<DropGroup>& groups,
-                                                std::span<const char> states) const {
-    return joined(groups, states, [&](std::size_t /*members*/) { return most_parts_; });
+  // Groups that are alike: `states` tells activations apart further. A family that can be afforded is given one by one.
+  [[nodiscard]] std::vector<Family> of(std::vector<DropGroup> groups, std::span<const char> states) const {
+    struct Known {
+      std::size_t members = 0;
+      std::size_t position = nowhere;
+    };
+    std::unordered_map<std::uint64_t, Known> by_key;
+    std::vector<Known*> known;
+    known.reserve(groups.size());
+    for (const DropGroup& group : groups) ++known.emplace_back(&by_key[key_of(group, states)])->members;
+    std::vector<Family> families;
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      if (known[i]->position == nowhere || known[i]->members <= most_parts_) {
+        known[i]->position = families.size();
+        families.emplace_back();
+      }
+      families[known[i]->position].push_back(std::move(groups[i]));
+    }
+    return families;
   }
 
-  // Each family whole, unless it has no more members than it would have parts.
-  [[nodiscard]] std::vector<DropGroup> whole(const std::vector<DropGroup>& groups, std::span<const char> states) const {
-    return joined(groups, states, [&](std::size_t members) { return members > most_parts_ ? 1 : members; });
+  // The members take turns, so that each part spans the whole depth.
+  [[nodiscard]] std::vector<DropGroup> parts_of(const Family& family) const {
+    std::vector<DropGroup> parts(std::min(family.size(), most_parts_));
+    for (std::size_t member = 0; const DropGroup& group : family) {
+      DropGroup& part = parts[member++ % parts.size()];
+      part.insert(part.end(), group.begin(), group.end());
+    }
+    for (DropGroup& part : parts) {
+      std::ranges::sort(part);
+      part.erase(std::ranges::unique(part).begin(), part.end());
+    }
+    return parts;
   }
 
  private:
@@ -58,39 +83,11 @@ class Families {
     return hash;
   }
 
-  [[nodiscard]] std::vector<DropGroup> joined(const std::vector<DropGroup>& groups, std::span<const char> states,
-                                              const auto& parts_for) const {
-    struct Family {
-      std::size_t members = 0;
-      std::size_t seen = 0;
-      // Positions in the result.
-      std::vector<std::size_t> parts{};
-    };
-    std::unordered_map<std::uint64_t, Family> families;
-    std::vector<Family*> family_of;
-    family_of.reserve(groups.size());
-    for (const DropGroup& group : groups) {
-      std::uint64_t key = hash_seed;
-      for (const std::size_t number : group)
-        key = hash_word(hash_word(key, kinds_[number]), static_cast<unsigned char>(states[number]));
-      ++family_of.emplace_back(&families[key])->members;
-    }
-    std::vector<DropGroup> result;
-    for (std::size_t i = 0; i < groups.size(); ++i) {
-      Family& family = *family_of[i];
-      const std::size_t part = family.seen++ % parts_for(family.members);
-      if (part == family.parts.size()) {
-        family.parts.push_back(result.size());
-        result.emplace_back();
-      }
-      DropGroup& sum = result[family.parts[part]];
-      sum.insert(sum.end(), groups[i].begin(), groups[i].end());
-    }
-    for (DropGroup& group : result) {
-      std::ranges::sort(group);
-      group.erase(std::ranges::unique(group).begin(), group.end());
-    }
-    return result;
+  [[nodiscard]] std::uint64_t key_of(const DropGroup& group, std::span<const char> states) const {
+    std::uint64_t key = hash_seed;
+    for (const std::size_t number : group)
+      key = hash_word(hash_word(key, kinds_[number]), static_cast<unsigned char>(states[number]));
+    return key;
   }
 
   std::size_t most_parts_;

@@ -21,10 +21,11 @@ class KernelSearch {
         descent_(*activations_, costs(), problem.options(), problem.forward()) {}
 
   // What a GPU's allocator cannot use, and what eager code holds on to, shows only in the step itself. The target then
-  // falls by growing steps.
+  // falls by growing steps, which begin larger where a try takes long.
   Candidate solve() {
     Int target = problem_->budget_bytes() - problem_->unplanned_footprint().overhead_bytes();
-    for (Int step = 1 + (problem_->budget_bytes() / 400);; step += (step / 2) + 1) {
+    const auto coarseness = static_cast<Int>(std::clamp<std::size_t>(problem_->joint().size() / 4000, 1, 8));
+    for (Int step = 1 + (problem_->budget_bytes() / 400 * coarseness);; step += (step / 2) + 1) {
       const Descent::State state = descent_.reach(target);
       Candidate candidate = problem_->evaluate(named(state.dropped));
       if (candidate.fits || state.memory.peak > target) return candidate;

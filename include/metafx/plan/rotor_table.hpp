@@ -109,8 +109,13 @@ class RotorTable {
     }
     for_each_opening(first, last, [&](const Opening& opening) {
       // More memory is never slower, so nothing improves once nothing runs again.
-      for (Int room = opening.least; to_index(room) < width_ && best[to_index(room)] > 0; ++room) {
-        best[to_index(room)] = std::min(best[to_index(room)], seconds_by(opening, first, last, room));
+      const auto end = to_index(std::ranges::partition_point(best, [](double seconds) { return seconds > 0; }) - best.begin());
+      const std::span rest = row(opening.rest, last);
+      const std::span inside = row(first, opening.rest - 1);
+      const auto held = to_index(opening.held);
+      for (auto room = to_index(opening.least); room < end; ++room) {
+        const double seconds = opening.is_region ? opening.seconds + rest[room - held] + inside[room] : rest[room - held];
+        best[room] = std::min(best[room], seconds);
       }
     });
   }

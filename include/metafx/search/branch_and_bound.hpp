@@ -69,6 +69,8 @@ class BranchAndBound {
   // That of the first of those.
   [[nodiscard]] const Profile& best_profile() const { return best_profile_; }
 
+  [[nodiscard]] std::size_t simulated_kernels() const { return simulated_kernels_; }
+
   [[nodiscard]] double least_seconds() const {
     double least = best_.front().time.total;
     for (std::size_t number = 0; number < bounded_.size(); ++number) {

@@ -17,9 +17,9 @@ namespace metafx::detail {
 class PyTorchCode {
  public:
   // `stage_starts` has the first block of each stage of a pipeline.
-  static std::string of(const AnyGraph& forward, const Trial& trial, const StepOptions& options,
+  static std::string of(const AnyGraph& forward, const Setup& setup, const StepOptions& options,
                         const std::vector<std::string>& stage_starts) {
-    PyTorchCode code(trial.setup);
+    PyTorchCode code(setup);
     const ModelBlocks blocks(forward);
     code.add_mesh(options.device.kind);
     if (code.layout_.tp > 1) code.add_tensor_parallel(forward);
@@ -27,7 +27,7 @@ class PyTorchCode {
     if (code.layout_.checkpoint_blocks) code.add_checkpoints();
     code.add_data_parallel();
     if (code.layout_.pp > 1) code.add_pipeline(stage_starts);
-    code.add_notes(trial);
+    code.add_notes(setup.micro_batch);
     return code.text();
   }
 
@@ -133,10 +133,10 @@ class PyTorchCode {
          "(n_microbatches=", layout_.micro_batches, "), from torch.distributed.pipelining.");
   }
 
-  void add_notes(const Trial& trial) {
+  void add_notes(Int micro_batch) {
     if (layout_.pp == 1) {
       line("# Each update adds up ", layout_.micro_batches, layout_.micro_batches == 1 ? " pass" : " passes", " of ",
-           trial.setup.micro_batch, trial.setup.micro_batch == 1 ? " sample" : " samples", " on each rank.");
+           micro_batch, micro_batch == 1 ? " sample" : " samples", " on each rank.");
     }
     if (layout_.pp == 1 && layout_.micro_batches > 1 && layout_.data_ranks() > 1) {
       const bool is_sharded = layout_.fsdp > 1;
@@ -147,8 +147,6 @@ class PyTorchCode {
         line("# Before each, call model.set_requires_all_reduce(is_last_pass).");
       }
     }
-    if (trial.is_planned)
-      line("# metafx.plan(...).apply(model) recomputes single results. Checkpoints on the blocks fit too.");
     if (layout_.offload_activations)
       line("# Run forward under OffloadActivations(use_streams=True), from torchtune or TRL.");
     if (layout_.offload_optimizer)

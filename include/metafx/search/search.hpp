@@ -88,12 +88,12 @@ struct Alternative {
 struct Search {
   Int gpus = 0;
   Int global_batch = 0;
-  /// Those that fit, the quickest first.
+  /// Those that fit, the quickest first. One that is planned comes before the same degrees with checkpoints.
   std::vector<Trial> best{};
   std::vector<Alternative> alternatives{};
   /// That of the first of `best`, for the graph of one micro-batch.
   Plan plan{};
-  /// PyTorch's calls for that layout.
+  /// PyTorch's calls for the first that is not planned, with which the `alternatives` are compared too.
   std::string code{};
   /// Every setup that was simulated.
   std::vector<Trial> trials{};
@@ -101,8 +101,10 @@ struct Search {
   std::vector<BoundedSetup> frontier{};
   /// The setups that there are.
   std::size_t setups = 0;
-  /// None that fits takes less time. It is that of the best, unless the effort ran out.
+  /// None of those that fits takes less time. It is that of the best among them, unless the effort ran out.
   double least_seconds = 0;
+  /// The effort ran out before a plan was tried in the place of the best layout's checkpoints.
+  bool could_plan = false;
 };
 
 namespace detail {

@@ -57,6 +57,8 @@ class Searcher {
 
  private:
   static constexpr Int most_gpus = 4096;
+  // About what planning costs, in simulated steps.
+  static constexpr std::size_t steps_of_a_plan = 4;
 
   static Int checked_budget(const StepOptions& step, const SearchOptions& options) {
     require<Error>(!step.inference, "a search is for training, and not for inference");
@@ -108,20 +110,36 @@ class Searcher {
             .allocated_bytes = profile.memory.allocated_bytes};
   }
 
-  // Checkpoints run all of each block again, where the planner may find that a few cheap kernels are enough.
-  void plan_recomputation(Search& found, const BranchAndBound& search, const AnyGraph& forward) const {
-    Setup setup = found.best.front().setup;
-    if (!std::exchange(setup.layout.checkpoint_blocks, false) || setup.layout.pp > 1 || setup.layout.offloads()) return;
-    if (!forward.other_cases().empty()) return;
+  // Checkpoints run all of each block again, where the planner may find that some cheap kernels are enough, above all
+  // with a smaller micro-batch.
+  void plan_recomputation(Search& found, const BranchAndBound& search) {
+    const Setup checkpointed = found.best.front().setup;
+    if (!checkpointed.layout.checkpoint_blocks || checkpointed.layout.pp > 1 || checkpointed.layout.offloads()) return;
+    std::size_t spent = search.simulated_kernels();
+    for (const Int micro_batch : divisors_of(checkpointed.micro_batch)) {
+      const SizedModel* sized = model_.at(micro_batch);
+      if (sized == nullptr || !sized->forward().other_cases().empty()) continue;
+      spent += steps_of_a_plan * search.best_profile().kernels;
+      found.could_plan = spent > options_->effort && !found.best.front().is_planned;
+      if (spent > options_->effort) return;
+      Setup setup = checkpointed;
+      setup.layout.checkpoint_blocks = false;
+      setup.layout.micro_batches *= std::exchange(setup.micro_batch, micro_batch) / micro_batch;
+      try_plan(found, search, setup, sized->forward());
+    }
+  }
+
+  void try_plan(Search& found, const BranchAndBound& search, const Setup& setup, const AnyGraph& forward) const {
     const PlanProblem problem(forward, setup.applied_to(model_.options()), budget_bytes_, model_.capture());
     Candidate candidate = MinCut::solve(problem);
     if (!candidate.fits) return;
-    Trial planned = trial_of(setup, summarize({problem.forward(), candidate.joint, search.options_for(setup)}));
+    Trial& planned = found.trials.emplace_back(
+        trial_of(setup, summarize({problem.forward(), candidate.joint, search.options_for(setup)})));
     planned.is_planned = true;
     if (planned.time.total >= found.best.front().time.total) return;
+    if (found.best.front().is_planned) found.best.erase(found.best.begin());
+    found.best.insert(found.best.begin(), planned);
     found.plan = detail::plan_of(problem, MinCut::name, std::move(candidate));
-    found.least_seconds = std::min(found.least_seconds, planned.time.total);
-    found.best.front() = found.trials.emplace_back(planned);
   }
 
   Search result_of(const BranchAndBound& search) {
@@ -130,13 +148,13 @@ class Searcher {
     Search found{.gpus = best.setup.layout.ranks(),
                  .global_batch = options_->global_batch,
                  .best = search.best(),
+                 .alternatives = alternatives_to(search, best, model_, budget_bytes_),
                  .plan = plan_of(best, search.best_profile(), sized.forward()),
                  .trials = search.trials(),
                  .frontier = frontier_of(search.bounded()),
                  .setups = search.bounded().size(),
                  .least_seconds = search.least_seconds()};
-    plan_recomputation(found, search, sized.forward());
-    found.alternatives = alternatives_to(search, found.best.front(), model_, budget_bytes_);
+    plan_recomputation(found, search);
     if (model_.takes_cross_entropy())
       found.plan.assumptions.emplace_back(
           "No loss was chosen and the output could be logits, so the loss is cross-entropy.");
@@ -145,7 +163,7 @@ class Searcher {
       for (const std::size_t part : sized.chain().cut_into(to_index(best.setup.layout.stages())))
         stage_starts.push_back(sized.chain().paths()[part]);
     }
-    found.code = PyTorchCode::of(sized.forward(), found.best.front(), model_.options(), stage_starts);
+    found.code = PyTorchCode::of(sized.forward(), best.setup, model_.options(), stage_starts);
     return found;
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <metafx/report/options_text.hpp>
 #include <metafx/search/search.hpp>
@@ -56,11 +57,11 @@ inline TextTable trial_table(const std::vector<Trial>& trials) {
 }
 
 inline std::string effort_text(const Search& search) {
-  const double best = search.best.front().time.total;
+  const double best = std::ranges::find(search.best, false, &Trial::is_planned)->time.total;
   const std::string counts = concat(search.setups, " setups bounded, and ", search.trials.size(), " simulated; ");
-  if (search.least_seconds >= best) return counts + "none is quicker than the first";
-  return concat(counts, "none can be more than ", fixed(std::ceil(1000 * (1 - (search.least_seconds / best))) / 10, 1),
-                "% quicker than the first");
+  if (search.least_seconds >= best) return counts + "no other is quicker";
+  return concat(counts, "no other can be more than ", fixed(std::ceil(1000 * (1 - (search.least_seconds / best))) / 10, 1),
+                "% quicker");
 }
 
 inline Summary summary_of(const Search& search) {
@@ -70,6 +71,7 @@ inline Summary summary_of(const Search& search) {
   Summary rows{{"batch", concat(search.global_batch, " in all; a pass has ", first_few(search.plan.inputs))}};
   if (const std::string settings = step_settings(step); !settings.empty()) rows.emplace_back("step", settings);
   rows.emplace_back("search", effort_text(search));
+  if (search.could_plan) rows.emplace_back("", "a thorough search would also plan single results in the place of the checkpoints");
   if (const Int bytes = search.best.front().host_bytes; bytes > 0)
     rows.emplace_back("host memory", format_bytes(bytes) + " offloaded by a rank of the first");
   return rows;
@@ -88,6 +90,7 @@ inline std::ostream& operator<<(std::ostream& out, const Search& search) {
   for (const auto& [layout, reason] : search.alternatives)
     others.emplace_back("not " + detail::degrees_or_one(layout), reason);
   if (!others.empty()) out << detail::table_of(others) << '\n';
+  if (search.best.front().is_planned) out << "# For the second row. The first needs its saved plan.\n";
   out << search.code << '\n';
   detail::print_step_notes(plan, out);
   return out;

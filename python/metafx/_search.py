@@ -1,0 +1,106 @@
+"""The quickest way to train a module on so many GPUs."""
+
+import json
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+from typing_extensions import Unpack
+
+from . import _core
+from ._options import ClusterOptions, Options, cluster_for, step_options
+from ._profile import Program
+
+
+class Search:
+    """The best layouts, and why others lose. Print it."""
+
+    def __init__(self, found: _core.Search) -> None:
+        self._text = found.text().rstrip("\n")
+        self._figures: dict[str, Any] = json.loads(found.json())
+
+    @property
+    def gpus(self) -> int:
+        return int(self._figures["gpus"])
+
+    @property
+    def best(self) -> list[dict[str, Any]]:
+        """The layouts that fit, the quickest first, each as in the command's JSON."""
+        return list(self._figures["best"])
+
+    @property
+    def code(self) -> str:
+        """The calls that give `model` the best layout."""
+        return str(self._figures["code"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self._figures)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self._next = time.monotonic() + 2
+
+    def __call__(self, gpus: int, bounded: int, simulated: int) -> None:
+        if time.monotonic() >= self._next:
+            print(f"metafx: searching for {gpus} GPUs: {bounded} setups bounded, {simulated} simulated", file=sys.stderr)
+            self._next = time.monotonic() + 10
+
+
+def _with_batch(inputs: Any, batch: int) -> Any:
+    """Each tensor that has the batch of the first one gets its rows again and again."""
+    first = next((leaf for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor)), None)
+    if first is None or first.dim() == 0 or len(first) == 0:
+        raise ValueError("the model has no input with a batch dimension")
+
+    def resized(tensor: Tensor) -> Tensor:
+        if tensor.shape[:1] != first.shape[:1]:
+            return tensor
+        rows = torch.arange(batch, device=tensor.device) % len(first)
+        return tensor.detach()[rows].requires_grad_(tensor.requires_grad)
+
+    return tree_map_only(Tensor, resized, inputs)
+
+
+def search(
+    model: nn.Module,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    gpus: int | Literal["min"],
+    global_batch: int,
+    budget: int | float | str | None = None,
+    offload: bool = True,
+    count: int = 3,
+    thorough: bool = False,
+    cluster: ClusterOptions | None = None,
+    **options: Unpack[Options],
+) -> Search:
+    """Finds the quickest layouts for training `model(*args, **kwargs)` on `gpus`, or on the fewest that fit.
+
+    The inputs may have any batch. The optimizer is AdamW by default. If no layout fits, this raises a `BudgetError`.
+    """
+    if gpus != "min" and not isinstance(gpus, int):
+        raise TypeError(f"gpus must be a whole number or 'min', not {gpus!r}")
+    for name, number in (("global_batch", global_batch), ("count", count)):
+        if not isinstance(number, int) or number < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {number!r}")
+    if callable(options.get("loss")):
+        raise TypeError("a search takes 'sum' or 'cross-entropy' for the loss: let the model return one of its own")
+    step = step_options({"optimizer": "adamw", **options})
+
+    def capture(batch: int, plain: _core.StepOptions) -> _core.Step:
+        return Program(model, *_with_batch((args, dict(kwargs or {})), batch), None).capture(plain)
+
+    if budget is not None:
+        budget = _core.parse_bytes(budget) if isinstance(budget, str) else int(budget)
+    nodes = cluster_for(step.device, cluster or {})
+    wanted = None if gpus == "min" else gpus
+    return Search(_core.search(capture, step, nodes, wanted, global_batch, budget, offload, count, thorough, _Progress()))
