@@ -49,11 +49,12 @@ std::pair<Plan, LargestBatches> plan_largest_batch(const Subject& subject, Int b
   Batches batches(subject);
   const StepOptions& options = subject.options().step;
   LargestBatches found;
-  found.unplanned =
-      batches.largest_after(0, [&](const Graph<>& graph) { return problem_of(graph, options, budget).fits_unplanned(); });
+  found.unplanned = batches.largest_after(
+      0, [&](const Graph<>& graph) { return problem_of(graph, options, budget).fits_unplanned(); });
   const Int first = batches.next_allowed(std::max<Int>(found.unplanned, 1)).value();
   const Int sure = batches.largest_within(first + 1, budget, [&](const Graph<>& graph) {
-    return with_planner(planner, [&](const auto& chosen) { return smallest_budget(problem_of(graph, options, budget), chosen); });
+    return with_planner(
+        planner, [&](const auto& chosen) { return smallest_budget(problem_of(graph, options, budget), chosen); });
   });
   // A plan that keeps more may still leave the allocator fewer gaps.
   std::optional<Plan> plan;

@@ -1,8 +1,10 @@
 // metafx sweep
 
+#include <algorithm>
 #include <metafx/profile/summarize.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/search/plots.hpp>
+#include <metafx/sizes/symbolic_step.hpp>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -24,30 +26,61 @@ class SweptSteps {
     for (const AnyNode input : placeholders(own)) inputs_.push_back({input.target(), input.output()});
     require<Error>(command.axes.lengths.empty() || inputs_.front().tensor.dim() >= 2, "input ", inputs_.front().name,
                    " has no length");
+    const auto capture = [](AnyGraph forward, const StepOptions& options) {
+      Step step = step_of(Graph<>(std::move(forward)), options);
+      return detail::AnyStep{std::move(step.forward), std::move(step.joint), options};
+    };
+    for (const AnyDevice& device : command.axes.devices)
+      steps_.emplace_back([this](const Dims& sizes) { return graph_at(sizes); }, capture, command.options_on(device),
+                          ranges());
   }
+  SweptSteps(const SweptSteps&) = delete;
+  SweptSteps& operator=(const SweptSteps&) = delete;
+  ~SweptSteps() = default;
 
   // That of all ranks.
   [[nodiscard]] Int own_batch() const { return own_batch_ * parts_of_batch(subject_->options().step); }
 
-  Step<> at(const AnyDevice& device, Int batch, std::optional<Int> length) {
-    const StepOptions options = command_->options_on(device);
-    const Int parts = parts_of_batch(options);
+  Step<> captured_at(const SweepPoint& point) {
+    const Dims sizes{point.batch / parts_of_batch(subject_->options().step), point.length.value_or(0)};
+    return step_of(Graph<>(graph_at(sizes)), command_->options_on(point.device));
+  }
+
+  // It lasts until the next call.
+  detail::StepView at(const AnyDevice& device, Int batch, std::optional<Int> length) {
+    const Int parts = parts_of_batch(subject_->options().step);
     require<Error>(batch % parts == 0, "a batch of ", batch, " cannot be divided into ", parts, " equal parts");
-    if (latest_sizes_ != std::pair(batch, length)) {
-      latest_ = subject_->graph_for(sizes_for(batch / parts, length));
-      latest_sizes_ = {batch, length};
-    }
-    return step_of(latest_, options);
+    const std::vector<AnyDevice>& devices = command_->axes.devices;
+    return steps_[detail::to_index(std::ranges::find(devices, device) - devices.begin())].step_at(
+        {batch / parts, length.value_or(0)});
   }
 
  private:
+  // Deriving begins with several captures, so it pays only along an axis with many sizes.
+  [[nodiscard]] std::vector<SizeRange> ranges() const {
+    const auto range_of = [](const std::vector<Int>& sizes, Int parts) {
+      return sizes.size() > 16 ? SizeRange{sizes.front() / parts, sizes.back() / parts} : SizeRange{0, 0};
+    };
+    return {range_of(command_->axes.batches, parts_of_batch(subject_->options().step)),
+            range_of(command_->axes.lengths, 1)};
+  }
+
+  // The batch and the length, which is 0 for the model's own. All devices ask for the same in a row.
+  const AnyGraph& graph_at(const Dims& sizes) {
+    if (latest_sizes_ != sizes) {
+      latest_ = subject_->graph_for(sizes_for(sizes[0], sizes[1]));
+      latest_sizes_ = sizes;
+    }
+    return latest_;
+  }
+
   // Each input that has the batch or the length of the first one follows it.
-  [[nodiscard]] InputSizes sizes_for(Int batch, std::optional<Int> length) const {
+  [[nodiscard]] InputSizes sizes_for(Int batch, Int length) const {
     InputSizes sizes{.requires_grad = subject_->options().sizes.requires_grad};
     for (const auto& [name, tensor] : inputs_) {
       Dims& given = sizes.inputs[name] = tensor.sizes;
       if (!given.empty() && given[0] == own_batch_) given[0] = batch;
-      if (length && given.size() >= 2 && given[1] == inputs_.front().tensor.sizes[1]) given[1] = *length;
+      if (length > 0 && given.size() >= 2 && given[1] == inputs_.front().tensor.sizes[1]) given[1] = length;
     }
     return sizes;
   }
@@ -56,7 +89,9 @@ class SweptSteps {
   const SweepCommand* command_;
   Int own_batch_ = 1;
   std::vector<NamedTensor> inputs_;
-  std::pair<Int, std::optional<Int>> latest_sizes_;
+  // By device.
+  std::vector<SymbolicStep> steps_;
+  Dims latest_sizes_;
   Graph<> latest_;
 };
 
@@ -79,7 +114,7 @@ bool SweepCommand::operator()(const Subject& subject, std::ostream& out) const {
   FileWrites writes;
   writes.attempt(exports.html_file, [&](const std::string& file) {
     const SweepPoint& quickest = detail::quickest_of(swept);
-    const Step step = steps.at(quickest.device, quickest.batch, quickest.length);
+    const Step step = steps.captured_at(quickest);
     Profile profile = summarize(step);
     profile.name = swept.name;
     detail::save_output(file, detail::html_output, [&](std::ostream& page) {

@@ -19,11 +19,12 @@
 #include <metafx/libtorch/module/meta_info_prop.hpp>
 #include <metafx/libtorch/module/plan.hpp>
 #include <metafx/libtorch/module/profile_module.hpp>
-#include <metafx/libtorch/module/search.hpp>
 #include <metafx/libtorch/module/tracer.hpp>
 #include <metafx/libtorch/plan/planned_module.hpp>
 #include <metafx/libtorch/profile.hpp>
 #include <metafx/libtorch/runtime.hpp>
+#include <metafx/libtorch/search/search_layouts.hpp>
+#include <metafx/libtorch/search/symbolic_step.hpp>
 #include <metafx/step.hpp>
 
 #if __has_include(<simdjson.h>)

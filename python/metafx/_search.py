@@ -50,7 +50,9 @@ class _Progress:
 
     def __call__(self, gpus: int, bounded: int, simulated: int) -> None:
         if time.monotonic() >= self._next:
-            print(f"metafx: searching for {gpus} GPUs: {bounded} setups bounded, {simulated} simulated", file=sys.stderr)
+            print(
+                f"metafx: searching for {gpus} GPUs: {bounded} setups bounded, {simulated} simulated", file=sys.stderr
+            )
             self._next = time.monotonic() + 10
 
 
@@ -103,4 +105,6 @@ def search(
         budget = _core.parse_bytes(budget) if isinstance(budget, str) else int(budget)
     nodes = cluster_for(step.device, cluster or {})
     wanted = None if gpus == "min" else gpus
-    return Search(_core.search(capture, step, nodes, wanted, global_batch, budget, offload, count, thorough, _Progress()))
+    return Search(
+        _core.search(capture, step, nodes, wanted, global_batch, budget, offload, count, thorough, _Progress())
+    )

@@ -99,6 +99,9 @@ class AnyGraph {
   [[nodiscard]] constexpr const AnyGraph* with_cross_entropy() const {
     return with_cross_entropy_.empty() ? nullptr : &with_cross_entropy_.front();
   }
+  constexpr AnyGraph* with_cross_entropy() {
+    return with_cross_entropy_.empty() ? nullptr : &with_cross_entropy_.front();
+  }
   constexpr void set_with_cross_entropy(AnyGraph joint) {
     with_cross_entropy_.clear();
     with_cross_entropy_.push_back(std::move(joint));

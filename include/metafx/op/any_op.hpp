@@ -19,6 +19,8 @@ class AnyOp;
 namespace detail {
 constexpr const OpInfo& info_of(const AnyOp& op);
 inline AnyOp typed_op(const OpInfo& info, std::string_view overload, Words words);
+constexpr const Words& words_of(const AnyOp& op);
+constexpr Words& words_of(AnyOp& op);
 }  // namespace detail
 
 /// An op of any type with its attributes: a variant that stays cheap to compile for hundreds of alternatives.
@@ -175,6 +177,8 @@ class AnyOp {
  private:
   friend AnyOp detail::typed_op(const detail::OpInfo& info, std::string_view overload, detail::Words words);
   friend constexpr const detail::OpInfo& detail::info_of(const AnyOp& op);
+  friend constexpr const detail::Words& detail::words_of(const AnyOp& op);
+  friend constexpr detail::Words& detail::words_of(AnyOp& op);
 
   enum class State : std::uint8_t { Empty, Typed, Opaque };
 
@@ -210,6 +214,9 @@ constexpr const detail::OpInfo& detail::info_of(const AnyOp& op) {
   require<Error>(op.is_typed(), "the op has no descriptor");
   return *op.info_;
 }
+
+constexpr const detail::Words& detail::words_of(const AnyOp& op) { return op.words_; }
+constexpr detail::Words& detail::words_of(AnyOp& op) { return op.words_; }
 
 inline AnyOp detail::typed_op(const OpInfo& info, std::string_view overload, Words words) {
   return {info, overload, std::move(words)};

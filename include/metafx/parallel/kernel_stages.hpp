@@ -3,9 +3,9 @@
 // Where each kernel and storage of a joint graph goes in a pipeline. What adds to earlier gradients or updates the
 // parameters goes nowhere: each stage gets its own.
 
-#include <cstdint>
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <metafx/ir/input_shapes.hpp>
 #include <metafx/ir/node_table.hpp>

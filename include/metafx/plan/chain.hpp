@@ -55,8 +55,8 @@ class Chain {
   // The last is the loss, which no region holds.
   [[nodiscard]] std::span<const ChainStage> stages() const { return stages_; }
 
-  // Whether regions for which the chain counts `bytes` are worth building, to need no more than `limit` in all. The chain
-  // is only an estimate, and a small step is built quickly.
+  // Whether regions for which the chain counts `bytes` are worth building, to need no more than `limit` in all. The
+  // chain is only an estimate, and a small step is built quickly.
   [[nodiscard]] bool could_stay_within(Int bytes, Int limit) const {
     return joint_->size() < quickly_built_nodes || bytes - (bytes / 32) <= room_in(limit);
   }

@@ -3,7 +3,6 @@
 // Lowers the peak step by step. It raises a price of memory, and at each price makes the moves that pay: those that
 // lower time + price * soft peak. The path does not depend on the budget, so what fits one budget fits any larger one.
 
-#include <ranges>
 #include <algorithm>
 #include <cstddef>
 #include <limits>
@@ -11,6 +10,7 @@
 #include <metafx/plan/largest_batch.hpp>
 #include <metafx/plan/moves.hpp>
 #include <metafx/plan/simulator.hpp>
+#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>

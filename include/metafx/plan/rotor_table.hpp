@@ -109,12 +109,14 @@ class RotorTable {
     }
     for_each_opening(first, last, [&](const Opening& opening) {
       // More memory is never slower, so nothing improves once nothing runs again.
-      const auto end = to_index(std::ranges::partition_point(best, [](double seconds) { return seconds > 0; }) - best.begin());
+      const auto end =
+          to_index(std::ranges::partition_point(best, [](double seconds) { return seconds > 0; }) - best.begin());
       const std::span rest = row(opening.rest, last);
       const std::span inside = row(first, opening.rest - 1);
       const auto held = to_index(opening.held);
       for (auto room = to_index(opening.least); room < end; ++room) {
-        const double seconds = opening.is_region ? opening.seconds + rest[room - held] + inside[room] : rest[room - held];
+        const double seconds =
+            opening.is_region ? opening.seconds + rest[room - held] + inside[room] : rest[room - held];
         best[room] = std::min(best[room], seconds);
       }
     });

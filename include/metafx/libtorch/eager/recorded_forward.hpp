@@ -14,9 +14,10 @@ inline AnyGraph recorded_forward(AnyStep step, const OpTable& table) {
   forward.annotations().is_eager = false;
   forward.annotations().holds.clear();
   const AnyGraph joint = record_kernels(forward, table, step.options);
-  require<Error>(summarize({forward, joint, step.options}).flops == flops,
-                 "the model's calls do other work when they are run again, as they do with a custom autograd function or "
-                 "a reentrant checkpoint: leave those out, or simulate each layout with metafx.simulate");
+  require<Error>(
+      summarize({forward, joint, step.options}).flops == flops,
+      "the model's calls do other work when they are run again, as they do with a custom autograd function or "
+      "a reentrant checkpoint: leave those out, or simulate each layout with metafx.simulate");
   return forward;
 }
 

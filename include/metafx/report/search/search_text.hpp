@@ -60,8 +60,8 @@ inline std::string effort_text(const Search& search) {
   const double best = std::ranges::find(search.best, false, &Trial::is_planned)->time.total;
   const std::string counts = concat(search.setups, " setups bounded, and ", search.trials.size(), " simulated; ");
   if (search.least_seconds >= best) return counts + "no other is quicker";
-  return concat(counts, "no other can be more than ", fixed(std::ceil(1000 * (1 - (search.least_seconds / best))) / 10, 1),
-                "% quicker");
+  return concat(counts, "no other can be more than ",
+                fixed(std::ceil(1000 * (1 - (search.least_seconds / best))) / 10, 1), "% quicker");
 }
 
 inline Summary summary_of(const Search& search) {
@@ -71,7 +71,8 @@ inline Summary summary_of(const Search& search) {
   Summary rows{{"batch", concat(search.global_batch, " in all; a pass has ", first_few(search.plan.inputs))}};
   if (const std::string settings = step_settings(step); !settings.empty()) rows.emplace_back("step", settings);
   rows.emplace_back("search", effort_text(search));
-  if (search.could_plan) rows.emplace_back("", "a thorough search would also plan single results in the place of the checkpoints");
+  if (search.could_plan)
+    rows.emplace_back("", "a thorough search would also plan single results in the place of the checkpoints");
   if (const Int bytes = search.best.front().host_bytes; bytes > 0)
     rows.emplace_back("host memory", format_bytes(bytes) + " offloaded by a rank of the first");
   return rows;

@@ -1,0 +1,3 @@
+// Steps at other sizes.
+
+#include <metafx/sizes/symbolic_step.ipp>
