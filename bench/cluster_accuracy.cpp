@@ -57,9 +57,33 @@ double further_seconds_in_triton(const Profile& step) {
   return seconds * static_cast<double>(step.options.accumulation);
 }
 
+struct Speeds {
+  double measured;
+  double predicted;
+};
+
+// The runs of one job differ in their settings alone.
+void print_order(const std::map<std::string, std::vector<Speeds>>& by_job) {
+  int pairs = 0;
+  int right = 0;
+  for (const auto& [job, runs] : by_job) {
+    for (const Speeds& quick : runs) {
+      for (const Speeds& slow : runs) {
+        if (quick.measured <= 1.1 * slow.measured) continue;
+        ++pairs;
+        right += int{quick.predicted > slow.predicted};
+        std::cout << job << ": " << quick.measured / slow.measured << " times as quick, and predicted "
+                  << quick.predicted / slow.predicted << '\n';
+      }
+    }
+  }
+  std::cout << "of " << pairs << " pairs of one job that are more than 10% apart, " << right << " are in order\n";
+}
+
 void print_errors(const std::filesystem::path& folder) {
   at::globalContext().setSDPUseCuDNN(false);
   std::map<std::string, std::vector<double>> errors;
+  std::map<std::string, std::vector<Speeds>> by_job;
   for (const Row& run : bench::read_rows(folder / "fsdp-throughput/mpt.csv")) {
     const MetaTensor ids = meta({run.size("MicroBatchSize"), run.size("SeqLen (T)")}, DType::Int64);
     const Profile step = profile(weightless_model(run), options_of(run), ids);
@@ -67,11 +91,14 @@ void print_errors(const std::filesystem::path& folder) {
         throughput_of(step).tokens_per_second.value() / static_cast<double>(run.size("Throughput (T/s)"));
     const bool had_triton = run["Section"].find("Large Scale") == std::string::npos;
     const double error = (ratio / (1 + (had_triton ? further_seconds_in_triton(step) / step.time.total : 0))) - 1;
-    std::cout << run["GPU"] << " x " << run["# GPUs"] << ", " << run["Model"] << " at " << run["SeqLen (T)"] << ": "
-              << metafx::detail::fixed(100 * error, 1) << "%\n";
+    const std::string job = run["GPU"] + " x " + run["# GPUs"] + ", " + run["Model"] + " at " + run["SeqLen (T)"];
+    std::cout << job << ": " << metafx::detail::fixed(100 * error, 1) << "%\n";
+    const auto measured = static_cast<double>(run.size("Throughput (T/s)"));
+    by_job[job].push_back({measured, measured * (1 + error)});
     for (const std::string& group : {run["GPU"], std::string("all")}) errors[group].push_back(std::abs(error));
     errors["all, with PyTorch's attention"].push_back(std::abs(ratio - 1));
   }
+  print_order(by_job);
   for (const auto& [group, of_group] : errors) {
     std::cout << group << ": of " << of_group.size() << " runs the median error is "
               << metafx::detail::fixed(100 * Samples::of(of_group).median, 1) << "%, and the worst "

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""PyTorch's side of speed.py: `peers.py export|time|count LLAMA.pt2`. It prints lines of a name and a figure.
+"""PyTorch's side of speed.py: `peers.py PART LLAMA.pt2`. It prints lines of a name and a figure.
 
 Each part imports what it needs, since `count` is timed as a whole process.
 """
@@ -15,6 +15,14 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 IMAGES = (4, 3, 224, 224)
+LLAMA3_70B = {
+    "vocab_size": 128256,
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+}
 
 
 def report(name: str, work: Callable[[], Any], samples: int = 5) -> None:
@@ -30,12 +38,16 @@ def report(name: str, work: Callable[[], Any], samples: int = 5) -> None:
     print(name, statistics.median(times[1:]), flush=True)
 
 
-def llama() -> tuple[torch.nn.Module, torch.Tensor]:
+def llama(**sizes: int) -> torch.nn.Module:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     with torch.device("meta"):
-        model = LlamaForCausalLM(LlamaConfig(use_cache=False)).bfloat16()
-        return model, torch.zeros(4, 2048, dtype=torch.long)
+        model: torch.nn.Module = LlamaForCausalLM(LlamaConfig(use_cache=False, **sizes)).bfloat16()
+        return model
+
+
+def ids_of(batch: int, length: int) -> torch.Tensor:
+    return torch.zeros(batch, length, dtype=torch.long, device="meta")
 
 
 class Logits(torch.nn.Module):
@@ -54,19 +66,28 @@ def count_flops(module: torch.nn.Module, ids: torch.Tensor) -> int:
     return int(counter.get_total_flops())
 
 
-def export(file: str) -> None:
-    model, ids = llama()
-    torch.export.save(torch.export.export(Logits(model), (ids,)), file)
+def export(file: str, sizes: tuple[int, int] = (4, 2048), **config: int) -> None:
+    dynamic = {"ids": dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)}
+    torch.export.save(torch.export.export(Logits(llama(**config)), (ids_of(*sizes),), dynamic_shapes=dynamic), file)
+
+
+def export_large(file: str) -> None:
+    export(file, (2, 8192), **LLAMA3_70B)
 
 
 def count(file: str) -> None:
-    print("flops", count_flops(torch.export.load(file).module(), torch.zeros(4, 2048, dtype=torch.long, device="meta")))
+    print("flops", count_flops(torch.export.load(file).module(), ids_of(4, 2048)))
 
 
 def time_llama(file: str) -> None:
     report("llama_load", lambda: torch.export.load(file), samples=3)
-    module, ids = torch.export.load(file).module(), torch.zeros(4, 2048, dtype=torch.long, device="meta")
-    report("llama_step", lambda: count_flops(module, ids))
+    module = torch.export.load(file).module()
+    report("llama_step", lambda: count_flops(module, ids_of(4, 2048)))
+
+
+def time_large(file: str) -> None:
+    module = torch.export.load(file).module()
+    report("large_step", lambda: count_flops(module, ids_of(2, 8192)), samples=3)
 
 
 def time_resnet() -> None:
@@ -110,4 +131,11 @@ def time_all(file: str) -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    {"export": export, "time": time_all, "count": count}[sys.argv[1]](sys.argv[2])
+    parts: dict[str, Callable[[str], None]] = {
+        "export": export,
+        "time": time_all,
+        "count": count,
+        "export-large": export_large,
+        "time-large": time_large,
+    }
+    parts[sys.argv[1]](sys.argv[2])

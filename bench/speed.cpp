@@ -46,6 +46,16 @@ void time_llama(const Request& request) {
   const Graph graph = import_graph(load_program(request.llama));
   request.time("llama_step", [&] { return profile(graph, summed); });
   bench::report("llama_kernels", static_cast<double>(profile(graph, summed).kernels));
+
+  const ExportedProgram program = load_program(request.llama);
+  const auto graph_for = [&](const Dims& sizes) { return import_graph(program, {.inputs = {{"ids", sizes}}}); };
+  SymbolicStep symbolic = symbolic_step(graph_for, {{2, 64}, {128, 4096}}, summed);
+  Int turn = 0;
+  request.time("llama_again", [&] {
+    ++turn;
+    return symbolic.figures_at({2 + (turn % 63), 128 + (turn * 37 % 3969)});
+  });
+  bench::report("llama_captures", static_cast<double>(symbolic.captures()));
 }
 
 void time_resnet(const Request& request) {
@@ -56,6 +66,13 @@ void time_resnet(const Request& request) {
   request.time("resnet_peak_huge", [&] { return profile(model, summed, huge).memory.peak_bytes; });
   request.time("resnet_joint", [&] { return meta_trace(model, images); });
   request.time("resnet_trace", [&] { return symbolic_trace(model, images); });
+
+  const auto graph_for = [&](const Dims& sizes) {
+    return Tracer().trace(model, meta_arg("x", {sizes[0], 3, 224, 224}));
+  };
+  SymbolicStep symbolic = symbolic_step(graph_for, {{2, 1024}}, summed);
+  Int turn = 0;
+  request.time("resnet_again", [&] { return symbolic.figures_at({2 + (++turn % 1023)}).peak_bytes; });
 
   const Graph graph = Tracer().trace(model, images);
   const std::vector inputs{images.tensor};

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The tables of docs/performance.md: `speed.py BUILD [peers|eager|growth|compile...]`.
+"""The tables of docs/performance.md: `speed.py BUILD [peers|search|eager|growth|compile...]`.
 
 It runs inside the development environment.
 """
@@ -20,7 +20,9 @@ SIZES = [10_000, 100_000, 1_000_000]
 # By the name of the figure: the work and its peer.
 PEERS = {
     "llama_step": ("Llama-2-7B step, FLOPs and memory", "`FlopCounterMode`"),
+    "llama_again": ("That step again at other sizes, FLOPs and peak", "`FlopCounterMode`"),
     "resnet_peak": ("ResNet-50 step, peak memory", "`MemTracker`"),
+    "resnet_again": ("That peak again at other batches", "`MemTracker`"),
     "resnet_joint": ("ResNet-50 joint graph", "`make_fx`"),
     "resnet_trace": ("ResNet-50 `symbolic_trace`", "`fx.symbolic_trace`, `ShapeProp`"),
     "resnet_shapes": ("ResNet-50 shape propagation", "`ShapeProp`"),
@@ -43,12 +45,12 @@ def figures_of(command: Command, **variables: str) -> dict[str, float]:
     return {name: float(figure) for name, figure in map(str.split, lines)}
 
 
-def usage_of(command: Command, runs: int) -> tuple[float, float]:
+def usage_of(command: Command, runs: int, expected_status: int = 0) -> tuple[float, float]:
     """The median CPU seconds of a process, and its most resident bytes."""
     usages = []
     for _ in range(runs):
         _, status, usage = os.wait4(subprocess.Popen(command, env=ONE_THREAD, stdout=subprocess.DEVNULL).pid, 0)
-        if status != 0:
+        if os.waitstatus_to_exitcode(status) != expected_status:
             sys.exit(f"{command[0]} failed")
         usages.append(usage)
     return statistics.median(u.ru_utime + u.ru_stime for u in usages), 1024 * max(u.ru_maxrss for u in usages)
@@ -84,6 +86,7 @@ def compare_with_peers(build: Path) -> None:
             their_rounds[-1]["llama_process"] = usage_of([*peers, "count", llama], 1)[0]
             our_rounds[-1]["llama_process"] = usage_of([build / "metafx", "profile", llama], 5)[0]
     theirs, ours = medians_of(their_rounds), medians_of(our_rounds)
+    theirs |= {"llama_again": theirs["llama_step"], "resnet_again": theirs["resnet_peak"]}
     rows = [
         [work, duration(ours[name]), peer, duration(theirs[name]), f"{theirs[name] / ours[name]:,.0f}x"]
         for name, (work, peer) in PEERS.items()
@@ -100,9 +103,32 @@ def compare_with_peers(build: Path) -> None:
         rows.append([work, *times, f"{ours[name] / ours[name + '_eager']:.2f}x"])
     print_table("Work, metafx, Eager C++, Ratio", rows)
     print(f"Llama's step has {ours['llama_kernels']:,.0f} kernels.")
+    print(f"For other sizes it was captured {ours['llama_captures']:.0f} times.")
     each = duration(ours["resnet_shapes"] / ours["resnet_nodes"])
     print(f"ResNet-50 has {ours['resnet_nodes']:.0f} nodes with its weights, and their shapes take {each} each.")
     print(f"With images that are 26 million times as large, its peak takes {duration(ours['resnet_peak_huge'])}.\n")
+
+
+def measure_searches(build: Path) -> None:
+    peers: Command = [sys.executable, BENCH / "peers.py"]
+    # With the status that each ends with.
+    calls = {
+        "plan llama3_70b.pt2 --device h100 --gpus 64 --global-batch 512": 0,
+        "plan llama3_70b.pt2 --budget 400GB": 0,
+        "plan llama3_70b.pt2 --device h100": 1,
+        "plan llama2-7b --device h100 --max-batch": 0,
+        "sweep llama2-7b --device a100,h100 --batch 1..64 --length 1024,4096": 0,
+        "profile llama3_70b.pt2 --device h100 --optimizer adamw --parallel fsdp=32,tp=8,pp=4 --micro-batches 16": 0,
+    }
+    command = build.resolve() / "metafx"
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        subprocess.run([*peers, "export-large", "llama3_70b.pt2"], check=True)
+        theirs = figures_of([*peers, "time-large", "llama3_70b.pt2"])["large_step"]
+        rows = [
+            [f"`metafx {call}`", duration(usage_of([command, *call.split()], 3, status)[0])]
+            for call, status in calls.items()
+        ]
+    print_table("Call, Time", [*rows, ["One step of that 70B under `FlopCounterMode`", duration(theirs)]])
 
 
 def compare_eager(build: Path) -> None:
@@ -188,6 +214,7 @@ def measure_compiling(_build: Path) -> None:
 
 PARTS: dict[str, Callable[[Path], None]] = {
     "peers": compare_with_peers,
+    "search": measure_searches,
     "eager": compare_eager,
     "growth": measure_growth,
     "compile": measure_compiling,

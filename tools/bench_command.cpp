@@ -15,22 +15,18 @@
 #include "clocks.hpp"
 #include "commands.hpp"
 #include "machine.hpp"
-#include "terminal.hpp"
+#include "progress.hpp"
 
 namespace metafx::cli {
 namespace {
 
-constexpr auto clear_line = "\r\x1b[K";
-
-void show_progress(std::size_t done, std::size_t all, const KernelCase& kernel) {
-  std::cerr << clear_line << done + 1 << '/' << all << ' ' << detail::printable(kernel.name().substr(0, 60))
-            << std::flush;
-}
-
 // Calls `measure` with the device's clock. A terminal shows which kernel is running.
 auto with_progress(BenchmarkOptions& options, const auto& measure) {
-  if (is_terminal(STDERR_FILENO)) options.on_progress = &show_progress;
-  const auto erase_progress = c10::make_scope_exit([&] { std::cerr << (options.on_progress ? clear_line : ""); });
+  Progress progress(std::chrono::seconds(0));
+  options.on_progress = [&](std::size_t done, std::size_t all, const KernelCase& kernel) {
+    progress.show(detail::concat(done + 1, '/', all, ' ', kernel.name().substr(0, 60)));
+  };
+  const auto forget_progress = c10::make_scope_exit([&] { options.on_progress = nullptr; });
   return with_clock(options.device.kind, measure);
 }
 

@@ -8,35 +8,27 @@
 
 namespace metafx::cli {
 
-// Tells on standard error how far long work has come. A terminal has one line that changes and then goes. A log gets a
-// line now and then.
+// On a terminal, one line that tells how far long work has come. It goes when the work has ended.
 class Progress {
  public:
-  Progress() = default;
+  explicit Progress(std::chrono::seconds silence = std::chrono::seconds(2)) : first_(Clock::now() + silence) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() {
-    if (is_shown_ && is_terminal(STDERR_FILENO)) std::cerr << clear_line << std::flush;
+    if (is_shown_) std::cerr << clear_line << std::flush;
   }
 
   void show(std::string_view text) {
-    using namespace std::chrono_literals;
-    if (Clock::now() < next_) return;
+    if (!is_terminal(STDERR_FILENO) || Clock::now() < first_) return;
     is_shown_ = true;
-    if (is_terminal(STDERR_FILENO)) {
-      std::cerr << clear_line << text << std::flush;
-      next_ = Clock::now() + 100ms;
-    } else {
-      std::cerr << "metafx: " << text << '\n';
-      next_ = Clock::now() + 10s;
-    }
+    std::cerr << clear_line << detail::printable(text) << std::flush;
   }
 
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr auto clear_line = "\r\x1b[K";
 
-  Clock::time_point next_ = Clock::now() + std::chrono::seconds(2);
+  Clock::time_point first_;
   bool is_shown_ = false;
 };
 

@@ -15,6 +15,7 @@
 #include <metafx/libtorch/pt2/archive.hpp>
 #include <metafx/libtorch/pt2/load_module.hpp>
 #include <metafx/libtorch/pt2/load_program.hpp>
+#include <metafx/libtorch/search/own_errors.hpp>
 #include <metafx/support/output_kind.hpp>
 #include <sstream>
 #include <string_view>
@@ -238,7 +239,7 @@ Graph<> Subject::graph_for(const InputSizes& sizes) const {
   SubjectOptions resized = options_;
   resized.sizes = sizes;
   std::ostringstream warnings;
-  return open_model(resized, warnings)->graph();
+  return detail::with_own_errors([&] { return open_model(resized, warnings)->graph(); });
 }
 
 std::string size_options(const InputSizes& sizes) {

@@ -49,7 +49,7 @@ class _Progress:
         self._next = time.monotonic() + 2
 
     def __call__(self, gpus: int, bounded: int, simulated: int) -> None:
-        if time.monotonic() >= self._next:
+        if time.monotonic() >= self._next and sys.stderr is not None:
             print(
                 f"metafx: searching for {gpus} GPUs: {bounded} setups bounded, {simulated} simulated", file=sys.stderr
             )

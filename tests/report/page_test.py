@@ -70,6 +70,29 @@ class Page(unittest.TestCase):
         self.assertAlmostEqual(seen["floor"] - seen["limit"], 81079 * 2**20 * pixels, delta=0.2)
         self.assertIn(memory["peak_node"]["module"], seen["tip"])
 
+    def test_a_search_has_the_curve_of_time_against_memory(self):
+        found = self.write("plan", "llama2-7b", "--device", "a100-40gb", "--gpus", "8", "--global-batch", "32")
+        seen = self.look("""
+          const dots = all('#plots circle[r="5"]');
+          seen.places = dots.map(dot => dot.cx.baseVal.value);
+          seen.budget = one('#plots line[stroke-dasharray]').x1.baseVal.value;
+          seen.curve = [...one('#plots polyline').points].map(point => [point.x, point.y]);
+          dots[0].dispatchEvent(new PointerEvent('pointermove'));
+          seen.tip = one('#tip').textContent;""")
+        self.assertEqual([place <= seen["budget"] for place in seen["places"]], [t["fits"] for t in found["trials"]])
+        self.assertGreater(len(seen["curve"]), 3)
+        for earlier, later in zip(seen["curve"], seen["curve"][1:], strict=False):
+            self.assertTrue(earlier[0] <= later[0] and earlier[1] <= later[1])
+        self.assertIn(f"{found['trials'][0]['needed_bytes'] / 1e9:.3g}", seen["tip"])
+
+    def test_a_sweep_has_a_line_for_each_device_and_length(self):
+        swept = self.write("sweep", "llama2-7b", "--device", "a100,h100", "--batch", "1..8:x2", "--length", "512,4096")
+        seen = self.look("""
+          seen.lines = all('#plots polyline').map(line => line.points.length);
+          seen.hollow = all('#plots circle[fill="var(--card)"]').length;""")
+        self.assertEqual(seen["lines"], [4] * 8)
+        self.assertEqual(seen["hollow"], 2 * sum(not point["fits"] for point in swept["points"]))
+
     def test_the_schedule_has_each_pass_of_each_rank(self):
         seconds = self.write("profile", "gpt2", "--device", "h100", "--parallel", "pp=3", "--micro-batches", "4")[
             "seconds"

@@ -63,6 +63,12 @@ class Periodicity {
            std::ranges::none_of(mention.positions, [&](std::size_t to) { return zones_->zone_of(to) == Zone::Middle; });
   }
 
+  // The blocks beside the run may have other kernels, as the first has if the model's input needs no gradient.
+  [[nodiscard]] bool is_at(std::size_t position, std::size_t expected) const {
+    const Zone zone = zones_->zone_of(expected);
+    return is_outer(zone) ? zones_->zone_of(position) == zone : position == expected;
+  }
+
   // The three refer either to the same thing outside the run, or each to its own.
   [[nodiscard]] bool correspond(const Mention& first, const Mention& middle, const Mention& last) const {
     const std::size_t step = is_outer(origin_zone(middle.origin)) ? 0 : repeats_->period();
@@ -72,8 +78,10 @@ class Periodicity {
     for (std::size_t i = 0; i < middle.positions.size(); ++i) {
       const std::size_t to = middle.positions[i];
       const bool is_shared = is_outer(zones_->zone_of(to));
-      if (first.positions[i] != (is_shared ? to : zones_->in_block_before(to))) return false;
-      if (last.positions[i] != (is_shared ? to : zones_->in_block_after(to))) return false;
+      const bool agree = is_shared ? first.positions[i] == to && last.positions[i] == to
+                                   : is_at(first.positions[i], zones_->in_block_before(to)) &&
+                                         is_at(last.positions[i], zones_->in_block_after(to));
+      if (!agree) return false;
     }
     return first.index == middle.index && middle.index == last.index;
   }

@@ -66,16 +66,22 @@ class PyTorchCode {
            ", mesh_dim_names=(", join(names), end, ')');
   }
 
-  void add_tensor_parallel(const AnyGraph& forward) {
-    const TensorStyles styles(forward, layout_);
+  void add_styles(const std::vector<TensorStyles::Entry>& styles) {
+    if (styles.empty()) return;
     line(use("tensor.parallel", "parallelize_module"), "(model, mesh[\"tp\"], {");
-    for (const auto& [pattern, style] : styles.styles()) {
+    for (const auto& [pattern, style] : styles) {
       line("    ", python_text(pattern), ": ", use("tensor.parallel", style.name), '(', style.arguments, "),");
       for (const char* placement : {"Replicate", "Shard"}) {
         if (style.arguments.find(placement) != std::string::npos) use("tensor", placement);
       }
     }
     line("})");
+  }
+
+  void add_tensor_parallel(const AnyGraph& forward) {
+    const TensorStyles styles(forward, layout_);
+    add_styles(styles.styles());
+    add_styles(styles.gathers());
     for (const std::string& pattern : styles.without_style())
       line("# ", python_text(pattern), " is divided too, and PyTorch has no style for it.");
   }
@@ -147,8 +153,7 @@ class PyTorchCode {
         line("# Before each, call model.set_requires_all_reduce(is_last_pass).");
       }
     }
-    if (layout_.offload_activations)
-      line("# Run forward under OffloadActivations(use_streams=True), from torchtune or TRL.");
+    if (layout_.offload_activations) line("# Run forward under OffloadActivations(use_streams=True), from torchtune.");
     if (layout_.offload_optimizer)
       line("# Keep the optimizer's state in pinned memory, and move each parameter's to the GPU for its own step().");
   }

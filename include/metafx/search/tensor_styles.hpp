@@ -61,6 +61,8 @@ class TensorStyles {
 
   // By a pattern of the modules' paths, in the order in which they run.
   [[nodiscard]] const std::vector<Entry>& styles() const { return styles_; }
+  // The norms whose result is gathered once for all that read it.
+  [[nodiscard]] const std::vector<Entry>& gathers() const { return gathers_; }
   // The modules whose weights are divided in another way, such as a fused one for query, key and value.
   [[nodiscard]] const std::set<std::string>& without_style() const { return without_style_; }
 
@@ -92,7 +94,7 @@ class TensorStyles {
       // As a norm between two splits does, it works on a part of the sequence.
       if (shard_of(call.value()) != nullptr && shard_of(call.value())->dim == call.output().dim() - 2 &&
           forward_->metadata(parameter).dim() == 1)
-        by_path_.emplace_back(std::move(path), Style{"SequenceParallel", "use_local_output=True"});
+        by_path_.emplace_back(std::move(path), Style{"SequenceParallel"});
     } else if (const std::optional<Style> style = weight->parts.empty() ? style_of(call, *weight) : std::nullopt) {
       by_path_.emplace_back(std::move(path), *style);
     } else {
@@ -100,20 +102,36 @@ class TensorStyles {
     }
   }
 
-  [[nodiscard]] std::optional<Style> style_of(AnyNode call, const Shard& weight) const {
+  [[nodiscard]] std::optional<Style> style_of(AnyNode call, const Shard& weight) {
     const Shard* result = shard_of(call.value());
-    const auto layouts = [](const char* name, const Shard& shard) {
-      return concat(name, "_layouts=Shard(", shard.dim, ')');
-    };
+    // As a DTensor, a part of the sequence still tells the model its whole length.
+    const std::string divided_output =
+        result != nullptr ? concat("output_layouts=Shard(", result->dim, "), use_local_output=False") : "";
     if (call.is<ops::Embedding>() && weight.dim == 0)
       return Style{"RowwiseParallel",
-                   "input_layouts=Replicate()" + (result != nullptr ? ", " + layouts("output", *result) : "")};
+                   concat("input_layouts=Replicate()", result != nullptr ? ", " : "", divided_output)};
     if (!call.is<ops::Linear>()) return std::nullopt;
-    if (weight.dim == 1) return Style{"RowwiseParallel", result != nullptr ? layouts("output", *result) : ""};
+    if (weight.dim == 1) return Style{"RowwiseParallel", divided_output};
     std::vector<std::string> arguments;
-    if (const Shard* input = shard_of(call.operands().front())) arguments.push_back(layouts("input", *input));
+    const Operand& input = call.operands().front();
+    if (const Shard* shard = shard_of(input); shard != nullptr && !gather_after_norm(*input.value(), *shard))
+      arguments.push_back(concat("input_layouts=Shard(", shard->dim, ')'));
     if (result == nullptr) arguments.emplace_back("output_layouts=Replicate()");
     return Style{"ColwiseParallel", join(arguments)};
+  }
+
+  // Returns whether it is a norm's result.
+  bool gather_after_norm(Value value, const Shard& shard) {
+    const std::string_view module = forward_->node(value.node).module();
+    const auto norm =
+        std::find_if(by_path_.rbegin(), by_path_.rend(), [&](const Entry& entry) { return entry.first == module; });
+    if (norm == by_path_.rend() || norm->second.name != "SequenceParallel") return false;
+    const Entry gather{
+        pattern_of(module),
+        {"PrepareModuleOutput",
+         concat("output_layouts=Shard(", shard.dim, "), desired_output_layouts=Replicate(), use_local_output=False")}};
+    if (std::ranges::find(gathers_, gather) == gathers_.end()) gathers_.push_back(gather);
+    return true;
   }
 
   const AnyGraph* forward_;
@@ -122,6 +140,7 @@ class TensorStyles {
   std::vector<Entry> by_path_;
   std::map<std::string, bool> is_uniform_;
   std::vector<Entry> styles_;
+  std::vector<Entry> gathers_;
   std::set<std::string> without_style_;
 };
 

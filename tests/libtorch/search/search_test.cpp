@@ -32,7 +32,7 @@ TEST_CASE("no setup goes below its bounds, and the search finds the best of them
   const detail::JointCapture capture = [](const AnyGraph& graph, const StepOptions& step) {
     return detail::record_kernels(graph, OpTable::of(), step);
   };
-  for (const auto& [gpus, budget] : {std::pair<Int, Int>(4, 4'000'000'000), {2, 2'300'000'000}}) {
+  for (const auto& [gpus, budget] : {std::pair<Int, Int>(4, 1'500'000'000), {2, 2'300'000'000}}) {
     CAPTURE(gpus);
     const SearchOptions options{
         .gpus = gpus, .global_batch = 2, .budget_bytes = budget, .count = 1, .effort = SIZE_MAX};

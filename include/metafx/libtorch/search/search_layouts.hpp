@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <metafx/libtorch/capture/recording.hpp>
+#include <metafx/libtorch/search/own_errors.hpp>
 #include <metafx/ops/default_table.hpp>
 #include <metafx/search/search.hpp>
 
@@ -14,7 +15,10 @@ Search search_layouts(GraphFor&& graph_for, const StepOptions& step, const Searc
   const auto capture = [](const AnyGraph& graph, const StepOptions& of_layout) {
     return detail::record_kernels(graph, OpTable::of<Ops>(), of_layout);
   };
-  return detail::search_layouts([&](Int batch) -> Graph<Ops> { return graph_for(batch); }, capture, step, options);
+  const auto typed_graph_for = [&](Int batch) {
+    return detail::with_own_errors([&]() -> Graph<Ops> { return graph_for(batch); });
+  };
+  return detail::search_layouts(typed_graph_for, capture, step, options);
 }
 
 }  // namespace metafx

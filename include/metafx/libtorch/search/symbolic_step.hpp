@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <metafx/libtorch/capture/recording.hpp>
+#include <metafx/libtorch/search/own_errors.hpp>
 #include <metafx/ops/default_table.hpp>
 #include <metafx/sizes/symbolic_step.hpp>
 #include <utility>
@@ -16,8 +17,8 @@ SymbolicStep symbolic_step(GraphFor graph_for, std::vector<SizeRange> ranges, co
   const auto capture = [](AnyGraph forward, const StepOptions& step) {
     return detail::record_graph_step(std::move(forward), OpTable::of<Ops>(), step);
   };
-  const auto typed_graph_for = [own = std::move(graph_for)](const Dims& sizes) mutable -> Graph<Ops> {
-    return own(sizes);
+  const auto typed_graph_for = [own = std::move(graph_for)](const Dims& sizes) mutable {
+    return detail::with_own_errors([&]() -> Graph<Ops> { return own(sizes); });
   };
   return {typed_graph_for, capture, options, std::move(ranges)};
 }
