@@ -62,7 +62,7 @@ struct Speeds {
   double predicted;
 };
 
-// The runs of one job differ in their settings alone.
+// The runs of one model on the same GPUs differ in their settings alone: the length, the batches and the checkpoints.
 void print_order(const std::map<std::string, std::vector<Speeds>>& by_job) {
   int pairs = 0;
   int right = 0;
@@ -72,6 +72,7 @@ void print_order(const std::map<std::string, std::vector<Speeds>>& by_job) {
         if (quick.measured <= 1.1 * slow.measured) continue;
         ++pairs;
         right += int{quick.predicted > slow.predicted};
+        if (quick.predicted > slow.predicted) continue;
         std::cout << job << ": " << quick.measured / slow.measured << " times as quick, and predicted "
                   << quick.predicted / slow.predicted << '\n';
       }
@@ -94,7 +95,7 @@ void print_errors(const std::filesystem::path& folder) {
     const std::string job = run["GPU"] + " x " + run["# GPUs"] + ", " + run["Model"] + " at " + run["SeqLen (T)"];
     std::cout << job << ": " << metafx::detail::fixed(100 * error, 1) << "%\n";
     const auto measured = static_cast<double>(run.size("Throughput (T/s)"));
-    by_job[job].push_back({measured, measured * (1 + error)});
+    by_job[job.substr(0, job.rfind(" at "))].push_back({measured, measured * (1 + error)});
     for (const std::string& group : {run["GPU"], std::string("all")}) errors[group].push_back(std::abs(error));
     errors["all, with PyTorch's attention"].push_back(std::abs(ratio - 1));
   }

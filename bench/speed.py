@@ -114,7 +114,7 @@ def measure_searches(build: Path) -> None:
     # With the status that each ends with.
     calls = {
         "plan llama3_70b.pt2 --device h100 --gpus 64 --global-batch 512": 0,
-        "plan llama3_70b.pt2 --budget 400GB": 0,
+        "plan llama3_70b.pt2 --budget 320GB": 0,
         "plan llama3_70b.pt2 --device h100": 1,
         "plan llama2-7b --device h100 --max-batch": 0,
         "sweep llama2-7b --device a100,h100 --batch 1..64 --length 1024,4096": 0,
