@@ -39,8 +39,8 @@ class Searcher {
     if (options_->gpus) {
       BranchAndBound search(model_, *options_, *options_->gpus, budget_bytes_);
       search.run();
-      return search.best().empty() ? fail_to_fit(search, concat(*options_->gpus, ' ', unit(*options_->gpus)))
-                                   : result_of(search);
+      if (search.best().empty()) throw no_fit(search, concat(*options_->gpus, ' ', unit(*options_->gpus)));
+      return result_of(search);
     }
     // Beyond one node they come in whole nodes.
     const Int node = cluster_of(model_.options()).gpus_per_node;
@@ -52,7 +52,7 @@ class Searcher {
       if (!search.bounded().empty()) largest = std::move(search);
     }
     require<Error>(largest.has_value(), "no layout suits the model and a global batch of ", options_->global_batch);
-    fail_to_fit(*largest, concat("up to ", most_gpus, ' ', unit(most_gpus)));
+    throw no_fit(*largest, concat("up to ", most_gpus, ' ', unit(most_gpus)));
   }
 
  private:
@@ -81,13 +81,13 @@ class Searcher {
     return concat(model_.options().device.kind == Device::CUDA ? "GPU" : "rank", count == 1 ? "" : "s");
   }
 
-  [[noreturn]] Search fail_to_fit(BranchAndBound& search, const std::string& where) const {
+  [[nodiscard]] BudgetError no_fit(BranchAndBound& search, const std::string& where) const {
     const std::optional<Trial> smallest = search.smallest();
     require<Error>(smallest.has_value(), "no layout for ", where, " divides the model and a global batch of ",
                    options_->global_batch);
-    throw BudgetError(concat("no layout for ", where, " fits ", format_bytes(budget_bytes_), ": the smallest needs ",
-                             format_bytes(smallest->needed_bytes), " (", smallest->needed_bytes, " bytes) on each"),
-                      smallest->needed_bytes);
+    return BudgetError(concat("no layout for ", where, " fits ", format_bytes(budget_bytes_), ": the smallest needs ",
+                              format_bytes(smallest->needed_bytes), " (", smallest->needed_bytes, " bytes) on each"),
+                       smallest->needed_bytes);
   }
 
   [[nodiscard]] Plan plan_of(const Trial& trial, const Profile& profile, const AnyGraph& forward) const {

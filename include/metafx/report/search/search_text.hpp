@@ -34,7 +34,7 @@ inline std::string passes_text(const Setup& setup) {
   return concat(setup.layout.micro_batches, " x ", setup.micro_batch);
 }
 
-inline std::string speed_text(const Throughput& speed) {
+inline std::string rate_text(const Throughput& speed) {
   const std::optional<double> rate = speed.tokens_per_second ? speed.tokens_per_second : speed.samples_per_second;
   if (!rate) return "-";
   return *rate < 1000 ? fixed(*rate, decimals_for(*rate)) : format_count(std::llround(*rate));
@@ -49,7 +49,7 @@ inline TextTable trial_table(const std::vector<Trial>& trials) {
   table.add_rule();
   for (const Trial& trial : trials) {
     table.add_row({degrees_or_one(trial.setup.layout), passes_text(trial.setup), format_seconds(trial.time.total),
-                   speed_text(trial.throughput), concat(std::lround(100 * trial.throughput.share_of_peak_flops), '%'),
+                   rate_text(trial.throughput), concat(std::lround(100 * trial.throughput.share_of_peak_flops), '%'),
                    format_bytes(trial.peak_bytes), format_bytes(trial.needed_bytes),
                    extras_text(trial.setup, trial.is_planned)});
   }

@@ -42,7 +42,7 @@ inline std::ostream& operator<<(std::ostream& out, const Sweep& swept) {
     if (point.refusal.empty()) {
       row.insert(row.end(), {format_flops(point.flops) + (point.uncounted_kernels > 0 ? " + ?" : ""),
                              format_bytes(point.memory.peak_bytes), reserved ? format_bytes(*reserved) : "-",
-                             format_seconds(point.seconds), detail::speed_text(point.throughput),
+                             format_seconds(point.seconds), detail::rate_text(point.throughput),
                              point.memory.fits.value_or(true) ? "" : "no"});
       if (point.memory.fits == true) row.back() = "yes";
     } else {
