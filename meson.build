@@ -144,6 +144,7 @@ if is_whole_project
       'tools/ranks/launch.cpp',
       'tools/ranks/divided_subject.cpp',
       'tools/builtin.cpp',
+      'tools/changed_subject.cpp',
       'tools/bench_command.cpp',
       'tools/commands.cpp',
       'tools/plan_command.cpp',

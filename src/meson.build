@@ -1,6 +1,6 @@
 # The compiled mode. Each library is built only if something links it, or if it is installed.
 compiled_define = '-DMETAFX_COMPILED'
-core_sources = files('core/ops.cpp', 'core/parallel.cpp', 'core/passes.cpp', 'core/report.cpp', 'core/search.cpp', 'core/sizes.cpp', 'core/step.cpp')
+core_sources = files('core/ops.cpp', 'core/parallel.cpp', 'core/passes.cpp', 'core/report.cpp', 'core/search.cpp', 'core/sizes.cpp', 'core/step.cpp', 'core/what_if.cpp')
 io_sources = files('io/readers.cpp')
 libtorch_sources = files('libtorch/capture.cpp', 'libtorch/distributed.cpp', 'libtorch/eager.cpp', 'libtorch/module.cpp', 'libtorch/run.cpp')
 

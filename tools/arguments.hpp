@@ -78,9 +78,10 @@ inline void add_step_options(CLI::App& app, StepOptions& step) {
                    "The loss (default: sum, and a verdict holds for both)");
   app.add_flag("--keep-outputs", step.keep_outputs, "The loop holds the outputs during backward");
   add_count(app, "--accumulate", step.accumulation, 1, "Add up the gradients of N batches for each update");
-  add_choice<Optimizer>(app, "--optimizer", step.optimizer,
-                        {{"sgd", Sgd}, {"momentum", Momentum}, {"adam", Adam}, {"adamw", AdamW}},
-                        "End the step with an update");
+  add_choice<Optimizer>(
+      app, "--optimizer", step.optimizer,
+      {{"sgd", Sgd}, {"momentum", Momentum}, {"adam", Adam}, {"adamw", AdamW}, {"adamw-8bit", AdamW8bit}},
+      "End the step with an update");
   app.add_flag("--foreach,!--no-foreach", step.foreach, "Update all tensors at once (default: on a GPU, as in Python)");
   app.add_flag("--fused", step.fused, "Update them in one kernel, as with fused=True");
   app.add_flag("--master-weights", step.master_weights, "Keep float32 copies of 16-bit parameters");

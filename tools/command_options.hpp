@@ -12,6 +12,7 @@
 
 #include "arguments.hpp"
 #include "commands.hpp"
+#include "what_if_options.hpp"
 
 namespace metafx::cli {
 
@@ -53,18 +54,35 @@ inline void add_table_options(CLI::App& app, const std::function<ReportOptions&(
   });
   add_text(app, "--depth", "N", "The levels of modules to show (default: what fits a screen)",
            [report](const std::string& text) { report().depth = parse_count("--depth", text, 0); });
+  add_text(app, "--tensors", "N", "List the N largest tensors at the peak", [report](const std::string& text) {
+    report().tensors = detail::to_index(parse_count("--tensors", text, 1));
+  });
 }
 
 inline void add_options(CLI::App& app, ProfileCommand& command) {
   add_table_options(app, [&]() -> ReportOptions& { return command.report; });
   app.add_flag("--json", command.json, "Print every figure exactly, as JSON");
   add_exports(app, command.exports);
+  add_text(app, "--budget", "80GB", "End with status 3 if the step needs more",
+           [&](const std::string& text) { command.budget = parse_bytes(text); });
+  app.add_flag("--advice,!--no-advice", command.advises,
+               "Try what could lower the peak (default: if the step does not fit)");
+  add_training_options(app, command.training);
   add_output(app, "--trace", command.trace_file, "The predicted time of each kernel, as a trace for Perfetto");
   app.footer(
       "Examples:\n  metafx profile resnet50 --batch 32 --html report.html\n  metafx profile llama.pt2 --device h100 "
       "--optimizer adamw\n"
       "  metafx profile llama2-7b --device h100 --parallel fsdp=8,tp=2,pp=2 --micro-batches 8\n"
       "  metafx profile *.pt2 --csv\n  metafx profile scripted.pt --input ids=4,128:int64 --json");
+}
+
+inline void add_options(CLI::App& app, DiffCommand& command) {
+  app.get_option("FILE")->expected(2)->description("Two models, or reports that profile --json has written");
+  add_text(app, "--fail-above", "5%", "End with status 3 if the peak, the FLOPs or the time grow by more",
+           [&](const std::string& text) { command.allowed_growth = parse_amount(text, {{"%", 0.01}}, "5%"); });
+  app.add_flag("--json", command.json, "Print every figure, as JSON");
+  app.footer(
+      "Examples:\n  metafx diff old.pt2 new.pt2 --device h100\n  metafx diff baseline.json model.pt2 --fail-above 5%");
 }
 
 inline void add_search_options(CLI::App& app, PlanCommand& command) {
@@ -75,9 +93,9 @@ inline void add_search_options(CLI::App& app, PlanCommand& command) {
       [search](const std::string& text) {
         search().gpus = usual_spelling(text) == "min" ? std::nullopt : std::optional(parse_count("--gpus", text, 1));
       });
-  for (const char* chosen : {"--max-batch", "--planner", "--inference", "--accumulate", "--parallel", "--micro-batches",
-                             "--sequence-parallel", "--schedule", "--checkpoint-blocks", "--offload-activations",
-                             "--offload-optimizer", "--zero"})
+  for (const char* chosen : {"--max-batch", "--max-length", "--kv-cache", "--planner", "--inference", "--accumulate",
+                             "--parallel", "--micro-batches", "--sequence-parallel", "--schedule",
+                             "--checkpoint-blocks", "--offload-activations", "--offload-optimizer", "--zero"})
     gpus->excludes(chosen);
   add_count(app, "--global-batch", command.global_batch, 1, "The samples of one update, on all GPUs")
       ->needs(gpus)
@@ -119,7 +137,11 @@ inline void add_options(CLI::App& app, PlanCommand& command) {
   add_choice<const char*>(app, "--planner", command.planner,
                           {{"min-cut", "min-cut"}, {"chen", "chen"}, {"rotor", "rotor"}},
                           "Who decides (default: min-cut)");
-  app.add_flag("--max-batch", command.max_batch, "Find the largest batch that fits")->excludes("--batch");
+  app.add_flag("--max-batch", command.max_batch, "Find the largest batch that fits, and the fastest")
+      ->excludes("--batch");
+  app.add_flag("--max-length", command.max_length, "Find the largest length that fits, in steps of 128")
+      ->excludes("--max-batch");
+  add_training_options(app, command.training);
   add_search_options(app, command);
   add_output(app, "-o,--output", command.output, "The plan, to run or to load later");
   add_table_options(app,

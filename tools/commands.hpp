@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <metafx/profile/training_cost.hpp>
 #include <metafx/report/profile_text.hpp>
 #include <metafx/search/search.hpp>
 #include <metafx/search/sweep.hpp>
@@ -13,6 +14,22 @@
 #include "subject.hpp"
 
 namespace metafx::cli {
+
+// The command's exit status.
+enum class Status : std::uint8_t { Done, Failed, WrongCall, OverLimit };
+
+constexpr Status status_of(bool has_succeeded) { return has_succeeded ? Status::Done : Status::Failed; }
+constexpr Status status_of(Status status) { return status; }
+
+// --tokens and --price.
+struct TrainingRun {
+  std::optional<double> tokens;
+  std::optional<double> price;
+
+  [[nodiscard]] std::optional<TrainingCost> cost_at(const Throughput& speed, Int gpus) const {
+    return tokens ? std::optional(training_cost(speed, gpus, *tokens, price)) : std::nullopt;
+  }
+};
 
 // A file that cannot be written is named on standard error, and the result is printed all the same: it may have taken
 // long.
@@ -42,11 +59,23 @@ struct ProfileCommand {
   Exports exports;
   std::optional<std::string> trace_file;
   bool json = false;
+  std::optional<Int> budget;
+  // By default, for a step on one device that does not fit.
+  std::optional<bool> advises;
+  TrainingRun training;
 
-  // Returns whether each file was written.
-  bool operator()(const Subject& subject, std::ostream& out) const;
-  // A model that cannot be analysed is named on standard error. Returns whether each has its row.
-  bool compare(SubjectOptions options, std::ostream& out) const;
+  Status operator()(const Subject& subject, std::ostream& out) const;
+  // A model that cannot be analysed is named on standard error.
+  Status compare(SubjectOptions options, std::ostream& out) const;
+};
+
+struct DiffCommand {
+  // Two models or reports.
+  std::vector<std::string> models;
+  std::optional<double> allowed_growth;
+  bool json = false;
+
+  Status operator()(SubjectOptions options, std::ostream& out) const;
 };
 
 struct GraphCommand {
@@ -63,6 +92,8 @@ struct PlanCommand {
   std::optional<Int> budget;
   std::string planner = "min-cut";
   bool max_batch = false;
+  bool max_length = false;
+  TrainingRun training;
   // With --gpus.
   std::optional<SearchOptions> search;
   std::optional<Int> global_batch;

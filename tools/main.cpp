@@ -22,8 +22,8 @@
 namespace metafx::cli {
 namespace {
 
-constexpr int cannot_analyse = 1;
-constexpr int wrong_call = 2;
+constexpr int cannot_analyse = static_cast<int>(Status::Failed);
+constexpr int wrong_call = static_cast<int>(Status::WrongCall);
 
 void take_pythons_optimizer(const CLI::App& app, StepOptions& step) {
   if (app.count("--foreach") == 0 && !step.fused)
@@ -44,6 +44,11 @@ void complete_search(PlanCommand& command, SubjectOptions& subject) {
   if (!command.search) return;
   if (subject.step.optimizer == Optimizer::None) subject.step.optimizer = Optimizer::AdamW;
   if (subject.sizes.batch) command.global_batch = std::exchange(subject.sizes.batch, std::nullopt);
+}
+
+// A step then fits its device if it fits the budget.
+void take_budget(std::optional<Int> budget, AnyDevice& device) {
+  if (budget) device.memory_bytes = std::min(*budget, device.memory_bytes.value_or(*budget));
 }
 
 // `--csv *.pt2` puts the first model where the table's name would be.
@@ -95,7 +100,7 @@ void check_call(const CLI::App& app, const SubjectOptions& subject, [[maybe_unus
                      "--json and --csv would both print: give --csv a file");
     }
     if constexpr (std::same_as<Command, ProfileCommand>) {
-      for (const char* name : {"--html", "--trace", "--by", "--depth"}) {
+      for (const char* name : {"--html", "--trace", "--by", "--depth", "--tensors", "--advice", "--tokens"}) {
         require<Error>(command.models.size() == 1 || app.count(name) == 0, name, " is for one model, and ",
                        command.models.size(), " were given");
       }
@@ -113,19 +118,18 @@ void check_call(const CLI::App& app, const SubjectOptions& subject, [[maybe_unus
   }
 }
 
-// Returns whether it has all that was asked for.
-bool write_report(const auto& command, const SubjectOptions& subject, std::ostream& out) {
+Status write_report(const auto& command, const SubjectOptions& subject, std::ostream& out) {
   return with_subject(subject, [&](const Subject& opened) {
     if constexpr (std::is_void_v<decltype(command(opened, out))>) {
       command(opened, out);
-      return true;
+      return Status::Done;
     } else {
-      return command(opened, out);
+      return status_of(command(opened, out));
     }
   });
 }
 
-bool write_report(RunCommand& command, const SubjectOptions& subject, std::ostream& out) {
+Status write_report(RunCommand& command, const SubjectOptions& subject, std::ostream& out) {
   const auto report = [&](std::ostream& own) {
     return write_report(std::as_const(command), command.follow_plan(subject), own);
   };
@@ -139,13 +143,17 @@ bool write_report(RunCommand& command, const SubjectOptions& subject, std::ostre
     report(own);
     return std::move(own).str();
   });
-  return true;
+  return Status::Done;
 }
 
-bool write_report(ProfileCommand& command, SubjectOptions subject, std::ostream& out) {
+Status write_report(ProfileCommand& command, SubjectOptions subject, std::ostream& out) {
   if (command.models.size() > 1) return command.compare(subject, out);
   subject.model = command.models.front();
   return write_report(std::as_const(command), subject, out);
+}
+
+Status write_report(const DiffCommand& command, const SubjectOptions& subject, std::ostream& out) {
+  return command(subject, out);
 }
 
 template <class Command>
@@ -155,22 +163,22 @@ bool prints_text(const Command& command) {
   return !command.json;
 }
 
-bool write_report(const DevicesCommand& command, const SubjectOptions& /*subject*/, std::ostream& out) {
+Status write_report(const DevicesCommand& command, const SubjectOptions& /*subject*/, std::ostream& out) {
   command(out);
-  return true;
+  return Status::Done;
 }
 
-bool write_report(const CalibrateCommand& command, const SubjectOptions& /*subject*/, std::ostream& out) {
-  return command(out);
+Status write_report(const CalibrateCommand& command, const SubjectOptions& /*subject*/, std::ostream& out) {
+  return status_of(command(out));
 }
 
 // The output is made whole first, so that an error leaves none of it.
 template <class Command>
 int execute(Command& command, const SubjectOptions& subject) {
   std::ostringstream out;
-  const bool is_complete = write_report(command, subject, out);
+  const Status status = write_report(command, subject, out);
   print_output(prints_text(command) && has_colour(STDOUT_FILENO) ? with_bold_heads(out.view()) : std::move(out).str());
-  return is_complete ? 0 : cannot_analyse;
+  return static_cast<int>(status);
 }
 
 // CLI11 would complain of what an unknown word leaves missing, and name no word that is near it.
@@ -209,16 +217,20 @@ int run(int argc, char** argv) {
     constexpr bool is_profile = std::same_as<Command, ProfileCommand>;
     constexpr bool takes_model = !std::invocable<Command, std::ostream&>;
     CLI::App& subcommand = *app.add_subcommand(name, purpose);
-    if constexpr (is_profile) {
+    if constexpr (requires { command.models; }) {
       add_subject_options(subcommand, subject, command.models);
     } else if constexpr (takes_model) {
       add_subject_options(subcommand, subject, subject.model);
     }
     if constexpr (takes_model) add_layout_options(subcommand, subject.step, cluster);
+    constexpr bool runs_kernels = std::same_as<Command, RunCommand> || std::same_as<Command, BenchCommand>;
+    if constexpr (takes_model && !runs_kernels) add_what_if_options(subcommand, subject.changes);
     add_options(subcommand, command);
     subcommand.callback([&] {
       if constexpr (is_profile) take_model_from_csv(subcommand, command);
       if constexpr (std::same_as<Command, PlanCommand>) complete_search(command, subject);
+      subject.step = subject.changes.applied_to(subject.step);
+      if constexpr (is_profile) take_budget(command.budget, subject.step.device);
       if constexpr (takes_model) {
         const auto options_on = [&, given = subject.step](const AnyDevice& device) {
           StepOptions step = given;
@@ -242,6 +254,7 @@ int run(int argc, char** argv) {
   ProfileCommand profile;
   PlanCommand plan;
   SweepCommand sweeping;
+  DiffCommand difference;
   GraphCommand graph;
   RunCommand real_run;
   BenchCommand bench;
@@ -250,6 +263,7 @@ int run(int argc, char** argv) {
   add("profile", "Profile one step of a model, or compare several", profile);
   add("plan", "Plan what to recompute, or find the quickest layout, within a budget", plan);
   add("sweep", "Profile a model at many sizes and on several devices", sweeping);
+  add("diff", "Compare two models or reports, by module", difference);
   add("graph", "Print a model's graph", graph);
   add("run", "Run one real step, and measure it", real_run);
   add("bench", "Time each distinct kernel of a step on its own", bench);

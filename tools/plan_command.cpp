@@ -2,22 +2,23 @@
 #include <metafx/io/saved/write_plan.hpp>
 #include <metafx/plan/make_plan.hpp>
 #include <metafx/profile/summarize.hpp>
+#include <metafx/report/decisions/cost_report.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/plan_text.hpp>
 #include <metafx/report/profile_csv.hpp>
+#include <metafx/search/size_limits.hpp>
 #include <metafx/support/output_kind.hpp>
 #include <optional>
 #include <sstream>
 #include <string>
 #include <utility>
 
-#include "batches.hpp"
 #include "commands.hpp"
 
 namespace metafx::cli {
 namespace {
 
-PlanProblem problem_of(const Graph<>& forward, const StepOptions& options, Int budget) {
+PlanProblem problem_of(const AnyGraph& forward, const StepOptions& options, Int budget) {
   return {forward, options, budget, &joint_of};
 }
 
@@ -36,59 +37,61 @@ Step<> unplanned_step(const Graph<>& forward, Plan plan) {
   return step_of(forward, plan);
 }
 
-struct LargestBatches {
-  Int planned = 0;
-  // Zero if none fits.
-  Int unplanned = 0;
-  // Why the model takes no larger batch, if that is the limit.
-  std::string refusal{};
-  Graph<> graph{};
+// Lengths are tried in these steps.
+constexpr Int length_step = 128;
+
+// The limits of the batch or of the length, in the numbers that a user would type.
+struct Limits : SizeLimits {
+  bool is_length = false;
+  Int unit = 1;
+
+  [[nodiscard]] std::string name() const { return is_length ? "length" : "batch"; }
 };
 
-std::pair<Plan, LargestBatches> plan_largest_batch(const Subject& subject, Int budget, std::string_view planner) {
-  Batches batches(subject);
-  const StepOptions& options = subject.options().step;
-  LargestBatches found;
-  found.unplanned = batches.largest_after(
-      0, [&](const Graph<>& graph) { return problem_of(graph, options, budget).fits_unplanned(); });
-  const Int first = batches.next_allowed(std::max<Int>(found.unplanned, 1)).value();
-  const Int sure = batches.largest_within(first + 1, budget, [&](const Graph<>& graph) {
-    return with_planner(
-        planner, [&](const auto& chosen) { return smallest_budget(problem_of(graph, options, budget), chosen); });
-  });
-  // A plan that keeps more may still leave the allocator fewer gaps.
-  std::optional<Plan> plan;
-  found.planned = batches.largest_after(sure, [&](const Graph<>& graph) {
-    try {
-      plan = solve(problem_of(graph, options, budget), planner);
-      return true;
-    } catch (const BudgetError&) {
-      return false;
-    }
-  });
-  if (!plan) plan = solve(problem_of(batches.graph_for(found.planned).value(), options, budget), planner);
-  if (!batches.next_allowed(found.planned + 1) && !batches.graph_for(found.planned + 1))
-    found.refusal = batches.refusal();
-  found.graph = batches.graph_for(found.planned).value();
-  found.planned *= parts_of_batch(options);
-  found.unplanned *= parts_of_batch(options);
-  return {*std::move(plan), std::move(found)};
+Limits limits_of(const Subject& subject, Int budget, const PlanCommand& command) {
+  const SubjectOptions& options = subject.options();
+  const Graph own = subject.graph();
+  // A file may refuse a size and take a larger one, which is quick to find out.
+  ModelAtSizes model{[&](Int batch) { return subject.graph_for(with_batch(options.sizes, batch)); },
+                     std::max<Int>(first_size(own), 1), subject.has_guards() ? 128 : 1};
+  if (command.max_length) {
+    require<Error>(!options.changes.kv_cache, "with --kv-cache a step has the length 1");
+    model = {[&](Int steps) { return subject.graph_for(sizes_like(own, options.sizes, {}, steps * length_step)); }};
+  }
+  const auto problem_for = [&](const AnyGraph& graph) { return problem_of(graph, options.step, budget); };
+  return {with_planner(command.planner, [&](const auto& planner) { return size_limits(model, problem_for, planner); }),
+          command.max_length, command.max_length ? length_step : parts_of_batch(options.step)};
 }
 
-void write_plan(const Plan& plan, const std::optional<LargestBatches>& batches, std::ostream& out) {
-  detail::JsonWriter json(out);
-  json.object([&] {
-    if (batches) json.key("max_batch").value(batches->planned);
-    if (batches) json.key("unplanned_max_batch").value(batches->unplanned);
-    detail::write_plan_members(json, plan);
-  });
-  out << '\n';
+void write_limits(detail::JsonWriter& json, const Limits& limits) {
+  json.key("max_" + limits.name()).value(limits.largest * limits.unit);
+  json.key("unplanned_max_" + limits.name()).value(limits.largest_unplanned * limits.unit);
+  if (limits.is_length) return;
+  json.key("fastest_batch").value(limits.fastest * limits.unit);
+  json.key("fastest_batch_seconds").value(limits.fastest_seconds);
 }
 
-void print_largest(const LargestBatches& batches, std::ostream& out) {
-  out << "The largest batch is " << batches.planned << " with recomputation, and "
-      << (batches.unplanned == 0 ? "none fits" : std::to_string(batches.unplanned)) << " without.\n";
-  if (!batches.refusal.empty()) out << "The model takes no larger one: " << detail::printable(batches.refusal) << ".\n";
+void print_limits(const Limits& limits, std::ostream& out) {
+  out << "The largest " << limits.name() << " is " << limits.largest * limits.unit;
+  if (!limits.plan.options.inference) {
+    out << " with recomputation, and "
+        << (limits.largest_unplanned == 0 ? "none fits" : std::to_string(limits.largest_unplanned * limits.unit))
+        << " without";
+  }
+  out << ".\n";
+  if (!limits.refusal.empty()) out << "The model takes no larger one: " << detail::printable(limits.refusal) << ".\n";
+  if (!limits.is_length) {
+    const auto rate = [&](Int batch, double seconds) {
+      const double samples = static_cast<double>(batch * limits.unit * limits.plan.options.accumulation) / seconds;
+      return detail::fixed(samples, detail::decimals_for(samples));
+    };
+    out << "The fastest batch is " << limits.fastest * limits.unit << ", with "
+        << rate(limits.fastest, limits.fastest_seconds) << " samples a second"
+        << (limits.fastest > limits.largest_unplanned ? " and recomputation" : "") << '.';
+    if (limits.fastest != limits.largest)
+      out << " The largest gives " << rate(limits.largest, limits.plan.seconds) << '.';
+    out << '\n';
+  }
   out << '\n';
 }
 
@@ -99,11 +102,11 @@ bool PlanCommand::operator()(const Subject& subject, std::ostream& out) const {
   const StepOptions& options = subject.options().step;
   const Int bytes = budget ? *budget : options.device.memory_bytes.value();
   Plan plan;
-  std::optional<LargestBatches> batches;
+  std::optional<Limits> limits;
   Graph graph;
-  if (max_batch) {
-    std::tie(plan, batches) = plan_largest_batch(subject, bytes, planner);
-    graph = std::move(batches->graph);
+  if (max_batch || max_length) {
+    plan = limits.emplace(limits_of(subject, bytes, *this)).plan;
+    graph = Graph<>(std::move(limits->graph));
   } else {
     graph = subject.graph();
     plan = solve(problem_of(graph, options, bytes), planner);
@@ -114,7 +117,7 @@ bool PlanCommand::operator()(const Subject& subject, std::ostream& out) const {
 
   const ReportOptions table = report.value_or(ReportOptions{});
   Profile profile;
-  if (report || exports.html_file || exports.has_csv()) {
+  if (report || exports.html_file || exports.has_csv() || training.tokens) {
     const Step planned = step_of(graph, plan);
     profile = summarize(planned);
     profile.name = plan.name;
@@ -127,13 +130,21 @@ bool PlanCommand::operator()(const Subject& subject, std::ostream& out) const {
     writes.attempt(exports.csv_file, [&](const std::string& file) { save_csv(profile, file, table.by); });
   }
 
+  const std::optional<TrainingCost> cost = training.cost_at(throughput_of(profile), detail::layout_of(options).ranks());
   if (exports.prints_csv) {
     write_csv(profile, out, table.by);
   } else if (json) {
-    write_plan(plan, batches, out);
+    detail::JsonWriter writer(out);
+    writer.object([&] {
+      if (limits) write_limits(writer, *limits);
+      detail::write_plan_members(writer, plan);
+      if (cost) detail::write_cost(writer.key("training"), *cost);
+    });
+    out << '\n';
   } else {
-    if (batches) print_largest(*batches, out);
+    if (limits) print_limits(*limits, out);
     out << plan;
+    if (cost) out << '\n' << *cost;
     if (report) print_profile(profile, out << '\n', table);
   }
   return writes.succeeded();

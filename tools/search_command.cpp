@@ -3,6 +3,7 @@
 #include <functional>
 #include <metafx/io/saved/write_plan.hpp>
 #include <metafx/profile/summarize.hpp>
+#include <metafx/report/decisions/cost_report.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/search/plots.hpp>
 #include <metafx/report/search/search_json.hpp>
@@ -29,14 +30,14 @@ class MicroBatches {
       return graph;
     } catch (const Error&) {
       if (own_batch() % batch != 0) throw;
-      return Graph<>(split_batch(own_graph(), own_batch() / batch));
+      return what_if(Graph<>(split_batch(own_graph(), own_batch() / batch)), subject_->options().changes);
     }
   }
 
   Int own_batch() { return first_size(own_graph()); }
 
  private:
-  const Graph<>& own_graph() { return own_ ? *own_ : own_.emplace(subject_->graph()); }
+  const Graph<>& own_graph() { return own_ ? *own_ : own_.emplace(subject_->unchanged_graph()); }
 
   const Subject* subject_;
   std::optional<Graph<>> own_;
@@ -77,6 +78,7 @@ bool PlanCommand::search_layouts(const Subject& subject, std::ostream& out) cons
     });
     writes.attempt(exports.csv_file, [&](const std::string& file) { save_csv(profile, file, table.by); });
   }
+  const std::optional<TrainingCost> cost = training.cost_at(found.best.front().throughput, found.gpus);
   if (exports.prints_csv) {
     write_csv(profile, out, table.by);
   } else if (json) {
@@ -84,10 +86,12 @@ bool PlanCommand::search_layouts(const Subject& subject, std::ostream& out) cons
     writer.object([&] {
       detail::write_plan_members(writer, found.plan);
       detail::write_search_members(writer, found);
+      if (cost) detail::write_cost(writer.key("training"), *cost);
     });
     out << '\n';
   } else {
     out << found;
+    if (cost) out << '\n' << *cost;
     if (report) print_profile(profile, out << '\n', table);
   }
   return writes.succeeded();

@@ -306,6 +306,11 @@ Step<> step_of(Graph<> forward, const StepOptions& options) {
 
 Step<> step_of(Graph<> forward, const Plan& plan) { return capture_step(std::move(forward), plan); }
 
+detail::AnyStep any_step_of(AnyGraph forward, const StepOptions& options) {
+  require_forward(forward);
+  return detail::record_graph_step(std::move(forward), OpTable::of(), options);
+}
+
 AnyGraph joint_of(const AnyGraph& forward, const StepOptions& options) {
   require_forward(forward);
   return detail::record_kernels(forward, OpTable::of(), options);

@@ -14,6 +14,7 @@
 #include <metafx/plan/plan.hpp>
 #include <metafx/profile/profile.hpp>
 #include <metafx/step/step.hpp>
+#include <metafx/what_if/what_if.hpp>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -30,6 +31,7 @@ struct SubjectOptions {
   InputSizes sizes;
   std::map<std::string, DType, std::less<>> dtypes;
   StepOptions step;
+  WhatIf changes{};
 };
 
 struct RunSettings {
@@ -65,6 +67,8 @@ class Subject {
   [[nodiscard]] virtual Graph<> graph_for(const InputSizes& sizes) const;
   // Whether it may refuse a size and take a larger one, which is then quick to find out.
   [[nodiscard]] virtual bool has_guards() const { return false; }
+  // Before the changes of its options.
+  [[nodiscard]] virtual Graph<> unchanged_graph() const { return graph(); }
   // By default, that of the graph.
   [[nodiscard]] virtual Step<> step() const;
   // It allocates the weights.
@@ -80,6 +84,9 @@ std::unique_ptr<Subject> open_model(const SubjectOptions& options, std::ostream&
 
 // The sizes are those of the whole batch, and the subject is for one micro-batch of one rank.
 std::unique_ptr<Subject> open_subject(const SubjectOptions& options, std::ostream& warnings);
+
+// The same with the options' changes.
+std::unique_ptr<Subject> open_changed(const SubjectOptions& options, std::ostream& warnings);
 
 // Into how many micro-batches of single ranks the batch that is given goes.
 inline Int parts_of_batch(const StepOptions& step) { return step.parallel.data_ranks() * step.parallel.micro_batches; }
@@ -99,13 +106,17 @@ inline InputSizes with_batch(InputSizes sizes, Int batch) {
   return sizes;
 }
 
+// Those of `graph`, where each input that has the batch or the length of the first one follows it.
+InputSizes sizes_like(const AnyGraph& graph, const InputSizes& given, std::optional<Int> batch,
+                      std::optional<Int> length);
+
 // The options that set sizes, as they were typed. It may be empty.
 std::string size_options(const InputSizes& sizes);
 
 // Returns `use(subject)`. An error speaks of what the user typed.
 auto with_subject(const SubjectOptions& options, const auto& use) {
   try {
-    return use(*open_subject(options, std::cerr));
+    return use(*open_changed(options, std::cerr));
   } catch (detail::OverflowError& error) {
     if (const std::string cause = size_options(options.sizes); !cause.empty()) error.prepend(cause + " is too large");
     throw;
@@ -122,6 +133,7 @@ AnyDevice open_device(const std::string& name);
 
 Step<> step_of(Graph<> forward, const StepOptions& options);
 Step<> step_of(Graph<> forward, const Plan& plan);
+detail::AnyStep any_step_of(AnyGraph forward, const StepOptions& options);
 AnyGraph joint_of(const AnyGraph& forward, const StepOptions& options);
 
 std::vector<std::string_view> builtin_model_names();

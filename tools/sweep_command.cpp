@@ -20,26 +20,20 @@ namespace {
 // The model's steps at the sizes of a sweep.
 class SweptSteps {
  public:
-  SweptSteps(const Subject& subject, const SweepCommand& command) : subject_(&subject), command_(&command) {
-    const Graph own = subject.graph();
-    own_batch_ = first_size(own);
-    for (const AnyNode input : placeholders(own)) inputs_.push_back({input.target(), input.output()});
-    require<Error>(command.axes.lengths.empty() || inputs_.front().tensor.dim() >= 2, "input ", inputs_.front().name,
-                   " has no length");
-    const auto capture = [](AnyGraph forward, const StepOptions& options) {
-      Step step = step_of(Graph<>(std::move(forward)), options);
-      return detail::AnyStep{std::move(step.forward), std::move(step.joint), options};
-    };
+  SweptSteps(const Subject& subject, const SweepCommand& command)
+      : subject_(&subject), command_(&command), own_(subject.graph()) {
+    require<Error>(command.axes.lengths.empty() || !subject.options().changes.kv_cache,
+                   "with --kv-cache a step has the length 1");
     for (const AnyDevice& device : command.axes.devices)
-      steps_.emplace_back([this](const Dims& sizes) { return graph_at(sizes); }, capture, command.options_on(device),
-                          ranges());
+      steps_.emplace_back([this](const Dims& sizes) { return graph_at(sizes); }, &any_step_of,
+                          command.options_on(device), ranges());
   }
   SweptSteps(const SweptSteps&) = delete;
   SweptSteps& operator=(const SweptSteps&) = delete;
   ~SweptSteps() = default;
 
   // That of all ranks.
-  [[nodiscard]] Int own_batch() const { return own_batch_ * parts_of_batch(subject_->options().step); }
+  [[nodiscard]] Int own_batch() const { return first_size(own_) * parts_of_batch(subject_->options().step); }
 
   Step<> captured_at(const SweepPoint& point) {
     const Dims sizes{point.batch / parts_of_batch(subject_->options().step), point.length.value_or(0)};
@@ -68,27 +62,16 @@ class SweptSteps {
   // The batch and the length, which is 0 for the model's own. All devices ask for the same in a row.
   const AnyGraph& graph_at(const Dims& sizes) {
     if (latest_sizes_ != sizes) {
-      latest_ = subject_->graph_for(sizes_for(sizes[0], sizes[1]));
+      latest_ = subject_->graph_for(
+          sizes_like(own_, subject_->options().sizes, sizes[0], sizes[1] > 0 ? std::optional(sizes[1]) : std::nullopt));
       latest_sizes_ = sizes;
     }
     return latest_;
   }
 
-  // Each input that has the batch or the length of the first one follows it.
-  [[nodiscard]] InputSizes sizes_for(Int batch, Int length) const {
-    InputSizes sizes{.requires_grad = subject_->options().sizes.requires_grad};
-    for (const auto& [name, tensor] : inputs_) {
-      Dims& given = sizes.inputs[name] = tensor.sizes;
-      if (!given.empty() && given[0] == own_batch_) given[0] = batch;
-      if (length > 0 && given.size() >= 2 && given[1] == inputs_.front().tensor.sizes[1]) given[1] = length;
-    }
-    return sizes;
-  }
-
   const Subject* subject_;
   const SweepCommand* command_;
-  Int own_batch_ = 1;
-  std::vector<NamedTensor> inputs_;
+  Graph<> own_;
   // By device.
   std::vector<SymbolicStep> steps_;
   Dims latest_sizes_;

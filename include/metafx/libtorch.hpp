@@ -23,6 +23,7 @@
 #include <metafx/libtorch/plan/planned_module.hpp>
 #include <metafx/libtorch/profile.hpp>
 #include <metafx/libtorch/runtime.hpp>
+#include <metafx/libtorch/search/advise.hpp>
 #include <metafx/libtorch/search/search_layouts.hpp>
 #include <metafx/libtorch/search/symbolic_step.hpp>
 #include <metafx/step.hpp>

@@ -14,6 +14,9 @@
 #include <metafx/profile/summarize.hpp>
 #include <metafx/profile/throughput.hpp>
 #include <metafx/report/benchmark_report.hpp>
+#include <metafx/report/decisions/advice_report.hpp>
+#include <metafx/report/decisions/cost_report.hpp>
+#include <metafx/report/decisions/diff_report.hpp>
 #include <metafx/report/device_table.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/plan_text.hpp>
@@ -25,6 +28,7 @@
 #include <metafx/report/search/search_text.hpp>
 #include <metafx/report/search/sweep_report.hpp>
 #include <metafx/report/timeline_json.hpp>
+#include <metafx/search/size_limits.hpp>
 #include <metafx/sharding/mesh.hpp>
 #include <metafx/sharding/shard.hpp>
 #include <metafx/support/parse_bytes.hpp>

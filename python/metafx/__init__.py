@@ -10,6 +10,7 @@ from ._profile import profile
 from ._report import Report
 from ._search import Search, search
 from ._simulate import Simulation, simulate
+from ._what_if import WhatIf, advise, what_if
 
 __all__ = [
     "BudgetError",
@@ -19,10 +20,13 @@ __all__ = [
     "Report",
     "Search",
     "Simulation",
+    "WhatIf",
     "__version__",
+    "advise",
     "plan",
     "profile",
     "register_cost",
     "search",
     "simulate",
+    "what_if",
 ]

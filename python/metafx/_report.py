@@ -15,17 +15,38 @@ def framed(page: str) -> str:
     return f'<iframe sandbox="allow-scripts" width="100%" height="900" srcdoc="{html.escape(page)}"></iframe>'
 
 
+class Table:
+    """A result to print, or to read as a dictionary."""
+
+    def __init__(self, text: str, figures: str) -> None:
+        self._text = text.rstrip("\n")
+        self._json = figures
+
+    def to_dict(self) -> dict[str, Any]:
+        """As the command's JSON has it."""
+        figures: dict[str, Any] = json.loads(self._json)
+        return figures
+
+    def __repr__(self) -> str:
+        return self._text
+
+
 class Report:
     """The shapes, FLOPs, memory and time of one step. Print it, or let a notebook show it."""
 
     def __init__(self, report: _core.Report) -> None:
         self._report = report
 
-    def to_text(self, by: GroupBy = "module", depth: int | None = None) -> str:
-        """The totals and a table. By default the costliest modules are opened until it fills a screen."""
+    def to_text(self, by: GroupBy = "module", depth: int | None = None, tensors: int = 0) -> str:
+        """The totals, so many `tensors` at the peak, and a table.
+
+        By default the costliest modules are opened until it fills a screen.
+        """
         if depth is not None and depth < 0:
             raise ValueError(f"depth cannot be {depth}")
-        return self._report.text(by, depth).rstrip("\n")
+        if tensors < 0:
+            raise ValueError(f"tensors cannot be {tensors}")
+        return self._report.text(by, depth, tensors).rstrip("\n")
 
     def to_json(self) -> str:
         """Every figure exactly, as `metafx profile --json` prints it."""
@@ -47,6 +68,10 @@ class Report:
     def to_trace(self, file: str | os.PathLike[str]) -> None:
         """Writes when each kernel is predicted to run, as a trace for Perfetto."""
         self._report.save_trace(os.path.expanduser(file))
+
+    def diff(self, after: "Report") -> "Table":
+        """What has grown from this report to `after`, by module."""
+        return Table(*_core.diff(self._report, after._report))
 
     def __repr__(self) -> str:
         return self.to_text()

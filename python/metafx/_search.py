@@ -1,6 +1,5 @@
 """The quickest way to train a module on so many GPUs."""
 
-import json
 import sys
 import time
 from collections.abc import Mapping
@@ -14,34 +13,25 @@ from typing_extensions import Unpack
 from . import _core
 from ._options import ClusterOptions, Options, cluster_for, step_options
 from ._profile import Program
+from ._report import Table
 
 
-class Search:
+class Search(Table):
     """The best layouts, and why others lose. Print it."""
-
-    def __init__(self, found: _core.Search) -> None:
-        self._text = found.text().rstrip("\n")
-        self._figures: dict[str, Any] = json.loads(found.json())
 
     @property
     def gpus(self) -> int:
-        return int(self._figures["gpus"])
+        return int(self.to_dict()["gpus"])
 
     @property
     def best(self) -> list[dict[str, Any]]:
         """The layouts that fit, the quickest first, each as in the command's JSON."""
-        return list(self._figures["best"])
+        return list(self.to_dict()["best"])
 
     @property
     def code(self) -> str:
         """The calls that give `model` the best layout."""
-        return str(self._figures["code"])
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(self._figures)
-
-    def __repr__(self) -> str:
-        return self._text
+        return str(self.to_dict()["code"])
 
 
 class _Progress:
@@ -105,6 +95,5 @@ def search(
         budget = _core.parse_bytes(budget) if isinstance(budget, str) else int(budget)
     nodes = cluster_for(step.device, cluster or {})
     wanted = None if gpus == "min" else gpus
-    return Search(
-        _core.search(capture, step, nodes, wanted, global_batch, budget, offload, count, thorough, _Progress())
-    )
+    found = _core.search(capture, step, nodes, wanted, global_batch, budget, offload, count, thorough, _Progress())
+    return Search(found.text(), found.json())

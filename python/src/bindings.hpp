@@ -18,6 +18,7 @@ std::string text_of(const auto& write) {
   return std::move(out).str();
 }
 
+void bind_what_ifs(py::module_& module);
 void bind_search(py::module_& module);
 
 }  // namespace metafx::python

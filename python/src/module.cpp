@@ -15,6 +15,7 @@
 #include <metafx/libtorch/eager/simulation.hpp>
 #include <metafx/ops/default_table.hpp>
 #include <metafx/profile/eager_profile.hpp>
+#include <metafx/report/decisions/diff_report.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/plan_text.hpp>
 #include <metafx/report/predicted_timeline.hpp>
@@ -197,10 +198,12 @@ void bind_reports(py::module_& module) {
     detail::html::write_step_page(report.profile, report.step, out);
   };
   py::class_<ProfiledStep>(module, "Report")
-      .def("text",
-           [](const ProfiledStep& report, const std::string& by, std::optional<std::size_t> depth) {
-             return text_of([&](std::ostream& out) { print_profile(report.profile, out, {group_named(by), depth}); });
-           })
+      .def(
+          "text",
+          [](const ProfiledStep& report, const std::string& by, std::optional<std::size_t> depth, std::size_t tensors) {
+            return text_of(
+                [&](std::ostream& out) { print_profile(report.profile, out, {group_named(by), depth, tensors}); });
+          })
       .def("json",
            [](const ProfiledStep& report) {
              return text_of([&](std::ostream& out) { write_json(report.profile, out); });
@@ -219,6 +222,11 @@ void bind_reports(py::module_& module) {
         save_csv(report.profile, file, group_named(by));
       });
   module.def("profile", &detail::profile_eager);
+  module.def("diff", [](const ProfiledStep& before, const ProfiledStep& after) {
+    const ProfileDiff changes = diff(before.profile, after.profile);
+    return std::pair(text_of([&](std::ostream& out) { out << changes; }),
+                     text_of([&](std::ostream& out) { write_json(changes, out); }));
+  });
   module.def("check_html_file",
              [](const std::filesystem::path& file) { detail::check_output(file, detail::html_output); });
   module.def("check_trace_file",
@@ -315,6 +323,7 @@ PYBIND11_MODULE(_core, module) {
   bind_reports(module);
   bind_dropped_kernels(module);
   bind_plans(module);
+  bind_what_ifs(module);
   bind_search(module);
 }
 

@@ -1,4 +1,4 @@
-// The search among layouts, which runs a module's recorded calls again for each of them.
+// What runs a module's recorded calls again: the search among layouts, what-ifs and advice.
 
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
@@ -11,12 +11,46 @@
 #include <metafx/libtorch/run/executable.ipp>
 #include <metafx/libtorch/run/offload.ipp>
 #include <metafx/libtorch/run/traced_function.ipp>
+#include <metafx/libtorch/search/advise.hpp>
 #include <metafx/libtorch/search/search_layouts.hpp>
+#include <metafx/profile/eager_profile.hpp>
+#include <metafx/report/decisions/advice_report.hpp>
 #include <metafx/report/search/search_json.hpp>
 
 #include "bindings.hpp"
+#include "options.hpp"
 
 namespace metafx::python {
+
+void bind_what_ifs(py::module_& module) {
+  using Names = std::vector<std::string>;
+  using Capture = std::function<detail::AnyStep(StepOptions)>;
+  py::class_<WhatIf>(module, "WhatIf")
+      .def(py::init([](Names checkpoint, Names freeze, std::optional<Int> rank, Names adapted,
+                       const std::optional<std::string>& weights, std::optional<Int> loss_chunks, bool causal,
+                       std::optional<Int> kv_cache) {
+        WhatIf changes{std::move(checkpoint), std::move(freeze), {}, {}, loss_chunks, causal, kv_cache};
+        if (rank) changes.lora = Lora{*rank, std::move(adapted)};
+        if (weights)
+          changes.weights = choose<Weights>(
+              "weights", *weights, {{"bf16", Weights::BFloat16}, {"8bit", Weights::Int8}, {"4bit", Weights::Int4}});
+        return changes;
+      }));
+  const auto forward_of = [](const Capture& capture, const StepOptions& step) {
+    return Graph<>(detail::recorded_forward(capture({.device = step.device, .loss = Loss::Sum}), OpTable::of()));
+  };
+  module.def("what_if", [=](const Capture& capture, const StepOptions& step, const WhatIf& changes) {
+    const py::gil_scoped_release for_autograd;
+    return detail::with_profile(detail::record_graph_step(what_if(forward_of(capture, step), changes), OpTable::of(),
+                                                          changes.applied_to(step)));
+  });
+  module.def("advise", [=](const Capture& capture, const StepOptions& step, const WhatIf& changes) {
+    const py::gil_scoped_release for_autograd;
+    const Advice advice = advise(forward_of(capture, step), step, changes);
+    return std::pair(text_of([&](std::ostream& out) { out << advice; }),
+                     text_of([&](std::ostream& out) { write_json(advice, out); }));
+  });
+}
 
 void bind_search(py::module_& module) {
   using CaptureAtBatch = std::function<detail::AnyStep(Int batch, StepOptions)>;

@@ -25,7 +25,7 @@ def test_the_printed_calls_give_the_step_that_was_found(global_batch, budget, ax
         torch.distributed.init_process_group("nccl")
         model = llama().to_empty(device="cuda")
         exec(found.code, {"model": model})
-        optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
+        optimizer = torch.optim.AdamW(model.parameters())
         ids = IDS.cuda()
         for _ in range(2):
             nn.functional.cross_entropy(model(ids).logits.flatten(0, 1), ids.flatten()).backward()

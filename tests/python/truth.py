@@ -139,5 +139,5 @@ def assert_agrees(report, truth, tolerance=0.02):
     figures = report.to_dict()
     flops, peak = truth
     assert figures["uncounted_ops"] == []
-    assert all_flops(figures) == flops
+    assert all_flops(figures) == flops, (all_flops(figures), flops)
     assert math.isclose(figures["memory"]["peak_bytes"], peak, rel_tol=tolerance), (figures["memory"], peak)

@@ -70,6 +70,23 @@ class Page(unittest.TestCase):
         self.assertAlmostEqual(seen["floor"] - seen["limit"], 81079 * 2**20 * pixels, delta=0.2)
         self.assertIn(memory["peak_node"]["module"], seen["tip"])
 
+    def test_a_click_on_the_curve_lists_the_tensors_of_that_moment(self):
+        memory = self.write("profile", "llama2-7b", "--optimizer", "adamw", "--loss", "sum")["memory"]
+        seen = self.look("""
+          const listAt = clientX => {
+            one('#charts svg').dispatchEvent(new MouseEvent('click', {clientX}));
+            named('#alive button', 'others')?.click();
+            return all('#alive tr[data-bytes]').map(row => [Number(row.dataset.bytes), row.textContent]);
+          };
+          seen.start = listAt(one('#charts svg').getBoundingClientRect().x);
+          const dot = one('circle.peak').getBoundingClientRect();
+          seen.peak = listAt(dot.x + dot.width / 2 + 0.01);""")
+        start, peak = (sum(size for size, _ in seen[moment]) for moment in ("start", "peak"))
+        self.assertAlmostEqual(start, 3 * memory["at_peak"]["parameters"], delta=2**27)
+        self.assertAlmostEqual(peak / memory["peak_bytes"], 1, delta=0.01)
+        self.assertNotIn("saved by", str(seen["start"]))
+        self.assertRegex(str(seen["peak"]), r"32bfloat16\[[^']*layers\.\*\.mlp\.gate_proj[^']*saved by")
+
     def test_a_search_has_the_curve_of_time_against_memory(self):
         found = self.write("plan", "llama2-7b", "--device", "a100-40gb", "--gpus", "8", "--global-batch", "32")
         seen = self.look("""

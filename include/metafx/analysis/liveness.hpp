@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <metafx/ir/node_table.hpp>
 #include <metafx/ops/zero_tensor.hpp>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -13,6 +15,13 @@ namespace metafx {
 
 /// What a storage is for.
 enum class MemoryKind : std::uint8_t { Parameter, Buffer, Input, Gradient, Saved, Temporary, OptimizerState, Cache };
+
+/// The kind in lower case, such as `"optimizer_state"`.
+constexpr std::string_view name_of(MemoryKind kind) {
+  constexpr std::array names{"parameter", "buffer",    "input",           "gradient",
+                             "saved",     "temporary", "optimizer_state", "cache"};
+  return names[static_cast<std::size_t>(kind)];
+}
 
 /// Bytes by what they are for.
 struct MemoryBreakdown {

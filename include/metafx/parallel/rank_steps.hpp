@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <metafx/device/host_memory.hpp>
+#include <metafx/ir/input_shapes.hpp>
 #include <metafx/parallel/pipeline_time.hpp>
 #include <metafx/parallel/rank_memory.hpp>
 #include <metafx/parallel/stages.hpp>

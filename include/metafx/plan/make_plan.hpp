@@ -48,13 +48,32 @@ Plan make_plan(const PlanProblem& problem, const P& planner = {}) {
   return detail::plan_of(problem, planner.name, std::move(chosen));
 }
 
+namespace detail {
+
+// The budget has the allocator's gaps in it, and the peak has not.
+struct LeastNeeds {
+  Int budget_bytes;
+  Int peak_bytes;
+};
+
+template <Planner P>
+LeastNeeds least_needs(const PlanProblem& problem, const P& planner) {
+  const PlanProblem hopeless = problem.with_budget(1);
+  const Candidate smallest = planner.solve(hopeless);
+  LeastNeeds least{hopeless.least_budget(smallest), smallest.peak_bytes};
+  for (const PlanProblem& other : problem.other_cases()) {
+    const LeastNeeds its = least_needs(other, planner);
+    least = {std::max(least.budget_bytes, its.budget_bytes), std::max(least.peak_bytes, its.peak_bytes)};
+  }
+  return least;
+}
+
+}  // namespace detail
+
 /// The least budget for which `planner` finds a plan, whatever the problem's own is.
 template <Planner P = MinCut>
 Int smallest_budget(const PlanProblem& problem, const P& planner = {}) {
-  const PlanProblem hopeless = problem.with_budget(1);
-  Int least = hopeless.least_budget(planner.solve(hopeless));
-  for (const PlanProblem& other : problem.other_cases()) least = std::max(least, smallest_budget(other, planner));
-  return least;
+  return detail::least_needs(problem, planner).budget_bytes;
 }
 
 }  // namespace metafx

@@ -59,6 +59,7 @@ inline void append(ProfiledStep& whole, ProfiledStep next) {
   add_modules(sum.modules, part.modules);
   add_ops(sum.ops, part.ops);
   sum.kernels += part.kernels;
+  sum.trainable_parameters = std::max(sum.trainable_parameters, part.trainable_parameters);
   sum.optimizer_flops += part.optimizer_flops;
   sum.time.add(part.time);
   for (const auto& [kind, calls] : part.collectives) sum.collectives[kind] += calls;

@@ -100,6 +100,22 @@ struct CrossEntropyMemory {
   Int allocated_bytes = 0;
 };
 
+/// Tensors that are alive together, and that differ at most in the number of their layer.
+struct AliveTensors {
+  /// A path, or the module and the kernel that made them. If there are several, `*` stands for each number in it.
+  std::string name{};
+  /// The first value in each storage.
+  MetaTensor tensor{};
+  std::size_t count = 0;
+  /// Those of all their storages.
+  Int bytes = 0;
+  MemoryKind kind = MemoryKind::Temporary;
+  /// The call that keeps them for backward, if one does.
+  std::string saved_by{};
+  /// The file and line of the call that made the first, where that is known.
+  std::string source{};
+};
+
 /// The memory of a step.
 struct MemoryProfile {
   /// The distinct storages that autograd keeps for backward, without parameters, buffers and inputs.
@@ -121,6 +137,8 @@ struct MemoryProfile {
   std::optional<CrossEntropyMemory> cross_entropy{};
   /// The most alive at any time, with the kernels' scratch space.
   Int allocated_bytes = 0;
+  /// All that is alive at the peak, the largest first.
+  std::vector<AliveTensors> tensors{};
 };
 
 /// A rank's collectives of one kind, in a whole step.
@@ -236,6 +254,8 @@ struct Profile : Totals {
   std::map<CollectiveKind, CollectiveTotals> collectives{};
   /// Under a layout with several ranks or micro-batches.
   std::vector<RankProfile> ranks{};
+  /// Those of the `parameters` that need a gradient.
+  Count trainable_parameters{};
 };
 
 namespace detail {

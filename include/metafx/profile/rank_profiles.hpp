@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <metafx/parallel/rank_steps.hpp>
+#include <metafx/profile/alive_tensors.hpp>
 #include <metafx/profile/profile.hpp>
 #include <metafx/step/footprint.hpp>
 #include <optional>
@@ -58,7 +59,8 @@ class RankProfiler {
                          .peak_node = std::string(peak.name()),
                          .peak_op = peak.target(),
                          .peak_module = std::string(peak.module()),
-                         .peak_phase = peak.phase()};
+                         .peak_phase = peak.phase(),
+                         .tensors = tensors_at(footprint.peak_position(), use, *step_.forward)};
     judge(footprint, memory);
     return memory;
   }

@@ -251,6 +251,7 @@ class Summarizer {
       return profile_.unread_parameters.push_back({std::string(path), node.output()});
     const Int elements = parameters_.count(node.output());
     uncharged_[node] = elements;
+    if (node.output().requires_grad) profile_.trainable_parameters += elements;
     tree.charge(before_last(path, "."), {.parameters = elements});
   }
 

@@ -23,13 +23,11 @@ class Repeats {
     if (!forward.has_metadata()) return std::nullopt;
     std::vector<AnyNode> nodes;
     nodes.reserve(forward.size());
-    for (const AnyNode node : forward.all_nodes()) {
-      if (node.region() != RegionId::None) return std::nullopt;
-      nodes.push_back(node);
-    }
+    for (const AnyNode node : forward.all_nodes()) nodes.push_back(node);
     Repeats repeats(NodeSequence(forward, std::move(nodes)));
     repeats.find_longest_run(repeats.block_starts(ModelBlocks(forward)));
-    if (repeats.count_ < least_count || !repeats.is_read_only_at_its_end()) return std::nullopt;
+    if (repeats.count_ < least_count || !repeats.is_read_only_at_its_end() || repeats.has_regions())
+      return std::nullopt;
     repeats.shorten(forward);
     return repeats;
   }
@@ -117,7 +115,17 @@ class Repeats {
     return true;
   }
 
+  [[nodiscard]] bool has_regions() const {
+    for (std::size_t position = begin_; position < begin_ + (count_ * period_); ++position) {
+      if (nodes_[position].region() != RegionId::None) return true;
+    }
+    return false;
+  }
+
   void shorten(const AnyGraph& forward) {
+    for (const Region& region : forward.regions()) shortened_.add_region({region.kind});
+    for (std::uint32_t id = 0; const Region& region : forward.regions())
+      shortened_.set_parent(RegionId{id++}, region.parent);
     const std::size_t gap = left_out() * period_;
     const std::size_t gap_start = begin_ + ((kept - 1) * period_);
     const auto moved = [&](std::size_t position) {

@@ -87,8 +87,9 @@ inline std::string step_settings(const StepOptions& options) {
   if (options.accumulation > 1)
     settings.push_back(concat("the last of ", options.accumulation, " accumulated batches"));
   if (options.optimizer != Optimizer::None) {
-    settings.push_back(
-        concat(name_of(options.optimizer), options.foreach ? " (foreach)" : "", options.fused ? " (fused)" : ""));
+    settings.push_back(concat(name_of(options.optimizer),
+                              options.foreach && options.optimizer != Optimizer::AdamW8bit ? " (foreach)" : "",
+                              options.fused ? " (fused)" : ""));
   }
   if (options.tf32) settings.emplace_back("TF32");
   if (options.allocator != AllocatorSettings{}) settings.push_back(concat(options.allocator));

@@ -51,6 +51,19 @@ inline void write_cross_entropy(JsonWriter& json, const std::optional<CrossEntro
   });
 }
 
+inline void write_alive(JsonWriter& json, const AliveTensors& alive) {
+  json.object([&] {
+    json.key("name").value(alive.name);
+    json.key("shape").array(alive.tensor.sizes);
+    json.key("dtype").value(name_of(alive.tensor.dtype));
+    json.key("count").value(alive.count);
+    json.key("bytes").value(alive.bytes);
+    json.key("kind").value(name_of(alive.kind));
+    json.key("saved_by").value(alive.saved_by);
+    json.key("source").value(alive.source);
+  });
+}
+
 inline void write_memory(JsonWriter& json, const MemoryProfile& memory) {
   json.object([&] {
     json.key("saved_bytes").value(memory.saved_bytes);
@@ -75,6 +88,7 @@ inline void write_memory(JsonWriter& json, const MemoryProfile& memory) {
     write_cuda_memory(json.key("cuda"), memory.cuda);
     json.key("fits").value(memory.fits);
     write_cross_entropy(json.key("cross_entropy"), memory.cross_entropy);
+    json.key("tensors").array(memory.tensors, [&](const AliveTensors& alive) { write_alive(json, alive); });
   });
 }
 
@@ -148,46 +162,49 @@ inline void write_job(JsonWriter& json, const std::optional<Job>& job) {
   });
 }
 
-inline void write_profile(JsonWriter& json, const Profile& profile) {
-  json.object([&] {
-    json.key("name").value(profile.name);
-    json.key("inference").value(profile.options.inference);
-    json.key("eval_mode").value(profile.eval_mode);
-    json.key("compile_ignored").value(profile.compile_ignored);
-    write_options(json.key("options"), profile.options);
-    write_tensors(json.key("inputs"), profile.inputs);
-    write_tensors(json.key("outputs"), profile.outputs);
-    write_work_members(json, profile);
-    json.key("optimizer_flops").value(profile.optimizer_flops);
-    json.key("kernels").value(profile.kernels);
-    write_memory(json.key("memory"), profile.memory);
-    write_time(json.key("seconds"), profile.time);
-    json.key("bound_by_host").value(profile.time.is_bound_by_host());
-    write_throughput(json.key("throughput"), throughput_of(profile));
-    write_collectives(json.key("collectives"), profile.collectives);
-    json.key("ranks").array(profile.ranks, [&](const RankProfile& rank) { write_rank(json, rank); });
-    write_job(json.key("job"), profile.job);
-    json.key("upper_bound").value(profile.upper_bound);
-    json.key("uncounted_ops").array(profile.uncounted_ops);
-    json.key("ops_without_rule").array(profile.ops_without_rule);
-    json.key("assumptions").array(profile.assumptions);
-    write_tensors(json.key("unread_parameters"), profile.unread_parameters);
-    write_rows(json.key("modules"), profile.modules, [&](const ModuleProfile& module) {
-      json.key("path").value(module.path);
-      json.key("type").value(module.type);
-    });
-    write_rows(json.key("ops"), profile.ops, [&](const OpProfile& op) {
-      json.key("op").value(op.op);
-      json.key("calls").value(op.calls);
-    });
-    write_rows(json.key("nodes"), profile.nodes, [&](const NodeProfile& node) {
-      json.key("name").value(node.name);
-      json.key("op").value(node.op);
-      json.key("module").value(node.module);
-      json.key("source").value(node.source);
-      write_tensors(json.key("outputs"), node.outputs);
-    });
+inline void write_profile_members(JsonWriter& json, const Profile& profile) {
+  json.key("name").value(profile.name);
+  json.key("inference").value(profile.options.inference);
+  json.key("eval_mode").value(profile.eval_mode);
+  json.key("compile_ignored").value(profile.compile_ignored);
+  write_options(json.key("options"), profile.options);
+  write_tensors(json.key("inputs"), profile.inputs);
+  write_tensors(json.key("outputs"), profile.outputs);
+  write_work_members(json, profile);
+  json.key("trainable_parameters").value(profile.trainable_parameters);
+  json.key("optimizer_flops").value(profile.optimizer_flops);
+  json.key("kernels").value(profile.kernels);
+  write_memory(json.key("memory"), profile.memory);
+  write_time(json.key("seconds"), profile.time);
+  json.key("bound_by_host").value(profile.time.is_bound_by_host());
+  write_throughput(json.key("throughput"), throughput_of(profile));
+  write_collectives(json.key("collectives"), profile.collectives);
+  json.key("ranks").array(profile.ranks, [&](const RankProfile& rank) { write_rank(json, rank); });
+  write_job(json.key("job"), profile.job);
+  json.key("upper_bound").value(profile.upper_bound);
+  json.key("uncounted_ops").array(profile.uncounted_ops);
+  json.key("ops_without_rule").array(profile.ops_without_rule);
+  json.key("assumptions").array(profile.assumptions);
+  write_tensors(json.key("unread_parameters"), profile.unread_parameters);
+  write_rows(json.key("modules"), profile.modules, [&](const ModuleProfile& module) {
+    json.key("path").value(module.path);
+    json.key("type").value(module.type);
   });
+  write_rows(json.key("ops"), profile.ops, [&](const OpProfile& op) {
+    json.key("op").value(op.op);
+    json.key("calls").value(op.calls);
+  });
+  write_rows(json.key("nodes"), profile.nodes, [&](const NodeProfile& node) {
+    json.key("name").value(node.name);
+    json.key("op").value(node.op);
+    json.key("module").value(node.module);
+    json.key("source").value(node.source);
+    write_tensors(json.key("outputs"), node.outputs);
+  });
+}
+
+inline void write_profile(JsonWriter& json, const Profile& profile) {
+  json.object([&] { write_profile_members(json, profile); });
 }
 
 }  // namespace detail

@@ -19,6 +19,8 @@ struct ReportOptions {
   GroupBy by = GroupBy::Module;
   /// The levels of modules to show. By default the costliest are opened until the report fills a screen.
   std::optional<std::size_t> depth{};
+  /// How many of the largest tensors at the peak to list.
+  std::size_t tensors = 0;
 };
 
 namespace detail {

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <metafx/profile/profile.hpp>
 #include <metafx/profile/throughput.hpp>
+#include <metafx/report/decisions/tensors_text.hpp>
 #include <metafx/report/module_outline.hpp>
 #include <metafx/report/options_text.hpp>
 #include <metafx/report/ranks_text.hpp>
@@ -143,6 +144,8 @@ METAFX_INLINE Summary summary_of(const Profile& profile) {
   if (!profile.ranks.empty()) rows.emplace_back("ranks", ranks_text(profile));
   if (lacks_loss(profile)) rows.emplace_back("loss", loss_text(profile));
   rows.emplace_back("parameters", format_count(profile.parameters));
+  if (!profile.options.inference && profile.trainable_parameters < profile.parameters)
+    rows.back().second += concat(", of which ", format_count(profile.trainable_parameters), " are trained");
   if (profile.options.inference) {
     rows.emplace_back("FLOPs", at_least + format_flops(profile.flops.forward));
   } else {
@@ -255,8 +258,10 @@ inline FigureTable op_table(const Profile& profile) {
 }
 
 inline FigureTable node_table(const Profile& profile) {
+  const bool has_lines =
+      std::ranges::any_of(profile.nodes, [](const NodeProfile& node) { return !node.source.empty(); });
   const auto labels = [&](std::vector<std::string> common, const std::string& source) {
-    if (profile.eager) common.push_back(source);
+    if (has_lines) common.push_back(source);
     return common;
   };
   FigureTable table(profile, labels({"node", "op", "module", "results"}, "line"));
@@ -317,6 +322,7 @@ METAFX_INLINE void print_profile(const Profile& profile, std::ostream& out, cons
   out << detail::table_of(detail::summary_of(profile));
   detail::print_peak(profile.memory, out);
   out << '\n';
+  if (options.tensors > 0) out << detail::tensor_table(profile.memory, options.tensors) << '\n';
   if (profile.ranks.size() > 1) out << detail::rank_table(profile) << '\n';
   switch (options.by) {
     case GroupBy::Module: out << detail::module_table(profile, options.depth); break;

@@ -97,6 +97,11 @@ class StepBound {
     return (has_wide_state_ ? stage.wide_trained : stage.trained) / shards_;
   }
 
+  [[nodiscard]] double optimizer_bytes(const StageCost& stage) const {
+    if (options_->optimizer == Optimizer::AdamW8bit) return stage.wide_trained / 2 / shards_;
+    return static_cast<double>(state_tensors_of(options_->optimizer)) * state_bytes(stage);
+  }
+
   [[nodiscard]] double collectives(CollectiveKind kind, const MeshAxis& axis, double bytes, double calls) const {
     if (axis.size == 1 || bytes == 0) return 0;
     return calls * message_seconds({kind, group_along(axis), static_cast<Int>(bytes / calls)}, *cluster_);
@@ -153,7 +158,7 @@ class StepBound {
   // It reads each gradient, and reads and writes each parameter and its state.
   [[nodiscard]] double update_seconds(const StageCost& stage) const {
     if (options_->optimizer == Optimizer::None) return 0;
-    const double state = static_cast<double>(state_tensors_of(options_->optimizer)) * state_bytes(stage);
+    const double state = optimizer_bytes(stage);
     return streaming((3 * state_bytes(stage)) + (2 * state)) + (layout_->offload_optimizer ? crossing(2 * state) : 0);
   }
 
@@ -167,7 +172,7 @@ class StepBound {
       if (layout_->dp > 1) bytes += stage.trained;
     }
     if (layout_->offload_optimizer) return bytes;
-    return bytes + (static_cast<double>(state_tensors_of(options_->optimizer)) * state_bytes(stage));
+    return bytes + optimizer_bytes(stage);
   }
 
   [[nodiscard]] double bytes_of(Int rank, double passing_bytes) const {
@@ -189,8 +194,9 @@ class StepBound {
     const double in_passes =
         (static_cast<double>(in_flight) * kept) + passing_bytes + (has_ended_a_pass ? gradients : 0);
     // Adam's `foreach` form has the roots of all second moments at once.
-    const bool takes_roots =
-        options_->foreach && state_tensors_of(options_->optimizer) == 2 && !layout_->offload_optimizer;
+    const bool takes_roots = options_->foreach &&
+                             (options_->optimizer == Optimizer::Adam || options_->optimizer == Optimizer::AdamW) &&
+                             !layout_->offload_optimizer;
     const double in_update = takes_roots ? 2 * state : 0;
     return resident + std::max({in_passes, gradients, in_update});
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <metafx/analysis/module_patterns.hpp>
 #include <metafx/ops/matmul.hpp>
 #include <metafx/sharding/model_blocks.hpp>
 #include <metafx/sharding/tensor_plan.hpp>
@@ -67,16 +68,6 @@ class TensorStyles {
   [[nodiscard]] const std::set<std::string>& without_style() const { return without_style_; }
 
  private:
-  // With `*` for each number.
-  static std::string pattern_of(std::string_view path) {
-    std::vector<std::string_view> parts;
-    while (!path.empty()) {
-      const std::string_view part = take_until(path, ".");
-      parts.push_back(!part.empty() && std::ranges::all_of(part, is_digit) ? "*" : part);
-    }
-    return join(parts, ".");
-  }
-
   bool is_uniform(const std::string& pattern, const auto& is_unlike) {
     const auto [found, is_new] = is_uniform_.try_emplace(pattern);
     if (is_new) found->second = std::ranges::none_of(by_path_, is_unlike);

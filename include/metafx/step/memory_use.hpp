@@ -28,6 +28,9 @@ struct Allocation {
   MemoryKind kind = MemoryKind::Temporary;
   int stream = 0;
   StorageId storage = StorageId::New;
+  // Of a tensor: the first value in its storage.
+  const AnyGraph* graph = nullptr;
+  Value value{};
 
   [[nodiscard]] bool is_tensor() const { return purpose == Purpose::Tensor || purpose == Purpose::Resident; }
   [[nodiscard]] bool is_freed() const { return purpose == Purpose::Tensor || purpose == Purpose::ScratchSpace; }
@@ -105,8 +108,9 @@ inline MemoryUse memory_use(const AnyGraph& joint, const Liveness& liveness, con
   for (const Lifetime& life : liveness.lifetimes()) {
     if (life.bytes == 0) continue;
     const AnyNode maker = joint.node(life.value.node);
-    Allocation& block = use.allocations.emplace_back(Allocation{
-        life.bytes, life.first, life.last, Tensor, life.kind, streams[maker], maker.output(life.value.index).storage});
+    Allocation& block =
+        use.allocations.emplace_back(Allocation{life.bytes, life.first, life.last, Tensor, life.kind, streams[maker],
+                                                maker.output(life.value.index).storage, &joint, life.value});
     const bool comes_or_goes = life.first > 0 || life.last + 1 < joint.size();
     if (!maker.role() || comes_or_goes) continue;
     // The model is there first. An optimizer makes its state, and backward the gradients to add to, when it needs them.

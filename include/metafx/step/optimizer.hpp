@@ -14,6 +14,7 @@
 #include <metafx/ops/slice.hpp>
 #include <metafx/ops/unary.hpp>
 #include <metafx/step/step_options.hpp>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -66,7 +67,9 @@ class OptimizerWriter {
     };
     if (options_->master_weights) each([&](Update& one) { use_master_weight(one); });
     const bool is_adam = options_->optimizer == Optimizer::Adam || options_->optimizer == Optimizer::AdamW;
-    if (options_->fused) {
+    if (options_->optimizer == Optimizer::AdamW8bit) {
+      each([&](Update& one) { take_8_bit_step(one); });
+    } else if (options_->fused) {
       each([&](Update& one) { take_fused_step(one); });
     } else if (is_adam) {
       each([&](Update& one) { update_moments(one); });
@@ -99,6 +102,18 @@ class OptimizerWriter {
       operands.insert(operands.end(), {state(one, ".exp_avg"), state(one, ".exp_avg_sq")});
     }
     call(ops::FusedUpdate{}, std::move(operands));
+  }
+
+  // Each block of the state has a scale. A small tensor keeps its state in float32.
+  void take_8_bit_step(const Update& one) {
+    constexpr Int least_elements = 4096;
+    constexpr Int block = 256;
+    const Int elements = joint_->metadata(one.weight).numel();
+    const DType dtype = elements < least_elements ? DType::Float32 : DType::UInt8;
+    call(ops::FusedUpdate{}, {one.gradient, one.weight, state(one, ".state1", dtype), state(one, ".state2", dtype)});
+    if (dtype == DType::Float32) return;
+    for (const char* scales : {".absmax1", ".absmax2"})
+      joint_->placeholder(one.path + scales, meta({ceil_div(elements, block)}), Role::OptimizerState);
   }
 
   void use_master_weight(Update& one) {
@@ -136,8 +151,9 @@ class OptimizerWriter {
     in_place(ops::Addcdiv{{}, -learning_rate}, {one.weight, one.first_moment, one.denominator});
   }
 
-  Value state(const Update& one, const char* suffix) {
-    const MetaTensor tensor = empty_like(joint_->metadata(one.weight));
+  Value state(const Update& one, const char* suffix, std::optional<DType> dtype = {}) {
+    const MetaTensor weight = joint_->metadata(one.weight);
+    const MetaTensor tensor = empty_like(weight, dtype.value_or(weight.dtype));
     if (!has_state_on_host_) return joint_->placeholder(one.path + suffix, tensor, Role::OptimizerState);
     const Value kept = joint_->placeholder(one.path + suffix, on_host(tensor), Role::OptimizerState);
     return fetched_.emplace_back(kept, call(ops::ToCopy{}, {kept})).second;

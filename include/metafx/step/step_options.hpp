@@ -19,11 +19,12 @@ enum class Optimizer : std::uint8_t {
   Momentum,  ///< SGD with momentum.
   Adam,
   AdamW,
+  AdamW8bit,  ///< That of bitsandbytes, whose state has a byte for each element.
 };
 
 /// The optimizer in lower case, such as `"adamw"`.
 constexpr std::string_view name_of(Optimizer optimizer) {
-  constexpr std::array names{"none", "sgd", "momentum", "adam", "adamw"};
+  constexpr std::array names{"none", "sgd", "momentum", "adam", "adamw", "adamw-8bit"};
   return names[static_cast<std::size_t>(optimizer)];
 }
 
@@ -80,7 +81,7 @@ namespace detail {
 
 // For each parameter, and of its size.
 constexpr Int state_tensors_of(Optimizer optimizer) {
-  if (optimizer == Optimizer::Adam || optimizer == Optimizer::AdamW) return 2;
+  if (optimizer >= Optimizer::Adam) return 2;
   return optimizer == Optimizer::Momentum ? 1 : 0;
 }
 
@@ -132,7 +133,7 @@ inline void check_options(const StepOptions& options) {
   require<Error>(!options.parallel.offloads() || options.device.kind == Device::CUDA,
                  "offload is from a GPU, and the step runs on the CPU");
   require<Error>(!options.parallel.offload_optimizer || state_tensors_of(options.optimizer) > 0,
-                 "only momentum, adam and adamw have a state to offload");
+                 "only momentum and Adam have a state to offload");
   require<Error>(!options.foreach || !options.fused, "an optimizer cannot be both foreach and fused");
   require<Error>(
       !options.inference || (!has_optimizer && options.accumulation == 1 && options.loss != Loss::CrossEntropy),

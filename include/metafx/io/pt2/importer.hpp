@@ -17,6 +17,7 @@ namespace metafx::detail::pt2 {
 struct Context : CallContext {
   AutocastBlocks autocast{};
   ModuleStacks modules{};
+  SourceLines lines{};
 };
 
 class Importer : public CallImporter {
@@ -29,6 +30,7 @@ class Importer : public CallImporter {
     for (const Json node : nodes_of(graph)) {
       NodeOptions options = outer;
       options.module = context_->modules.path_of(node).value_or(outer.module);
+      if (const std::string_view line = context_->lines.line_of(node); !line.empty()) options.source = line;
       const Site site{node, result_names(node), &scope, &records};
       const std::string_view target = text(member(node, "target"));
       if (target.starts_with(higher_order)) {

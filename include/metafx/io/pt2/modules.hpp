@@ -1,6 +1,6 @@
 #pragma once
 
-// Reads a node's nn_module_stack: "key,path,class" for each module that was running, joined by ';'.
+// Where in the model a node comes from.
 
 #include <algorithm>
 #include <cstddef>
@@ -11,10 +11,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 namespace metafx::detail::pt2 {
 
+// Reads a node's nn_module_stack: "key,path,class" for each module that was running, joined by ';'.
 class ModuleStacks {
  public:
   // The path of the innermost module, if the node records one.
@@ -69,6 +71,29 @@ class ModuleStacks {
   std::map<std::string_view, std::string_view> paths_;
   std::string_view latest_stack_;
   std::string_view latest_path_;
+};
+
+// Reads a node's stack_trace, in which each frame begins as `File "model.py", line 12, in forward`.
+class SourceLines {
+ public:
+  // The innermost frame outside PyTorch, as "model.py:12". It is empty if the node records none.
+  std::string_view line_of(Json node) {
+    const auto metadata = optional_member(node, "metadata");
+    const auto trace = metadata ? optional_member(*metadata, "stack_trace") : std::nullopt;
+    if (!trace || !trace->is_string()) return {};
+    const auto [known, is_new] = lines_.try_emplace(text(*trace));
+    for (std::string_view rest = known->first; is_new && !rest.empty();) {
+      take_until(rest, "File \"");
+      const std::string_view file = take_until(rest, "\", line ");
+      const std::string_view number = rest.substr(0, rest.find_first_not_of("0123456789"));
+      if (!number.empty() && file.find("/torch/") == std::string_view::npos)
+        known->second = concat(file.substr(file.find_last_of("/\\") + 1), ':', number);
+    }
+    return known->second;
+  }
+
+ private:
+  std::unordered_map<std::string_view, std::string> lines_;
 };
 
 }  // namespace metafx::detail::pt2

@@ -4,6 +4,7 @@
 #include <metafx/ir/graph.hpp>
 #include <metafx/ops/default_table.hpp>
 #include <metafx/plan/plan.hpp>
+#include <metafx/profile/profile.hpp>
 #include <metafx/step/step.hpp>
 #include <string>
 #include <utility>
@@ -48,6 +49,9 @@ Plan parse_plan(const std::string& json);
 
 /// Reads a file that `save_plan` wrote.
 Plan load_plan(const std::filesystem::path& file);
+
+/// Reads of the JSON of a profile what `diff` compares: its name, its main totals and its modules.
+Profile load_report(const std::filesystem::path& file);
 
 /// Reads a device model from a JSON file, whose keys are the members of `AnyDevice`.
 AnyDevice load_device(const std::filesystem::path& file);

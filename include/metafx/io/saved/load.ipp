@@ -9,6 +9,7 @@
 #include <metafx/io/saved/read_graph.hpp>
 #include <metafx/io/saved/read_options.hpp>
 #include <metafx/io/saved/read_plan.hpp>
+#include <metafx/io/saved/read_report.hpp>
 #include <metafx/support/compiled.hpp>
 #include <string>
 
@@ -93,6 +94,15 @@ METAFX_INLINE Plan parse_plan(const std::string& json) {
 }
 
 METAFX_INLINE Plan load_plan(const std::filesystem::path& file) { return detail::saved::load(file, &parse_plan); }
+
+METAFX_INLINE Profile load_report(const std::filesystem::path& file) {
+  return detail::saved::load(file, [](const std::string& json) {
+    using namespace detail::saved;
+    simdjson::dom::parser parser;
+    const Json root = parse(parser, with_long_integers_quoted(json), "it");
+    return naming_keys(root, [&] { return report(root); });
+  });
+}
 
 METAFX_INLINE AnyDevice load_device(const std::filesystem::path& file) {
   return detail::saved::load(file, [](const std::string& json) {

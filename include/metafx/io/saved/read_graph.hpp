@@ -136,7 +136,7 @@ class GraphReader {
   static NodeKind read_kind(Json node) {
     const std::string_view opcode = text(member(node, "op"));
     const std::string_view target = path(member(node, "target"));
-    const auto role = optional_member(node, "role") ? named<Role, 6>(member(node, "role")) : Role::Input;
+    const auto role = optional_member(node, "role") ? named<Role, 7>(member(node, "role")) : Role::Input;
     for (const NodeKind kind :
          std::initializer_list<NodeKind>{Placeholder{target, role}, GetAttr{target, role}, CallFunction{}, CallMethod{},
                                          CallModule{target}, Output{}}) {

@@ -47,7 +47,7 @@ inline StepOptions step_options(Json source) {
                    .loss = named<Loss, 2>(member(source, "loss")),
                    .keep_outputs = boolean(member(source, "keep_outputs")),
                    .accumulation = integer(member(source, "accumulation")),
-                   .optimizer = named<Optimizer, 5>(member(source, "optimizer")),
+                   .optimizer = named<Optimizer, 6>(member(source, "optimizer")),
                    .foreach = boolean(member(source, "foreach")),
                    .master_weights = boolean(member(source, "master_weights")),
                    .zero = {static_cast<int>(position(member(source, "zero"))), integer(member(source, "ranks"))}};

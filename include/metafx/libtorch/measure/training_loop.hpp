@@ -57,6 +57,7 @@ inline std::unique_ptr<torch::optim::Optimizer> make_optimizer(Tensors parameter
       return std::make_unique<optim::SGD>(std::move(parameters), optim::SGDOptions(0).momentum(0.9));
     case Optimizer::Adam: return std::make_unique<optim::Adam>(std::move(parameters), optim::AdamOptions(0));
     case Optimizer::AdamW: return std::make_unique<optim::AdamW>(std::move(parameters), optim::AdamWOptions(0));
+    case Optimizer::AdamW8bit: fail("adamw-8bit is modelled, and cannot be run: torch::optim lacks it");
     default: return nullptr;
   }
 }

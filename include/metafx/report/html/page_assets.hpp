@@ -330,6 +330,8 @@ th[aria-sort="descending"] button::after {
 <section>
   <header><h2>Memory over the step</h2><div id="legend" class="legend"></div></header>
   <div id="charts" class="pair"></div>
+  <header><h3 id="moment"></h3><span class="soft">Click the curve for another moment.</span></header>
+  <div class="scroll"><table id="alive"></table></div>
 </section>
 <section id="schedule-section" hidden>
   <header><h2>Schedule</h2><div id="schedule-legend" class="legend"></div></header>
@@ -608,8 +610,56 @@ drawPlots();
 window.addEventListener('resize', drawPlots);
 }
 {
+// The tensors that are alive at one point of a curve, with those of equal layers in one row.
+
+const {byId, html, replaceChildren} = modules['elements.js'];
+const {bytesText, sumOf} = modules['numbers.js'];
+
+const mostAliveRows = 12;
+
+function groupsAt(curve, kernel) {
+  const rows = new Map();
+  for (let at = 0; at < curve.lives.length; at += 4) {
+    const [group, bytes, first, last] = curve.lives.slice(at, at + 4);
+    if (kernel < first || kernel > last) continue;
+    const row = rows.get(group) ?? {labels: curve.groups[group], count: 0, bytes: 0};
+    rows.set(group, {...row, count: row.count + 1, bytes: row.bytes + bytes});
+  }
+  return [...rows.values()].sort((a, b) => b.bytes - a.bytes);
+}
+
+function aliveRow(tag, figures, labels, attributes = {}) {
+  const cells = [
+    ...figures.map(text => html(tag, {class: 'number'}, text)),
+    ...labels.map(text => html(tag, {}, text)),
+  ];
+  return html('tr', attributes, ...cells);
+}
+
+function showAlive(curve, point, mostRows = mostAliveRows) {
+  const groups = groupsAt(curve, point.kernel);
+  const rowOf = ({bytes, count, labels}) => aliveRow('td', [bytesText(bytes), count], labels, {'data-bytes': bytes});
+  const hasLines = curve.groups.some(labels => labels[3]);
+  const rows = [
+    aliveRow('th', ['bytes', 'count'], ['tensor', 'made by', 'held as', hasLines ? 'line' : '']),
+    ...groups.slice(0, mostRows).map(rowOf),
+  ];
+  const rest = groups.slice(mostRows);
+  if (rest.length > 0) {
+    const more = html('button', {type: 'button', class: 'link'}, 'others');
+    more.onclick = () => showAlive(curve, point, groups.length);
+    rows.push(rowOf({bytes: sumOf(rest, row => row.bytes), count: sumOf(rest, row => row.count), labels: [more]}));
+  }
+  byId('moment').textContent = `${bytesText(point.total)} alive in ${point.phase}, at ${point.place}`;
+  replaceChildren(byId('alive'), rows);
+}
+
+modules['alive.js'] = {showAlive};
+}
+{
 // Memory over the step as stacked areas, all on one scale.
 
+const {showAlive} = modules['alive.js'];
 const {byId, hideTip, html, replaceChildren, setAttributes, showTip, svg} = modules['elements.js'];
 const {bytesText, sumOf} = modules['numbers.js'];
 const {report} = modules['report.js'];
@@ -625,6 +675,8 @@ const highest = Math.max(1, ...points.map(point => point.total));
 const limitFits = report.limit !== null && report.limit <= 3 * highest;
 const topBytes = limitFits ? Math.max(highest, report.limit) : highest;
 const y = bytes => height - margin.bottom - (bytes / topBytes) * (height - margin.top - margin.bottom);
+
+const peakOf = curve => curve.points.reduce((best, point) => (point.total > best.total ? point : best));
 
 function lineAcross(className, level, width) {
   return svg('line', {class: className, x1: margin.left, x2: width - margin.right, y1: level, y2: level});
@@ -692,7 +744,7 @@ function drawLimit({chart, width}, peakLabelX) {
 
 function drawPeakAndLimit(plot) {
   const {chart, curve, x, width} = plot;
-  const peak = curve.points.reduce((best, point) => (point.total > best.total ? point : best));
+  const peak = peakOf(curve);
   const peakX = x(peak.kernel + 0.5);
   const labelX = Math.min(Math.max(peakX, margin.left + 45), width - 55);
   if (report.limit !== null) drawLimit(plot, labelX);
@@ -716,9 +768,13 @@ function tipText(point) {
 function followPointer({chart, curve, x}) {
   const cursor = svg('line', {class: 'cursor', y1: margin.top, y2: y(0), visibility: 'hidden'});
   chart.append(cursor);
-  chart.onpointermove = event => {
+  const pointUnder = event => {
     const pointerX = event.clientX - chart.getBoundingClientRect().left;
-    const point = curve.points.findLast(candidate => x(candidate.kernel) <= pointerX) ?? curve.points[0];
+    return curve.points.findLast(candidate => x(candidate.kernel) <= pointerX) ?? curve.points[0];
+  };
+  chart.onclick = event => showAlive(curve, pointUnder(event));
+  chart.onpointermove = event => {
+    const point = pointUnder(event);
     const middle = x(point.kernel + 0.5);
     setAttributes(cursor, {x1: middle, x2: middle, visibility: 'visible'});
     showTip(event, tipText(point));
@@ -765,6 +821,7 @@ for (const [kind, name] of kinds.entries()) {
   }
 }
 draw();
+if (points.length > 0) showAlive(report.curves.at(-1), peakOf(report.curves.at(-1)));
 window.addEventListener('resize', draw);
 }
 {

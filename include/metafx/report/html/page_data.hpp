@@ -6,6 +6,7 @@
 #include <metafx/io/json/writer.hpp>
 #include <metafx/profile/memory_curve.hpp>
 #include <metafx/profile/rank_profiles.hpp>
+#include <metafx/report/decisions/tensors_text.hpp>
 #include <metafx/report/html/plot.hpp>
 #include <metafx/report/profile_text.hpp>
 #include <metafx/report/ranks_text.hpp>
@@ -49,11 +50,31 @@ inline void write_figures(JsonWriter& json, const Totals& totals) {
 // The cache then takes the place of the saved activations.
 inline bool is_serving(const Profile& profile) { return profile.job && profile.job->serving; }
 
+// Each tensor is its group, its bytes, and the first and the last kernel at which it is alive.
+inline void write_lives(JsonWriter& json, const MemoryUse& use, const AnyGraph& forward) {
+  std::vector<Int> kernels_before{0};
+  for (const AnyNode node : use.nodes) kernels_before.push_back(kernels_before.back() + Int{node.is_call()});
+  TensorGroups groups(forward);
+  std::vector<Int> lives;
+  for (const Allocation& block : use.allocations) {
+    if (!block.is_tensor()) continue;
+    lives.insert(lives.end(), {static_cast<Int>(groups.add(block)), block.bytes,
+                               kernels_before[MemoryUse::first_of(block)], kernels_before[use.last_of(block) + 1] - 1});
+  }
+  json.key("lives").array(lives);
+  json.key("groups").array(groups.take(), [&](const AliveTensors& group) {
+    json.array(std::vector{concat(group.tensor), printable(group.name), printable(reason_text(group)),
+                           printable(group.source)});
+  });
+}
+
 inline void write_curve(JsonWriter& json, const Curve& curve, const Page& page) {
   const Profile& profile = *page.profile;
   const RankSteps steps({*page.forward, *curve.joint, profile.options});
   json.key("title").value(curve.title);
-  const auto [kernels, points] = memory_curve(steps.memory(static_cast<Int>(fullest_of(profile.ranks))), most_points);
+  const MemoryUse use = steps.memory(static_cast<Int>(fullest_of(profile.ranks)));
+  write_lives(json, use, *page.forward);
+  const auto [kernels, points] = memory_curve(use, most_points);
   json.key("kernels").value(kernels);
   json.key("points").array(points, [&](const MemoryPoint& point) {
     const AnyNode kernel = point.node;

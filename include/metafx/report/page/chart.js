@@ -1,5 +1,6 @@
 // Memory over the step as stacked areas, all on one scale.
 
+import {showAlive} from './alive.js';
 import {byId, hideTip, html, replaceChildren, setAttributes, showTip, svg} from './elements.js';
 import {bytesText, sumOf} from './numbers.js';
 import {report} from './report.js';
@@ -15,6 +16,8 @@ const highest = Math.max(1, ...points.map(point => point.total));
 const limitFits = report.limit !== null && report.limit <= 3 * highest;
 const topBytes = limitFits ? Math.max(highest, report.limit) : highest;
 const y = bytes => height - margin.bottom - (bytes / topBytes) * (height - margin.top - margin.bottom);
+
+const peakOf = curve => curve.points.reduce((best, point) => (point.total > best.total ? point : best));
 
 function lineAcross(className, level, width) {
   return svg('line', {class: className, x1: margin.left, x2: width - margin.right, y1: level, y2: level});
@@ -82,7 +85,7 @@ function drawLimit({chart, width}, peakLabelX) {
 
 function drawPeakAndLimit(plot) {
   const {chart, curve, x, width} = plot;
-  const peak = curve.points.reduce((best, point) => (point.total > best.total ? point : best));
+  const peak = peakOf(curve);
   const peakX = x(peak.kernel + 0.5);
   const labelX = Math.min(Math.max(peakX, margin.left + 45), width - 55);
   if (report.limit !== null) drawLimit(plot, labelX);
@@ -106,9 +109,13 @@ function tipText(point) {
 function followPointer({chart, curve, x}) {
   const cursor = svg('line', {class: 'cursor', y1: margin.top, y2: y(0), visibility: 'hidden'});
   chart.append(cursor);
-  chart.onpointermove = event => {
+  const pointUnder = event => {
     const pointerX = event.clientX - chart.getBoundingClientRect().left;
-    const point = curve.points.findLast(candidate => x(candidate.kernel) <= pointerX) ?? curve.points[0];
+    return curve.points.findLast(candidate => x(candidate.kernel) <= pointerX) ?? curve.points[0];
+  };
+  chart.onclick = event => showAlive(curve, pointUnder(event));
+  chart.onpointermove = event => {
+    const point = pointUnder(event);
     const middle = x(point.kernel + 0.5);
     setAttributes(cursor, {x1: middle, x2: middle, visibility: 'visible'});
     showTip(event, tipText(point));
@@ -155,4 +162,5 @@ for (const [kind, name] of kinds.entries()) {
   }
 }
 draw();
+if (points.length > 0) showAlive(report.curves.at(-1), peakOf(report.curves.at(-1)));
 window.addEventListener('resize', draw);

@@ -1,0 +1,76 @@
+"""Changes to a model that are tried on its recorded calls, and advice on which to make."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+from typing_extensions import Unpack
+
+from . import _core
+from ._options import Options, step_options
+from ._profile import Program
+from ._report import Report, Table
+
+Modules = str | type[nn.Module] | Iterable[str | type[nn.Module]]
+
+
+def _names(modules: Modules) -> list[str]:
+    if isinstance(modules, (str, type)):
+        modules = [modules]
+    return [module if isinstance(module, str) else module.__name__ for module in modules]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WhatIf:
+    """Changes to a model, which stays as it is. docs/deciding.md describes each."""
+
+    checkpoint: Modules = ()
+    freeze: Modules = ()
+    lora: int | None = None
+    lora_modules: Modules = ()
+    weights: str | None = None
+    loss_chunks: int | None = None
+    causal: bool = False
+    kv_cache: int | None = None
+
+    def _for_core(self) -> _core.WhatIf:
+        if self.lora is None and _names(self.lora_modules):
+            raise ValueError("lora_modules needs a rank: give lora too")
+        checkpoint, freeze, adapted = map(_names, (self.checkpoint, self.freeze, self.lora_modules))
+        weights = None if self.weights is None else str(self.weights)
+        return _core.WhatIf(
+            checkpoint, freeze, self.lora, adapted, weights, self.loss_chunks, self.causal, self.kv_cache
+        )
+
+
+def _options_for_a_graph(options: Options) -> _core.StepOptions:
+    if callable(options.get("loss")):
+        raise TypeError("the loss must be 'sum' or 'cross-entropy' here: let the model return one of its own")
+    return step_options(options)
+
+
+def what_if(
+    model: nn.Module,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    changes: WhatIf,
+    **options: Unpack[Options],
+) -> Report:
+    """The profile that `model(*args, **kwargs)` would have with these `changes`."""
+    step = _options_for_a_graph(options)
+    return Report(_core.what_if(Program(model, args, kwargs, None).capture, step, changes._for_core()))
+
+
+def advise(
+    model: nn.Module,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    changes: WhatIf | None = None,
+    **options: Unpack[Options],
+) -> Table:
+    """Simulates each change that could lower the peak of a step, on top of any `changes`."""
+    step = _options_for_a_graph(options)
+    return Table(*_core.advise(Program(model, args, kwargs, None).capture, step, (changes or WhatIf())._for_core()))
