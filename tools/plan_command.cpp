@@ -3,10 +3,10 @@
 #include <metafx/plan/make_plan.hpp>
 #include <metafx/profile/summarize.hpp>
 #include <metafx/report/decisions/cost_report.hpp>
+#include <metafx/report/decisions/limits_report.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/plan_text.hpp>
 #include <metafx/report/profile_csv.hpp>
-#include <metafx/search/size_limits.hpp>
 #include <metafx/support/output_kind.hpp>
 #include <optional>
 #include <sstream>
@@ -37,18 +37,7 @@ Step<> unplanned_step(const Graph<>& forward, Plan plan) {
   return step_of(forward, plan);
 }
 
-// Lengths are tried in these steps.
-constexpr Int length_step = 128;
-
-// The limits of the batch or of the length, in the numbers that a user would type.
-struct Limits : SizeLimits {
-  bool is_length = false;
-  Int unit = 1;
-
-  [[nodiscard]] std::string name() const { return is_length ? "length" : "batch"; }
-};
-
-Limits limits_of(const Subject& subject, Int budget, const PlanCommand& command) {
+detail::NamedLimits limits_of(const Subject& subject, Int budget, const PlanCommand& command) {
   const SubjectOptions& options = subject.options();
   const Graph own = subject.graph();
   // A file may refuse a size and take a larger one, which is quick to find out.
@@ -56,43 +45,12 @@ Limits limits_of(const Subject& subject, Int budget, const PlanCommand& command)
                      std::max<Int>(first_size(own), 1), subject.has_guards() ? 128 : 1};
   if (command.max_length) {
     require<Error>(!options.changes.kv_cache, "with --kv-cache a step has the length 1");
-    model = {[&](Int steps) { return subject.graph_for(sizes_like(own, options.sizes, {}, steps * length_step)); }};
+    model = {
+        [&](Int steps) { return subject.graph_for(sizes_like(own, options.sizes, {}, steps * detail::length_step)); }};
   }
   const auto problem_for = [&](const AnyGraph& graph) { return problem_of(graph, options.step, budget); };
   return {with_planner(command.planner, [&](const auto& planner) { return size_limits(model, problem_for, planner); }),
-          command.max_length, command.max_length ? length_step : parts_of_batch(options.step)};
-}
-
-void write_limits(detail::JsonWriter& json, const Limits& limits) {
-  json.key("max_" + limits.name()).value(limits.largest * limits.unit);
-  json.key("unplanned_max_" + limits.name()).value(limits.largest_unplanned * limits.unit);
-  if (limits.is_length) return;
-  json.key("fastest_batch").value(limits.fastest * limits.unit);
-  json.key("fastest_batch_seconds").value(limits.fastest_seconds);
-}
-
-void print_limits(const Limits& limits, std::ostream& out) {
-  out << "The largest " << limits.name() << " is " << limits.largest * limits.unit;
-  if (!limits.plan.options.inference) {
-    out << " with recomputation, and "
-        << (limits.largest_unplanned == 0 ? "none fits" : std::to_string(limits.largest_unplanned * limits.unit))
-        << " without";
-  }
-  out << ".\n";
-  if (!limits.refusal.empty()) out << "The model takes no larger one: " << detail::printable(limits.refusal) << ".\n";
-  if (!limits.is_length) {
-    const auto rate = [&](Int batch, double seconds) {
-      const double samples = static_cast<double>(batch * limits.unit * limits.plan.options.accumulation) / seconds;
-      return detail::fixed(samples, detail::decimals_for(samples));
-    };
-    out << "The fastest batch is " << limits.fastest * limits.unit << ", with "
-        << rate(limits.fastest, limits.fastest_seconds) << " samples a second"
-        << (limits.fastest > limits.largest_unplanned ? " and recomputation" : "") << '.';
-    if (limits.fastest != limits.largest)
-      out << " The largest gives " << rate(limits.largest, limits.plan.seconds) << '.';
-    out << '\n';
-  }
-  out << '\n';
+          command.max_length, command.max_length ? detail::length_step : parts_of_batch(options.step)};
 }
 
 }  // namespace
@@ -102,7 +60,7 @@ bool PlanCommand::operator()(const Subject& subject, std::ostream& out) const {
   const StepOptions& options = subject.options().step;
   const Int bytes = budget ? *budget : options.device.memory_bytes.value();
   Plan plan;
-  std::optional<Limits> limits;
+  std::optional<detail::NamedLimits> limits;
   Graph graph;
   if (max_batch || max_length) {
     plan = limits.emplace(limits_of(subject, bytes, *this)).plan;
@@ -136,14 +94,14 @@ bool PlanCommand::operator()(const Subject& subject, std::ostream& out) const {
   } else if (json) {
     detail::JsonWriter writer(out);
     writer.object([&] {
-      if (limits) write_limits(writer, *limits);
+      if (limits) detail::write_limits(writer, *limits);
       detail::write_plan_members(writer, plan);
       if (cost) detail::write_cost(writer.key("training"), *cost);
     });
     out << '\n';
   } else {
-    if (limits) print_limits(*limits, out);
-    out << plan;
+    if (limits) detail::print_limits(*limits, out);
+    out << (limits ? "\n" : "") << plan;
     if (cost) out << '\n' << *cost;
     if (report) print_profile(profile, out << '\n', table);
   }

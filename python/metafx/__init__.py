@@ -10,7 +10,7 @@ from ._profile import profile
 from ._report import Report
 from ._search import Search, search
 from ._simulate import Simulation, simulate
-from ._what_if import WhatIf, advise, what_if
+from ._what_if import WhatIf, advise, limits, what_if
 
 __all__ = [
     "BudgetError",
@@ -23,6 +23,7 @@ __all__ = [
     "WhatIf",
     "__version__",
     "advise",
+    "limits",
     "plan",
     "profile",
     "register_cost",

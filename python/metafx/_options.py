@@ -98,3 +98,11 @@ def step_options(options: Options) -> _core.StepOptions:
         tf32=options.get("tf32"),
         allocator=options.get("allocator"),
     )
+
+
+def budget_bytes(budget: int | float | str | None, step: _core.StepOptions) -> int:
+    """By default the device's memory."""
+    budget = step.device.memory_bytes if budget is None else budget
+    if budget is None:
+        raise ValueError(f"the memory of {step.device.name} is not stated: give a budget, such as '24GB'")
+    return _core.parse_bytes(budget) if isinstance(budget, str) else int(budget)

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from typing_extensions import Unpack
 
 from . import _core
-from ._options import Options, step_options
+from ._options import Options, budget_bytes, step_options
 from ._profile import Program
 from ._report import Report, framed
 
@@ -133,9 +133,7 @@ def plan(
     if not isinstance(model, nn.Module):
         raise TypeError(f"a plan is for a module, and the model is a {type(model).__name__}")
     step = step_options(options)
-    budget = step.device.memory_bytes if budget is None else budget
-    if budget is None:
-        raise ValueError(f"the memory of {step.device.name} is not stated: give a budget, such as '24GB'")
+    most_bytes = budget_bytes(budget, step)
     program = Program(model, args, kwargs, options.get("loss"))
     root: nn.Module = getattr(model, "_orig_mod", model)
 
@@ -153,4 +151,4 @@ def plan(
                 return None
             raise
 
-    return Plan(_core.plan(capture, step, _core.parse_bytes(budget) if isinstance(budget, str) else int(budget)))
+    return Plan(_core.plan(capture, step, most_bytes))

@@ -69,6 +69,12 @@ class Report:
         """Writes when each kernel is predicted to run, as a trace for Perfetto."""
         self._report.save_trace(os.path.expanduser(file))
 
+    def training_cost(self, tokens: float, price: float | None = None) -> "Table":
+        """How long such steps take for so many `tokens`, and what that costs at a `price` for an hour."""
+        if not 0 <= tokens < 1e18 or not 0 <= (price or 0) < 1e18:
+            raise ValueError(f"cannot train on {tokens} tokens at a price of {price}")
+        return Table(*_core.training_cost(self._report, tokens, price))
+
     def diff(self, after: "Report") -> "Table":
         """What has grown from this report to `after`, by module."""
         return Table(*_core.diff(self._report, after._report))

@@ -5,15 +5,14 @@ import time
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch import nn
 from typing_extensions import Unpack
 
 from . import _core
 from ._options import ClusterOptions, Options, cluster_for, step_options
 from ._profile import Program
 from ._report import Table
+from ._resizing import resized
 
 
 class Search(Table):
@@ -46,21 +45,6 @@ class _Progress:
             self._next = time.monotonic() + 10
 
 
-def _with_batch(inputs: Any, batch: int) -> Any:
-    """Each tensor that has the batch of the first one gets its rows again and again."""
-    first = next((leaf for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor)), None)
-    if first is None or first.dim() == 0 or len(first) == 0:
-        raise ValueError("the model has no input with a batch dimension")
-
-    def resized(tensor: Tensor) -> Tensor:
-        if tensor.shape[:1] != first.shape[:1]:
-            return tensor
-        rows = torch.arange(batch, device=tensor.device) % len(first)
-        return tensor.detach()[rows].requires_grad_(tensor.requires_grad)
-
-    return tree_map_only(Tensor, resized, inputs)
-
-
 def search(
     model: nn.Module,
     args: Any = (),
@@ -89,7 +73,7 @@ def search(
     step = step_options({"optimizer": "adamw", **options})
 
     def capture(batch: int, plain: _core.StepOptions) -> _core.Step:
-        return Program(model, *_with_batch((args, dict(kwargs or {})), batch), None).capture(plain)
+        return Program(model, *resized((args, dict(kwargs or {})), 0, batch), None).capture(plain)
 
     if budget is not None:
         budget = _core.parse_bytes(budget) if isinstance(budget, str) else int(budget)

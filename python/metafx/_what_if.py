@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from torch import nn
 from typing_extensions import Unpack
 
 from . import _core
-from ._options import Options, step_options
+from ._options import Options, budget_bytes, step_options
 from ._profile import Program
 from ._report import Report, Table
+from ._resizing import resized
 
 Modules = str | type[nn.Module] | Iterable[str | type[nn.Module]]
 
@@ -74,3 +75,25 @@ def advise(
     """Simulates each change that could lower the peak of a step, on top of any `changes`."""
     step = _options_for_a_graph(options)
     return Table(*_core.advise(Program(model, args, kwargs, None).capture, step, (changes or WhatIf())._for_core()))
+
+
+def limits(
+    model: nn.Module,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    of: Literal["batch", "length"] = "batch",
+    budget: int | float | str | None = None,
+    changes: WhatIf | None = None,
+    **options: Unpack[Options],
+) -> Table:
+    """The largest batch or length within `budget`, which is by default the device's memory, and the fastest batch."""
+    if of not in ("batch", "length"):
+        raise ValueError(f"limits are of 'batch' or of 'length', not of {of!r}")
+    step = _options_for_a_graph(options)
+
+    def capture(size: int, plain: _core.StepOptions) -> _core.Step:
+        return Program(model, *resized((args, dict(kwargs or {})), int(of == "length"), size), None).capture(plain)
+
+    changed = (changes or WhatIf())._for_core()
+    return Table(*_core.limits(capture, step, changed, budget_bytes(budget, step), of == "length"))

@@ -16,6 +16,7 @@ package_files = files(
   '_profile.py',
   '_report.py',
   '_run.py',
+  '_resizing.py',
   '_search.py',
   '_simulate.py',
   '_snapshot.py',

@@ -15,6 +15,7 @@
 #include <metafx/libtorch/eager/simulation.hpp>
 #include <metafx/ops/default_table.hpp>
 #include <metafx/profile/eager_profile.hpp>
+#include <metafx/report/decisions/cost_report.hpp>
 #include <metafx/report/decisions/diff_report.hpp>
 #include <metafx/report/html.hpp>
 #include <metafx/report/plan_text.hpp>
@@ -226,6 +227,17 @@ void bind_reports(py::module_& module) {
     const ProfileDiff changes = diff(before.profile, after.profile);
     return std::pair(text_of([&](std::ostream& out) { out << changes; }),
                      text_of([&](std::ostream& out) { write_json(changes, out); }));
+  });
+  module.def("training_cost", [](const ProfiledStep& report, double tokens, std::optional<double> price) {
+    const Profile& profile = report.profile;
+    require<Error>(
+        !profile.job || profile.job->ranks == 1,
+        "a simulated rank does not tell how the others divide the tokens: ask metafx.search for the speed of all");
+    const TrainingCost cost = training_cost(throughput_of(profile), 1, tokens, price);
+    return std::pair(text_of([&](std::ostream& out) { out << cost; }), text_of([&](std::ostream& out) {
+                       detail::JsonWriter json(out);
+                       detail::write_cost(json, cost);
+                     }));
   });
   module.def("check_html_file",
              [](const std::filesystem::path& file) { detail::check_output(file, detail::html_output); });

@@ -1,4 +1,4 @@
-// What runs a module's recorded calls again: the search among layouts, what-ifs and advice.
+// What runs a module's recorded calls again: the search among layouts, what-ifs, advice and the limits of a size.
 
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
@@ -15,12 +15,50 @@
 #include <metafx/libtorch/search/search_layouts.hpp>
 #include <metafx/profile/eager_profile.hpp>
 #include <metafx/report/decisions/advice_report.hpp>
+#include <metafx/report/decisions/limits_report.hpp>
 #include <metafx/report/search/search_json.hpp>
 
 #include "bindings.hpp"
 #include "options.hpp"
 
 namespace metafx::python {
+namespace {
+
+// The program's step with these options, at a batch or a length.
+using CaptureAtSize = std::function<detail::AnyStep(Int size, StepOptions)>;
+
+Graph<> forward_at(Int size, const CaptureAtSize& capture, const AnyDevice& device) {
+  try {
+    return Graph<>(detail::recorded_forward(capture(size, {.device = device, .loss = Loss::Sum}), OpTable::of()));
+  } catch (const py::error_already_set& error) {
+    // As a batch norm does for a single sample, and a table of positions for too long a row.
+    const py::gil_scoped_acquire gil;
+    if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_RuntimeError) && !error.matches(PyExc_IndexError))
+      throw;
+    detail::fail(std::string(py::str(error.value())));
+  }
+}
+
+std::pair<std::string, std::string> limits_of(const CaptureAtSize& capture, const StepOptions& step,
+                                              const WhatIf& changes, Int budget_bytes, bool is_length) {
+  const py::gil_scoped_release for_autograd;
+  const Int unit = is_length ? detail::length_step : 1;
+  const auto graph_for = [&](Int size) { return what_if(forward_at(size * unit, capture, step.device), changes); };
+  const auto problem_for = [&](const AnyGraph& graph) {
+    return PlanProblem(graph, changes.applied_to(step), budget_bytes,
+                       [](const AnyGraph& forward, const StepOptions& options) {
+                         return detail::record_kernels(forward, OpTable::of(), options);
+                       });
+  };
+  const detail::NamedLimits limits{size_limits({.graph_for = graph_for, .widest_gap = 2}, problem_for), is_length,
+                                   unit};
+  return {text_of([&](std::ostream& out) { detail::print_limits(limits, out); }), text_of([&](std::ostream& out) {
+            detail::JsonWriter json(out);
+            json.object([&] { detail::write_limits(json, limits); });
+          })};
+}
+
+}  // namespace
 
 void bind_what_ifs(py::module_& module) {
   using Names = std::vector<std::string>;
@@ -50,14 +88,14 @@ void bind_what_ifs(py::module_& module) {
     return std::pair(text_of([&](std::ostream& out) { out << advice; }),
                      text_of([&](std::ostream& out) { write_json(advice, out); }));
   });
+  module.def("limits", &limits_of);
 }
 
 void bind_search(py::module_& module) {
-  using CaptureAtBatch = std::function<detail::AnyStep(Int batch, StepOptions)>;
   py::class_<Search>(module, "Search")
       .def("text", [](const Search& found) { return text_of([&](std::ostream& out) { out << found; }); })
       .def("json", [](const Search& found) { return text_of([&](std::ostream& out) { write_json(found, out); }); });
-  module.def("search", [](const CaptureAtBatch& capture, StepOptions step, const std::optional<Cluster>& cluster,
+  module.def("search", [](const CaptureAtSize& capture, StepOptions step, const std::optional<Cluster>& cluster,
                           std::optional<Int> gpus, Int global_batch, std::optional<Int> budget_bytes, bool offload,
                           std::size_t count, bool is_thorough,
                           const std::function<void(Int, std::size_t, std::size_t)>& report) {
@@ -65,17 +103,7 @@ void bind_search(py::module_& module) {
     SearchOptions options{gpus, global_batch, budget_bytes, offload, count};
     if (is_thorough) options.effort = SIZE_MAX;
     options.on_progress = [&](const SearchProgress& done) { report(done.gpus, done.bounded, done.simulated); };
-    const auto step_at = [&](Int batch) {
-      try {
-        return capture(batch, {.device = step.device, .loss = Loss::Sum});
-      } catch (const py::error_already_set& error) {
-        // As a batch norm does for a single sample.
-        const py::gil_scoped_acquire gil;
-        if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_RuntimeError)) throw;
-        detail::fail(std::string(py::str(error.value())));
-      }
-    };
-    const auto graph_for = [&](Int batch) { return Graph<>(detail::recorded_forward(step_at(batch), OpTable::of())); };
+    const auto graph_for = [&](Int batch) { return forward_at(batch, capture, step.device); };
     // Autograd refuses to run under the interpreter's lock.
     const py::gil_scoped_release no_gil;
     return search_layouts(graph_for, step, options);

@@ -61,6 +61,15 @@ class WhatIfs(Profiles):
             file.write_text(metafx("graph", "gpt2", *changes, "--json").stdout)
             self.assertEqual(self.figures(file, *step)["memory"], self.figures("gpt2", *changes)["memory"])
 
+    def test_quantized_layers_run_under_either_autocast(self):
+        step = ("gpt2", "--device", "a100", "--weights", "4bit", "--lora", 8, "--autocast")
+        self.assertEqual(self.figures(*step, "fp16")["flops"], self.figures(*step, "bf16")["flops"])
+
+    def test_what_tensor_parallelism_would_repeat_is_refused(self):
+        step = ("profile", "llama2-7b", "--parallel", "tp=2")
+        self.assertIn("which is a KV cache", self.refusal(1, *step, "--kv-cache", "8"))
+        self.assertIn("which is quantized", self.refusal(1, *step, "--weights", "8bit"))
+
     def test_wrong_changes_are_named(self):
         self.assertIn("'attn9'", self.refusal(1, "profile", "gpt2", "--freeze", "attn9"))
         self.assertIn("--kv-cache decodes one token", self.refusal(1, "profile", CNN, "--kv-cache", "8"))

@@ -247,3 +247,23 @@ def test_a_diff_names_the_module_that_grew():
 
     (module,) = profile(32).diff(profile(48)).to_dict()["modules"]
     assert module["parameters"] == {"before": 65 * 32, "after": 65 * 48}
+
+
+@pytest.mark.parametrize(("of", "step"), [("batch", 1), ("length", 128)])
+def test_the_largest_size_without_recomputation_fits_and_the_next_does_not(of, step):
+    model, (ids,) = llama()
+    options = {"changes": WhatIf(lora=8), "loss": "cross-entropy"}
+    found = metafx.limits(model, ids, of=of, budget="200MB", **options).to_dict()
+    assert found[f"max_{of}"] > found[f"unplanned_max_{of}"] > 3 * step
+
+    def fits(size):
+        report = metafx.what_if(model, ids.new_zeros((size, 256) if of == "batch" else (3, size)), **options)
+        return report.to_dict()["memory"]["allocated_bytes"] <= 200e6
+
+    assert [fits(found[f"unplanned_max_{of}"] + more) for more in (0, step)] == [True, False]
+
+
+def test_the_cost_of_training_follows_from_the_time_of_a_step():
+    report = metafx.profile(*llama(), device="h100", loss="sum")
+    hours = 1e9 / (3 * 256) * report.to_dict()["seconds"]["total"] / 3600
+    assert report.training_cost(1e9, price=2).to_dict()["cost"] == pytest.approx(2 * hours)

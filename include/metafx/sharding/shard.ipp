@@ -44,6 +44,14 @@ METAFX_INLINE AnyGraph split_batch(const AnyGraph& forward, Int parts) {
 
 METAFX_INLINE AnyGraph detail::rank_forward(const AnyGraph& forward, const Layout& layout, Int index) {
   require_metadata(forward);
+  // Every rank would keep these whole, as no real program does.
+  for (const AnyNode node : forward.all_nodes()) {
+    const bool is_quantized =
+        node.role() == Role::Parameter && !is_inexact(node.output().dtype) && node.output().dim() > 1;
+    if (layout.tp > 1 && (is_quantized || node.role() == Role::Cache))
+      fail("tensor parallelism cannot divide ", node.target(), ", which is ",
+           is_quantized ? "quantized" : "a KV cache");
+  }
   if (!layout.checkpoint_blocks) return RankForwardWriter(forward, layout, index).write();
   AnyGraph checkpointed = forward;
   checkpoint_blocks(checkpointed);

@@ -5,6 +5,7 @@
 // else is kept.
 
 #include <metafx/ops/binary.hpp>
+#include <metafx/ops/copy.hpp>
 #include <metafx/ops/reshape.hpp>
 #include <metafx/ops/slice.hpp>
 #include <metafx/ops/view.hpp>
@@ -38,7 +39,8 @@ inline Body quantized_body(const Projection& layer, const MetaTensor& weight, We
       add(body.calls, ops::Linear{}, {Body::operand(0), matrix, layer.bias.value() ? Body::operand(3) : Operand()})};
   Body::Derivative& derivative = body.derivative;
   derivative.outputs = 1;
-  const Value again = dequantized(derivative.calls);
+  // Under autocast the gradient may have other 16 bits.
+  const Value again = add(derivative.calls, ops::TypeAs{}, {dequantized(derivative.calls), body.gradient(0)});
   derivative.gradients = {add(derivative.calls, ops::Matmul{}, {body.gradient(0), again})};
   return body;
 }
