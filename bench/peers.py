@@ -38,7 +38,7 @@ def report(name: str, work: Callable[[], Any], samples: int = 5) -> None:
     print(name, statistics.median(times[1:]), flush=True)
 
 
-def llama(**sizes: int) -> torch.nn.Module:
+def llama(**sizes: Any) -> torch.nn.Module:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     with torch.device("meta"):

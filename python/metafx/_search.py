@@ -73,7 +73,8 @@ def search(
     step = step_options({"optimizer": "adamw", **options})
 
     def capture(batch: int, plain: _core.StepOptions) -> _core.Step:
-        return Program(model, *resized((args, dict(kwargs or {})), 0, batch), None).capture(plain)
+        its_args, its_kwargs = resized((args, dict(kwargs or {})), 0, batch)
+        return Program(model, its_args, its_kwargs, None).capture(plain)
 
     if budget is not None:
         budget = _core.parse_bytes(budget) if isinstance(budget, str) else int(budget)

@@ -93,7 +93,8 @@ def limits(
     step = _options_for_a_graph(options)
 
     def capture(size: int, plain: _core.StepOptions) -> _core.Step:
-        return Program(model, *resized((args, dict(kwargs or {})), int(of == "length"), size), None).capture(plain)
+        its_args, its_kwargs = resized((args, dict(kwargs or {})), int(of == "length"), size)
+        return Program(model, its_args, its_kwargs, None).capture(plain)
 
     changed = (changes or WhatIf())._for_core()
     return Table(*_core.limits(capture, step, changed, budget_bytes(budget, step), of == "length"))

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <limits>
 #include <metafx/plan/chen.hpp>
 #include <metafx/plan/rotor_table.hpp>
 #include <random>
@@ -79,7 +81,7 @@ TEST_CASE("Rotor matches an exhaustive search on small chains") {
       stages[i] = {static_cast<double>(1 + up_to(9)), output, kept, kept + up_to(2), kept + up_to(4), up_to(2)};
       for (std::size_t first = 0; first <= i && i + 1 < stages.size(); ++first) all.push_back({first, i});
     }
-    std::vector<double> best(most_memory + 1, detail::RotorTable::impossible);
+    std::vector<double> best(most_memory + 1, std::numeric_limits<double>::infinity());
     Regions chosen;
     for_each_nesting(all, chosen, [&](const Regions& regions) {
       const ChainRun run(stages, regions);
@@ -90,7 +92,7 @@ TEST_CASE("Rotor matches an exhaustive search on small chains") {
     for (Int memory = 0; memory <= most_memory; ++memory) {
       CAPTURE(round, memory);
       REQUIRE(table.seconds(memory) == best[detail::to_index(memory)]);
-      if (table.seconds(memory) == detail::RotorTable::impossible) continue;
+      if (std::isinf(table.seconds(memory))) continue;
       const Regions regions = table.regions(memory);
       const ChainRun run(stages, regions);
       CHECK((run.peak <= memory && run.seconds == table.seconds(memory)));

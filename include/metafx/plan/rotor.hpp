@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <limits>
 #include <metafx/plan/rotor_table.hpp>
 #include <optional>
 #include <utility>
@@ -17,7 +18,7 @@ class RotorOffers {
   explicit RotorOffers(const Chain& chain) : chain_(&chain) {
     const Int unit = slot_bytes(chain.stages());
     const RotorTable table(in_slots(chain.stages(), unit), slots);
-    double slower = RotorTable::impossible;
+    double slower = std::numeric_limits<double>::infinity();
     for (Int memory = 0; memory <= slots; ++memory) {
       if (!(table.seconds(memory) < slower)) continue;
       slower = table.seconds(memory);

@@ -117,7 +117,8 @@ class Unroller {
 
   // Each stretch of `items` in the middle zone is repeated, in the direction in which the list goes there.
   template <class Item>
-  std::vector<Item> unrolled(const std::vector<Item>& items, const auto& zone_of_item, const auto& move) const {
+  [[nodiscard]] std::vector<Item> unrolled(const std::vector<Item>& items, const auto& zone_of_item,
+                                           const auto& move) const {
     std::vector<Item> all;
     bool last_first = false;
     for (auto next = items.begin(); next != items.end();) {

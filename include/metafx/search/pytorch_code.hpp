@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <map>
-#include <metafx/search/search.hpp>
 #include <metafx/search/tensor_styles.hpp>
+#include <metafx/search/trials.hpp>
 #include <metafx/sharding/mesh.hpp>
 #include <set>
 #include <string>

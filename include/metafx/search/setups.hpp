@@ -3,7 +3,7 @@
 // The space that a search goes through.
 
 #include <algorithm>
-#include <metafx/search/search.hpp>
+#include <metafx/search/trials.hpp>
 #include <vector>
 
 namespace metafx::detail {

@@ -11,7 +11,7 @@
 #include <metafx/device/kernels/collective_time.hpp>
 #include <metafx/parallel/pipeline_order.hpp>
 #include <metafx/search/part_costs.hpp>
-#include <metafx/search/search.hpp>
+#include <metafx/search/trials.hpp>
 #include <metafx/sharding/mesh.hpp>
 #include <span>
 #include <vector>

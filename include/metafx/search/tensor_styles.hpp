@@ -49,9 +49,10 @@ class TensorStyles {
         add_module(call, std::string(before_last(forward.node(operand.value()->node).target(), ".")), operand);
       }
     }
-    for (const auto& [path, style] : by_path_) {
-      const auto is_unlike = [&](const auto& other) {
-        return pattern_of(other.first) == pattern_of(path) && other.second != style;
+    for (const Entry& entry : by_path_) {
+      const auto& [path, style] = entry;
+      const auto is_unlike = [&](const Entry& other) {
+        return pattern_of(other.first) == pattern_of(entry.first) && other.second != entry.second;
       };
       const std::string pattern = is_uniform(pattern_of(path), is_unlike) ? pattern_of(path) : path;
       if (std::ranges::find(styles_, pattern, &Entry::first) == styles_.end()) styles_.emplace_back(pattern, style);
@@ -114,8 +115,7 @@ class TensorStyles {
   // Returns whether it is a norm's result.
   bool gather_after_norm(Value value, const Shard& shard) {
     const std::string_view module = forward_->node(value.node).module();
-    const auto norm =
-        std::find_if(by_path_.rbegin(), by_path_.rend(), [&](const Entry& entry) { return entry.first == module; });
+    const auto norm = std::ranges::find(by_path_.rbegin(), by_path_.rend(), module, &Entry::first);
     if (norm == by_path_.rend() || norm->second.name != "SequenceParallel") return false;
     const Entry gather{
         pattern_of(module),

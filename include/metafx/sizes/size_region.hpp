@@ -4,7 +4,7 @@
 // power of two divides it. So a region is captured at its corners, and at an odd and at a round size within.
 
 #include <algorithm>
-#include <metafx/sizes/symbolic_step.hpp>
+#include <metafx/sizes/size_range.hpp>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -49,7 +49,7 @@ class SizeRegion {
     // One size after the other moves on, so that no two are mistaken for each other.
     Int turn = 0;
     add([&](const Side& side) {
-      return side.at((((side.steps() / 3) + turn++) % side.steps() | 1) - (side.step == 1 ? side.least % 2 : 0));
+      return side.at(((((side.steps() / 3) + turn++) % side.steps()) | 1) - (side.step == 1 ? side.least % 2 : 0));
     });
     add([](const Side& side) { return side.roundest(); });
     add([](const Side& side) { return side.least; });

@@ -5,7 +5,8 @@
 #include <map>
 #include <metafx/analysis/liveness.hpp>
 #include <metafx/sizes/derivation.hpp>
-#include <metafx/sizes/symbolic_step.hpp>
+#include <metafx/sizes/size_range.hpp>
+#include <metafx/step/step.hpp>
 #include <tuple>
 #include <vector>
 

@@ -4,25 +4,11 @@
 #include <functional>
 #include <memory>
 #include <metafx/profile/profile.hpp>
+#include <metafx/sizes/size_range.hpp>
 #include <metafx/step/step.hpp>
 #include <vector>
 
 namespace metafx {
-
-/// The values that one size takes, such as the batch.
-struct SizeRange {
-  Int least = 1;
-  Int most = 1;
-};
-
-/// The main figures of a `Profile`.
-struct StepFigures {
-  ForwardBackward flops{};
-  Int saved_bytes = 0;
-  Int peak_bytes = 0;
-
-  friend constexpr bool operator==(const StepFigures&, const StepFigures&) = default;
-};
 
 /// A step whose sizes are symbols. It is captured at a few sizes, and derived for the others without LibTorch. Where a
 /// size leads to other kernels, a guard fails and it is captured again. `symbolic_step` makes one.

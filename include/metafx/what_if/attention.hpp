@@ -34,7 +34,7 @@ inline void drop_mask(AnyGraph& graph, AnyNode attention, bool is_causal) {
     graph.set_operand({attention.id(), place}, before_repeating(graph, *repeated.value()));
     erase_unread(graph, repeated);
   }
-  Attention op = attention.op().get<Attention>();
+  auto op = attention.op().get<Attention>();
   op.is_causal = is_causal;
   op.enable_gqa =
       attention.output().dim() == 4 && graph.metadata(attention.operands()[1]).size(1) != attention.output().size(1);

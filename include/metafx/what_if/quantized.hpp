@@ -9,8 +9,8 @@
 #include <metafx/ops/reshape.hpp>
 #include <metafx/ops/slice.hpp>
 #include <metafx/ops/view.hpp>
+#include <metafx/what_if/changes.hpp>
 #include <metafx/what_if/editing.hpp>
-#include <metafx/what_if/what_if.hpp>
 #include <utility>
 #include <vector>
 

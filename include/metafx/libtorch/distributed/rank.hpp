@@ -142,7 +142,7 @@ class Rank {
 
  private:
   // The optimizer is the caller's, and the kernels are those of the device that the module is on.
-  static StepOptions options_to_run(AnyGraphModule& module, StepOptions options) {
+  static StepOptions options_to_run(AnyGraphModule& module, const StepOptions& options) {
     check_options(options);
     module.specialize();
     const Device kind = device_of(module).is_cuda() ? Device::CUDA : Device::CPU;

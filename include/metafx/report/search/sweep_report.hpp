@@ -62,9 +62,9 @@ inline std::ostream& operator<<(std::ostream& out, const Sweep& swept) {
     const auto found = std::ranges::find_if(swept.points, holds);
     return found != swept.points.end() ? &*found : nullptr;
   };
-  if (first_with([](const SweepPoint& point) { return point.memory.cross_entropy.has_value(); }))
+  if (first_with([](const SweepPoint& point) { return point.memory.cross_entropy.has_value(); }) != nullptr)
     out << "No loss was chosen. The figures are for the sum, and a step fits only if it does with cross-entropy too.\n";
-  if (first_with(&SweepPoint::upper_bound))
+  if (first_with(&SweepPoint::upper_bound) != nullptr)
     out << "Upper bound: some sizes or branches depend on data, and each total is the largest that they allow.\n";
   if (const SweepPoint* refused = first_with([](const SweepPoint& point) { return !point.refusal.empty(); }))
     out << "Refused at " << detail::sizes_text(*refused) << ": " << detail::printable(refused->refusal) << '\n';
