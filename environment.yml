@@ -26,6 +26,8 @@ dependencies:
   - ruff
   - mypy
   - biome=2.4
+  - doxygen=1.18
+  - sphinx=9
   # To build and test the Python package.
   - python=3.11
   - pip
