@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The table of docs/planning.md: `planning.py build/bench/planned [MODEL...]`.
+"""The table of docs/performance.md: `planning.py build/bench/planned [MODEL...]`.
 
 It needs PyTorch, torchvision and Transformers. It fails if a plan misses its peak or its budget, changes a bit of the
 gradients or statistics, or recomputes more than one of PyTorch's own tools does within the same budget.

@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCE_FOLDERS = ["include", "src", "tools", "scripts", "tests", "examples", "bench", "python"]
+SOURCE_FOLDERS = ["include", "src", "tools", "scripts", "tests", "examples", "bench", "python", "docs"]
 # torchvision has no types, and parts of PyTorch and Transformers have none.
 PARTLY_TYPED = ["--ignore-missing-imports", "--allow-subclassing-any", "--allow-untyped-calls"]
 # A renamed main() may not leave out its return; the build checks all other functions.
 CLANG_FLAGS = ["-fconstexpr-steps=100000000", "-Wno-return-type"]
-SHELL_SCRIPTS = ["dev", ".ci/run", "scripts/libtorch-candidates"]
+SHELL_SCRIPTS = ["dev", ".ci/run", "scripts/build-reference", "scripts/libtorch-candidates"]
 
 
 def files(*suffixes: str) -> list[str]:
@@ -90,7 +90,7 @@ def main() -> int:
         "shellcheck": passes("shellcheck", *SHELL_SCRIPTS),
         "ruff": passes("ruff", "check", *python) and passes("ruff", "format", "--diff", *python),
         "biome": passes("biome", "check", "--error-on-warnings"),
-        "mypy": passes("mypy", "--strict", "scripts", "tests/run.py")
+        "mypy": passes("mypy", "--strict", "scripts", "tests/run.py", "docs/api/conf.py")
         and passes("mypy", "--strict", *PARTLY_TYPED, "python", "bench", "examples/python"),
         "clang-tidy": passes_clang_tidy(Path(sys.argv[1]).resolve()),
     }

@@ -103,7 +103,7 @@ class ExportedSubject final : public Subject {
     if (const std::vector<std::string>& ops = imported.annotations().ops_without_rule; !ops.empty()) {
       print_warning(*warnings_,
                     "no rule for " + detail::join(ops) +
-                        ", whose cost is left out: add an op to the set with DefaultOps::With (docs/extending.md)");
+                        ", whose cost is left out: add an op to the set with DefaultOps::With (docs/graphs.md)");
     }
     return imported;
   }

@@ -9,9 +9,12 @@ COSTS: dict[str, Callable[..., int]] = {}
 
 
 def register_cost(op: Any, flops: float | Callable[..., float]) -> None:
-    """States the FLOPs of a custom operator: a number, or a function of the operator's arguments.
+    """States the FLOPs of a custom operator, whose cost is otherwise listed as unknown.
 
-    `op` is a name such as `"mylib::rope"`, a member of `torch.ops`, or what `torch.library.custom_op` returned.
+    Args:
+        op: A name such as `"mylib::rope"`, a member of `torch.ops`, or what `torch.library.custom_op` returned. It
+            cannot be one of PyTorch's own.
+        flops: A number, or a function of the operator's arguments.
     """
     name = _name_of(op)
 

@@ -14,7 +14,29 @@ DeviceLike = str | os.PathLike[str] | torch.device | Mapping[str, Any]
 
 
 class Options(TypedDict, total=False):
-    """What one step does, and where. docs/python.md describes each."""
+    """What one step does, and where: the keywords of `profile` and of the functions like it. Each may be left out.
+
+    Attributes:
+        device: A name such as `"h100"`, or a description as a dict or a JSON file. By default it is `"cpu"`.
+        inference: Runs only forward, without gradients.
+        autocast: `"bf16"`, `"fp16"` or the dtype in which forward and the loss run.
+        loss: `"sum"`, `"cross-entropy"`, or a function of the model's result. Without one the step takes the sum, and
+            is captured with cross-entropy too if the output could be logits.
+        keep_outputs: The outputs live until backward ends, as when a variable holds them.
+        accumulation: The batches whose gradients are added up for one update. The step is the last of them.
+        optimizer: `"sgd"`, `"momentum"`, `"adam"`, `"adamw"` or `"adamw-8bit"`, or a class of such a name. Its state is
+            there from the start. Without one the step has no update.
+        foreach: The optimizer runs each op on all tensors at once. As in `torch.optim`, that is the default on a GPU.
+        fused: The update is one kernel with no temporaries.
+        master_weights: The optimizer keeps a float32 copy of each 16-bit parameter.
+        zero: The stage of ZeRO. 1 divides the optimizer's state among `ranks`, 2 also the gradients, and 3 also the
+            parameters.
+        ranks: The data-parallel ranks. `zero` and `ranks` need each other.
+        eval_mode: A model whose dropout and batch norm are in evaluation mode is meant to train like that.
+        tf32: A GPU may run float32 matrix products in TF32. By default that is as `torch.backends` has it.
+        allocator: Settings such as `"expandable_segments:True"`. By default they are as `PYTORCH_CUDA_ALLOC_CONF` has
+            them.
+    """
 
     device: DeviceLike
     inference: bool
@@ -34,7 +56,13 @@ class Options(TypedDict, total=False):
 
 
 class ClusterOptions(TypedDict, total=False):
-    """How the nodes differ from those that the device is most often in. docs/parallel.md describes each."""
+    """How the nodes differ from those that the device is most often in.
+
+    Attributes:
+        gpus_per_node: The GPUs of one node.
+        link: What each GPU sends within a node, such as `"200GB/s"`.
+        network: Each GPU's share of the network, such as `"400Gb/s"`.
+    """
 
     gpus_per_node: int | None
     link: str | None

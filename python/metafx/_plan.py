@@ -73,7 +73,7 @@ def _wrap_in_checkpoint(module: nn.Module) -> None:
 
 
 class Plan:
-    """What to recompute so that one step fits a budget. Print it, or let a notebook show it."""
+    """What to recompute so that one step fits a budget, as `plan` returns it. Print it, or let a notebook show it."""
 
     def __init__(self, made: _core.Plan) -> None:
         self._plan = made
@@ -85,30 +85,34 @@ class Plan:
 
     @property
     def unplanned_peak_bytes(self) -> int:
+        """The most storage alive between two kernels, without the plan."""
         return self._plan.unplanned_peak_bytes
 
     @property
     def checkpoint_modules(self) -> list[str] | None:
-        """The modules to wrap in `torch.utils.checkpoint` instead of `apply`, or None if that cannot fit."""
+        """The paths of the modules to wrap in `torch.utils.checkpoint` instead of `apply`. None if that cannot fit."""
         return self._plan.checkpoint_modules
 
     def profile(self) -> Report:
-        """The step under the plan."""
+        """The `Report` of the step under the plan."""
         return Report(self._plan.report)
 
     def apply(self, model: Module) -> Module:
-        """From now on `model` follows the plan, with inputs of any size. Its gradients stay the same."""
+        """Makes `model` follow the plan from now on, and returns it. Its gradients stay the same.
+
+        It takes inputs of any size, and those up to the planned ones keep the budget.
+        """
         _apply(getattr(model, "_orig_mod", model), self._plan.dropped)
         return model
 
     @staticmethod
     def remove(model: Module) -> Module:
-        """Takes a plan off `model` again."""
+        """Takes a plan off `model` again, and returns the model."""
         _remove(getattr(model, "_orig_mod", model))
         return model
 
     def to_html(self, file: str | os.PathLike[str]) -> None:
-        """Writes a page with the memory of the step, without the plan and with it."""
+        """Writes to `file` a page with the memory of the step, without the plan and with it."""
         self._plan.save_html(os.path.expanduser(file))
 
     def __repr__(self) -> str:
@@ -126,9 +130,17 @@ def plan(
     budget: int | float | str | None = None,
     **options: Unpack[Options],
 ) -> Plan:
-    """Plans what a step of `model(*args, **kwargs)` is to recompute, so as to fit `budget`, such as "24GB".
+    """Gives the `Plan` of what a step of `model(*args, **kwargs)` is to recompute, so as to fit a budget.
 
-    The budget is by default the device's memory. If no plan fits, a `BudgetError` tells the smallest that would do.
+    Args:
+        model: The module, as for `profile`.
+        args: Its positional arguments as a tuple or a list, or the only one.
+        kwargs: Its keyword arguments.
+        budget: Bytes, or a text such as `"24GB"`. By default it is the device's memory.
+        options: The `Options` of the step.
+
+    Raises:
+        BudgetError: No plan fits. It tells the smallest budget that would do.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"a plan is for a module, and the model is a {type(model).__name__}")

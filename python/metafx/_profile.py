@@ -112,9 +112,13 @@ class Program:
 def profile(
     model: Callable[..., Any], args: Any = (), kwargs: Mapping[str, Any] | None = None, **options: Unpack[Options]
 ) -> Report:
-    """The shapes, FLOPs, memory and time of one step of `model(*args, **kwargs)`.
+    """The shapes, FLOPs, memory and time of one step of `model(*args, **kwargs)`, as a `Report`.
 
-    The model may be on the CPU or the meta device, and is left as it was. `loss` may be a function of its result.
+    Args:
+        model: A module, a method or a function. It may be on the CPU or the meta device, and is left as it was.
+        args: Its positional arguments as a tuple or a list, or the only one.
+        kwargs: Its keyword arguments.
+        options: The `Options` of the step.
     """
     step = step_options(options)
     return Report(_core.profile(Program(model, args, kwargs, options.get("loss")).capture, step))

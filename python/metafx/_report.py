@@ -23,7 +23,7 @@ class Table:
         self._json = figures
 
     def to_dict(self) -> dict[str, Any]:
-        """As the command's JSON has it."""
+        """The figures, under the keys of the command's JSON."""
         figures: dict[str, Any] = json.loads(self._json)
         return figures
 
@@ -38,9 +38,12 @@ class Report:
         self._report = report
 
     def to_text(self, by: GroupBy = "module", depth: int | None = None, tensors: int = 0) -> str:
-        """The totals, so many `tensors` at the peak, and a table.
+        """The text of the report: the totals, what is alive at the peak, and a table.
 
-        By default the costliest modules are opened until it fills a screen.
+        Args:
+            by: What the table's rows are. With `"node"`, each call has its module and its source line.
+            depth: The levels of modules to show. By default the costliest are opened until the table fills a screen.
+            tensors: How many of the largest tensors at the peak to list.
         """
         if depth is not None and depth < 0:
             raise ValueError(f"depth cannot be {depth}")
@@ -53,30 +56,33 @@ class Report:
         return self._report.json()
 
     def to_dict(self) -> dict[str, Any]:
-        """That JSON, parsed."""
+        """The JSON of `to_json`, parsed."""
         figures: dict[str, Any] = json.loads(self.to_json())
         return figures
 
     def to_html(self, file: str | os.PathLike[str]) -> None:
-        """Writes the report with its charts, as one page that works offline."""
+        """Writes the report with its charts to `file`, as one page that works offline."""
         self._report.save_html(os.path.expanduser(file))
 
     def to_csv(self, file: str | os.PathLike[str], by: GroupBy = "module") -> None:
-        """Writes the table with exact figures."""
+        """Writes exact figures to `file`, with a row for each module, op or node, as `by` says."""
         self._report.save_csv(os.path.expanduser(file), by)
 
     def to_trace(self, file: str | os.PathLike[str]) -> None:
-        """Writes when each kernel is predicted to run, as a trace for Perfetto."""
+        """Writes to `file` when each kernel is predicted to run, as a trace for Perfetto."""
         self._report.save_trace(os.path.expanduser(file))
 
     def training_cost(self, tokens: float, price: float | None = None) -> "Table":
-        """How long such steps take for so many `tokens`, and what that costs at a `price` for an hour."""
+        """A `Table` of how long such steps take for so many `tokens`, and what that costs.
+
+        The `price` is for an hour of the GPU. The keys are `tokens`, `days`, `gpu_hours` and `cost`.
+        """
         if not 0 <= tokens < 1e18 or not 0 <= (price or 0) < 1e18:
             raise ValueError(f"cannot train on {tokens} tokens at a price of {price}")
         return Table(*_core.training_cost(self._report, tokens, price))
 
     def diff(self, after: "Report") -> "Table":
-        """What has grown from this report to `after`, by module."""
+        """A `Table` of what has changed from this report to `after`, in total and by module."""
         return Table(*_core.diff(self._report, after._report))
 
     def __repr__(self) -> str:

@@ -16,10 +16,11 @@ from ._resizing import resized
 
 
 class Search(Table):
-    """The best layouts, and why others lose. Print it."""
+    """The best layouts and why others lose, as `search` returns them. Print it."""
 
     @property
     def gpus(self) -> int:
+        """The number of GPUs that was given, or else the fewest on which a layout fits."""
         return int(self.to_dict()["gpus"])
 
     @property
@@ -29,7 +30,7 @@ class Search(Table):
 
     @property
     def code(self) -> str:
-        """The calls that give `model` the best layout."""
+        """PyTorch's calls that give the model the best layout."""
         return str(self.to_dict()["code"])
 
 
@@ -59,9 +60,23 @@ def search(
     cluster: ClusterOptions | None = None,
     **options: Unpack[Options],
 ) -> Search:
-    """Finds the quickest layouts for training `model(*args, **kwargs)` on `gpus`, or on the fewest that fit.
+    """Finds the quickest layouts for training `model(*args, **kwargs)`, and returns them as a `Search`.
 
-    The inputs may have any batch. The optimizer is AdamW by default. If no layout fits, this raises a `BudgetError`.
+    Args:
+        model: The module, as for `profile`. Its inputs may have any batch.
+        args: Its positional arguments as a tuple or a list, or the only one.
+        kwargs: Its keyword arguments.
+        gpus: How many GPUs to use, or `"min"` for the fewest on which a layout fits.
+        global_batch: The samples of one update, on all GPUs together.
+        budget: What a step may take of each GPU, in bytes or as a text such as `"70GB"`. By default it is its memory.
+        offload: Whether layouts may use the host's memory.
+        count: How many layouts to give.
+        thorough: The search does not stop early.
+        cluster: The `ClusterOptions`, as a dict.
+        options: The `Options` of the step. The optimizer is AdamW by default, and the loss cannot be a function.
+
+    Raises:
+        BudgetError: No layout fits.
     """
     if gpus != "min" and not isinstance(gpus, int):
         raise TypeError(f"gpus must be a whole number or 'min', not {gpus!r}")

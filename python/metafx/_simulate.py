@@ -77,7 +77,10 @@ class Simulation:
         return isinstance(error, _EnoughSteps)
 
     def profile(self) -> Report:
-        """The last whole step: from one update of the optimizer to the next or, in serving, the last request."""
+        """The `Report` of the last whole step, inside the block or after it.
+
+        A step runs from one update of the optimizer to the next. In serving it is the last request.
+        """
         last = self._last if self._run is None else self._run.core.last_step()
         if last is None:
             raise _core.Error("the simulation has run nothing on the device")
@@ -106,9 +109,14 @@ class Simulation:
 def simulate(
     device: DeviceLike = "cpu", *, steps: int | None = None, ranks: int | None = None, **cluster: Unpack[ClusterOptions]
 ) -> Simulation:
-    """A context in which a training loop or `generate` runs unmodified, without data, on a modelled `device`.
+    """Gives a `Simulation`: a context in which a training loop or `generate` runs unmodified, without data.
 
-    With `steps`, the block ends after that many steps of the optimizer. Real models and files are left as they were.
-    With `ranks`, the program is the first of that many under torchrun.
+    Real models and files are left as they were.
+
+    Args:
+        device: The modelled device, as in `Options`.
+        steps: The block ends after so many steps of the optimizer. By default it runs to its end.
+        ranks: The program is the first of so many ranks under torchrun.
+        cluster: The `ClusterOptions` of those ranks.
     """
     return Simulation(device, steps, ranks, **cluster)

@@ -24,7 +24,21 @@ def _names(modules: Modules) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class WhatIf:
-    """Changes to a model, which stays as it is. docs/deciding.md describes each."""
+    """Changes to try on a model, which stays as it is.
+
+    Modules are given by a class, its name or the end of a path, or by several of those. In a path, `*` is any one part
+    and `0..15` a range of numbers.
+
+    Attributes:
+        checkpoint: The modules that run again in backward.
+        freeze: The modules whose parameters get no gradient.
+        lora: The rank of the adapters that linear layers get. All else is frozen.
+        lora_modules: The modules whose linear layers get them. By default, all but the last projection do.
+        weights: `"bf16"`, `"8bit"` or `"4bit"`. With the last two, linear layers are stored so and frozen.
+        loss_chunks: The last projection and cross-entropy take the rows in so many checkpointed chunks.
+        causal: Attention with a square mask becomes causal.
+        kv_cache: The step decodes one token for each row, and attention reads a full cache of so many.
+    """
 
     checkpoint: Modules = ()
     freeze: Modules = ()
@@ -59,7 +73,15 @@ def what_if(
     changes: WhatIf,
     **options: Unpack[Options],
 ) -> Report:
-    """The profile that `model(*args, **kwargs)` would have with these `changes`."""
+    """The `Report` that a step of `model(*args, **kwargs)` would have after some changes.
+
+    Args:
+        model: The module, as for `profile`.
+        args: Its positional arguments as a tuple or a list, or the only one.
+        kwargs: Its keyword arguments.
+        changes: What to change. A change that finds nothing to change is an `Error`.
+        options: The `Options` of the step. The loss cannot be a function here.
+    """
     step = _options_for_a_graph(options)
     return Report(_core.what_if(Program(model, args, kwargs, None).capture, step, changes._for_core()))
 
@@ -72,7 +94,18 @@ def advise(
     changes: WhatIf | None = None,
     **options: Unpack[Options],
 ) -> Table:
-    """Simulates each change that could lower the peak of a step, on top of any `changes`."""
+    """Simulates each change that could lower the peak of a step of `model(*args, **kwargs)`.
+
+    Args:
+        model: The module, as for `profile`.
+        args: Its positional arguments as a tuple or a list, or the only one.
+        kwargs: Its keyword arguments.
+        changes: Changes that every row has as well.
+        options: The `Options` of the step. The loss cannot be a function here.
+
+    Returns:
+        The step as it is under `unchanged`, and under `suggestions` each change that helps, with its peak and time.
+    """
     step = _options_for_a_graph(options)
     return Table(*_core.advise(Program(model, args, kwargs, None).capture, step, (changes or WhatIf())._for_core()))
 
@@ -87,7 +120,24 @@ def limits(
     changes: WhatIf | None = None,
     **options: Unpack[Options],
 ) -> Table:
-    """The largest batch or length within `budget`, which is by default the device's memory, and the fastest batch."""
+    """Finds the largest batch or length of `model(*args, **kwargs)` within a budget, and the fastest batch.
+
+    Args:
+        model: The module, as for `profile`.
+        args: Its positional arguments as a tuple or a list, or the only one.
+        kwargs: Its keyword arguments.
+        of: The size to vary. The batch is the first dimension of the inputs, and the length is the second.
+        budget: Bytes, or a text such as `"24GB"`. By default it is the device's memory.
+        changes: Changes to make first.
+        options: The `Options` of the step. The loss cannot be a function here.
+
+    Returns:
+        The largest size with recomputation under `max_batch` or `max_length`, and without it under
+        `unplanned_max_batch` or `unplanned_max_length`. A batch also has `fastest_batch`.
+
+    Raises:
+        BudgetError: No size fits.
+    """
     if of not in ("batch", "length"):
         raise ValueError(f"limits are of 'batch' or of 'length', not of {of!r}")
     step = _options_for_a_graph(options)

@@ -1,5 +1,5 @@
-// docs/operators.md and trace/op_functions.hpp each have a list that is made from the op set. METAFX_UPDATE_DOCS=1
-// writes them again.
+// docs/api/ops.md and trace/op_functions.hpp each have a list that is made from the op set. METAFX_UPDATE_DOCS=1 writes
+// them again.
 
 #include <cstdlib>
 #include <map>
@@ -8,13 +8,29 @@
 #include <metafx/support/output_file.hpp>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "checks.hpp"
 
 namespace metafx {
 namespace {
 
-std::string coverage_table() {
+std::string wrapped(const std::set<std::string>& words) {
+  constexpr std::size_t columns = 120;
+  std::string text;
+  std::string line;
+  for (const std::string& word : words) {
+    if (!line.empty() && line.size() + 1 + word.size() > columns) {
+      text += line + '\n';
+      line.clear();
+    }
+    if (!line.empty()) line += ' ';
+    line += word;
+  }
+  return text + line + '\n';
+}
+
+std::string ops_by_cost() {
   std::map<Work, std::set<std::string>> names;
   for (const auto& [name, overload] : OpTable::of<>().overloads()) {
     struct Absent {
@@ -25,15 +41,15 @@ std::string coverage_table() {
     const Work work = OpTable::of<>().bind({std::string(name), std::string(overload)}, operands).work();
     names[work].insert(detail::concat('`', name, overload == "out" ? ".out`" : "`"));
   }
-  std::string table = "| Cost | Ops |\n|---|---|\n";
+  std::vector<std::string> sections;
   for (const auto& [work, cost] :
        {std::pair(Work::Contraction, "FLOPs"), std::pair(Work::Pointwise, "Pointwise"),
         std::pair(Work::Reduction, "Reduction"), std::pair(Work::Gather, "Look-up"), std::pair(Work::Copy, "Copy"),
         std::pair(Work::Fill, "Fill"), std::pair(Work::Communication, "Collective"), std::pair(Work::None, "None"),
         std::pair(Work::Unknown, "Unknown")}) {
-    table += detail::concat("| ", cost, " | ", detail::join(names[work], " "), " |\n");
+    sections.push_back(detail::concat("## ", cost, "\n\n", wrapped(names[work])));
   }
-  return table;
+  return detail::join(sections, "\n");
 }
 
 // The rest are kernels that only LibTorch calls, and two names that C++ and metafx have taken.
@@ -62,7 +78,7 @@ bool ends_with_list(const std::string& file, std::string_view start, const std::
 
 TEST_CASE("the docs and the functions on proxies list the ops of the op set") {
   INFO("run the tests with METAFX_UPDATE_DOCS=1");
-  CHECK(ends_with_list(METAFX_SOURCE_DIR "/docs/operators.md", "| Cost | Ops |", coverage_table()));
+  CHECK(ends_with_list(METAFX_SOURCE_DIR "/docs/api/ops.md", "## FLOPs", ops_by_cost()));
   CHECK(ends_with_list(METAFX_SOURCE_DIR "/include/metafx/trace/op_functions.hpp", "METAFX_OP_FUNCTION(",
                        function_list()));
 }

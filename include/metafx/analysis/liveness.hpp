@@ -33,8 +33,9 @@ struct MemoryBreakdown {
   Int gradients = 0;
   /// What autograd keeps from forward for backward.
   Int saved_activations = 0;
+  /// What is of no other kind, such as results that backward does not need.
   Int temporaries = 0;
-  /// With the master weights.
+  /// The optimizer's state, with the master weights.
   Int optimizer_state = 0;
   /// In serving, what one pass leaves to the next.
   Int kv_cache = 0;

@@ -137,8 +137,8 @@ class CuptiActivity {
 
   void after(AnyNode /*node*/, const auto& /*results*/) { leave(); }
 
-  /// The launches so far, under their mangled names, in the order in which they began, and then those without times.
-  /// It waits for the device.
+  /// A `Launch` for each kernel, copy and fill so far, under its mangled name. They are in the order in which they
+  /// began, and those without times come last. It waits for the device.
   std::vector<Launch> take() {
     leave();
     detail::check_cuda(cudaDeviceSynchronize(), "cudaDeviceSynchronize");

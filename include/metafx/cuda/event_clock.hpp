@@ -84,7 +84,7 @@ class CudaEventClock {
   std::map<int, Pool> pools_;
 };
 
-/// Times each call on a GPU, without waiting for any: `CudaTimer<TorchStream>`.
+/// Times each call on a GPU with pooled events, and waits for the GPU only in `take()`: `CudaTimer<TorchStream>`.
 template <StreamSource Stream>
 using CudaTimer = NodeTimer<CudaEventClock<Stream>>;
 

@@ -8,7 +8,8 @@
 
 namespace metafx {
 
-/// An observer that gives each call an NVTX range, such as `layer1.0.conv1: convolution_3`, for Nsight to show.
+/// An observer that gives each call an NVTX range, such as `layer1.0.conv1: convolution_3`, for Nsight to show. It
+/// records nothing itself.
 class NvtxRanges {
  public:
   NvtxRanges() = default;
@@ -25,6 +26,7 @@ class NvtxRanges {
 
   void after(AnyNode /*node*/, const auto& /*results*/) { close(); }
 
+  /// The name of the node's range.
   static std::string label_of(AnyNode node) {
     return std::string(node.module()).append(node.module().empty() ? "" : ": ").append(node.name());
   }

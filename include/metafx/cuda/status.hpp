@@ -6,7 +6,7 @@
 
 namespace metafx {
 
-/// A call of the CUDA Toolkit failed.
+/// A call of the CUDA Toolkit failed. The message names it.
 class CudaError : public Error {
  public:
   using Error::Error;

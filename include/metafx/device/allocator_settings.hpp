@@ -19,6 +19,7 @@ namespace metafx {
 /// The settings of `PYTORCH_CUDA_ALLOC_CONF` that decide how much memory a step takes, under PyTorch's names.
 struct AllocatorSettings {
   bool expandable_segments = false;
+  /// Larger blocks are not split. Without it, a block of any size may be.
   std::optional<Int> max_split_size_mb{};
   Int max_non_split_rounding_mb = 20;
   Int large_segment_size_mb = 20;

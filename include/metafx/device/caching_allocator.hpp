@@ -91,10 +91,13 @@ class CachingAllocator {
 
   [[nodiscard]] const AllocatorSettings& settings() const { return settings_; }
 
-  /// As `torch.cuda.memory_allocated` and `memory_reserved`, and their maxima.
+  /// As `torch.cuda.memory_allocated`.
   [[nodiscard]] Int allocated_bytes() const { return allocated_; }
+  /// As `torch.cuda.memory_reserved`.
   [[nodiscard]] Int reserved_bytes() const { return reserved_; }
+  /// As `torch.cuda.max_memory_allocated`.
   [[nodiscard]] Int peak_allocated_bytes() const { return peak_allocated_; }
+  /// As `torch.cuda.max_memory_reserved`.
   [[nodiscard]] Int peak_reserved_bytes() const { return peak_reserved_; }
 
  private:

@@ -19,6 +19,7 @@ struct Link {
 /// Nodes of equal GPUs. Ranks fill one node before the next.
 struct Cluster {
   Int gpus_per_node = 8;
+  /// How a GPU reaches the others of its node.
   Link within_node{};
   /// Each GPU's share of the network.
   Link between_nodes{};

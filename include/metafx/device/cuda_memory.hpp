@@ -10,7 +10,7 @@ struct CudaMemory {
   Int allocated_bytes = 0;
   /// As `torch.cuda.max_memory_reserved`.
   Int reserved_bytes = 0;
-  /// cuBLAS's, for forward's thread and for backward's.
+  /// The workspaces of cuBLAS, for forward's thread and for backward's.
   Int workspace_bytes = 0;
   /// The device model's allowance, which comes on top of what is reserved.
   Int context_bytes = 0;

@@ -108,16 +108,22 @@ struct AnyDevice {
   }
 
   std::string name;
+  /// Whose kernels it runs: the CPU's or CUDA's.
   Device kind;
   FlopRates flops;
+  /// The bytes a second that its memory moves.
   double bandwidth;
+  /// Nothing if it is not stated. A profile then does not say whether a step fits.
   std::optional<Int> memory_bytes;
+  /// 80 stands for sm_80. A CPU has 0.
   int compute_capability;
+  /// An allowance for the CUDA context and the libraries' code, which no allocator counts.
   Int context_bytes;
   /// A GPU's multiprocessors, or the threads of a CPU.
   Int processors = 1;
   /// The size of the last level of cache.
   Int cache_bytes = 0;
+  /// How near its kernels come to these rates.
   KernelConstants kernels;
   /// The name of the device whose measurements `kernels` are from. It is empty if they are round numbers.
   std::string fitted_on;

@@ -24,11 +24,15 @@ struct KernelConstants {
   double scattered_cycles = 2;
   /// For one that takes an exponential or the like.
   double function_cycles = 1;
+  /// For an element of a kernel that draws random numbers.
   double random_cycles = 10;
+  /// For an element of a softmax.
   double softmax_cycles = 2;
+  /// For an element of a normalization.
   double norm_cycles = 1;
   /// For one of a pooling or a resampling.
   double window_cycles = 4;
+  /// For an element of a sort.
   double sort_cycles = 100;
 
   /// Of the bandwidth, for the operands of a matrix product or of attention.
@@ -39,16 +43,20 @@ struct KernelConstants {
   double tensor_feed = 16;
   /// Starting and storing such a tile takes as long as this many steps along the inner dimension.
   double tensor_ramp = 16;
-  /// The same three without tensor cores.
+  /// As `tensor_share`, without tensor cores.
   double float_share = 0.9;
+  /// As `tensor_feed`, without tensor cores.
   double float_feed = 16;
+  /// As `tensor_ramp`, without tensor cores.
   double float_ramp = 16;
   /// For adding up the parts of a product that is split along its inner dimension.
   double split_seconds = 1e-5;
 
-  /// Of the FLOP/s, for each kind of attention. The CPU's kernel is flash attention.
+  /// Of the FLOP/s, for flash attention. The CPU's kernel is of that kind.
   double flash_share = 0.7;
+  /// Of the FLOP/s, for memory-efficient attention.
   double efficient_share = 0.7;
+  /// Of the FLOP/s, for cuDNN's attention.
   double cudnn_share = 0.7;
   /// What attention takes on top of `launch_seconds`.
   double attention_launch_seconds = 1e-5;

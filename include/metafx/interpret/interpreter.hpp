@@ -200,6 +200,7 @@ class Interpreter {
   std::vector<Tensor> results_;
 };
 
+/// An observer that is passed through `std::ref` is held by reference.
 template <class D, class... Observers>
 Interpreter(D, Observers...) -> Interpreter<D, std::unwrap_reference_t<Observers>...>;
 

@@ -17,7 +17,7 @@ struct NamedTensor {
 
 /// A module of a traced model.
 struct ModuleInfo {
-  /// The root's is empty.
+  /// Such as `"layer1.0.conv1"`. The root's is empty.
   std::string path;
   /// The name of its class, such as `"Conv2d"`.
   std::string type;

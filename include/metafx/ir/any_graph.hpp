@@ -36,6 +36,9 @@ struct NewOutputs {
 }  // namespace detail
 
 /// A graph over any op set. Passes that need no op types take this; `Graph<Ops>` adds the typed view.
+///
+/// Every edit keeps the use lists right. Placeholders stay first and the output last, wherever the insertion point is,
+/// and a call that is added inside a region joins it. `verify` checks what no single edit can.
 class AnyGraph {
  public:
   class InsertionScope;
@@ -44,6 +47,7 @@ class AnyGraph {
   [[nodiscard]] constexpr detail::NodeRange<AnyNode> nodes() const { return {data_, first(), false}; }
   /// The nodes with those of the layers' state, and so every node that an operand can name.
   [[nodiscard]] constexpr detail::NodeRange<AnyNode> all_nodes() const { return {data_, first(), true}; }
+  /// The node `id`, which must not have been erased.
   [[nodiscard]] constexpr AnyNode node(NodeId id) const { return {data_, checked(id)}; }
   /// The number of `all_nodes()`.
   [[nodiscard]] constexpr std::size_t size() const { return order_.size(); }
@@ -187,7 +191,8 @@ class AnyGraph {
     touch(detail::to_index(use.user));
   }
 
-  /// Makes every reader of `from` read `to`, except the node of `to` itself.
+  /// Makes every reader of `from` read `to`, except the node of `to` itself. As with `set_operand`, the metadata may
+  /// become outdated.
   constexpr void replace_all_uses(Value from, Value to) {
     check_operand(to);
     const std::vector<Use> uses = at(checked(from.node)).uses;
@@ -197,7 +202,7 @@ class AnyGraph {
     }
   }
 
-  /// Removes a node that nothing reads.
+  /// Removes a node. One that is still read is a `GraphError`. Its id is never used again.
   constexpr void erase(NodeId id) {
     detail::NodeData& erased = at(checked(id));
     if (!erased.uses.empty()) {
@@ -217,7 +222,8 @@ class AnyGraph {
     touch(detail::to_index(id));
   }
 
-  /// Gives a call another op that takes the same operands. Its body is replaced too, since that ran the old op.
+  /// Gives a call another op that takes the same operands. Its body is replaced too, since that ran the old op. The
+  /// metadata becomes outdated.
   constexpr void set_op(NodeId id, AnyOp op, const Body* body = nullptr) {
     check_new(node(id).kind(), op, node(id).operands(), {.body = body});
     at(id).op = std::move(op);
@@ -241,7 +247,7 @@ class AnyGraph {
     return static_cast<RegionId>(regions_.size() - 1);
   }
 
-  /// Moves a call into a region, or out of all.
+  /// Moves a call into a region, or with `RegionId::None` out of all. A region must end up as one run of calls.
   constexpr void set_region(NodeId id, RegionId to) {
     require<GraphError>(node(id).is_call(), "node ", node(id).name(), " is no call, so it cannot be in a region");
     if (to != RegionId::None) static_cast<void>(region(to));

@@ -14,6 +14,7 @@ namespace metafx {
 /// The calls that one node stands for, as `t` and `addmm` do for a `linear` that was traced. They are what runs.
 /// Its values are numbered on their own: see `operand` and `result`.
 struct Body {
+  /// One of the calls, with operands in the body's own numbering.
   struct Call {
     AnyOp op{};
     std::vector<Operand> operands{};
@@ -35,6 +36,7 @@ struct Body {
   };
 
   std::vector<Call> calls{};
+  /// The values that become the node's results.
   std::vector<Operand> results{};
   Derivative derivative{};
 

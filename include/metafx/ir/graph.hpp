@@ -31,9 +31,11 @@ class Graph : public AnyGraph {
   /// Adopts a graph whose typed ops are all in `Ops`.
   constexpr explicit Graph(AnyGraph graph) : AnyGraph(std::move(graph)) {}
 
-  /// As `AnyGraph::nodes`, `all_nodes` and `node`, with handles that `visit` takes.
+  /// As `AnyGraph::nodes`, with handles that `visit` takes.
   [[nodiscard]] constexpr detail::NodeRange<Node<Ops>> nodes() const { return {data(), first(), false}; }
+  /// As `AnyGraph::all_nodes`, with handles that `visit` takes.
   [[nodiscard]] constexpr detail::NodeRange<Node<Ops>> all_nodes() const { return {data(), first(), true}; }
+  /// As `AnyGraph::node`, with a handle that `visit` takes.
   [[nodiscard]] constexpr Node<Ops> node(NodeId id) const { return {data(), AnyGraph::node(id).id()}; }
 
   /// Adds `op(operands...)`, and returns its first result.

@@ -22,13 +22,17 @@
 
 namespace metafx {
 
-/// What can be said of a new node besides what it computes.
+/// What can be said of a new node besides what it computes. It is the last argument of a call.
 struct NodeOptions {
   /// Made unique and a valid identifier. By default it comes from the target.
   std::string_view name{};
+  /// The path of the innermost module that makes the call. The root's is empty.
   std::string_view module{};
+  /// Whether gradients and autocast are on for the call.
   Mode mode{};
+  /// The part of the step that the node belongs to.
   Phase phase = Phase::Forward;
+  /// In a joint graph, the node of the forward graph that caused this kernel.
   NodeId origin = NodeId::None;
   /// By default a call joins the region that holds the calls on both sides of it.
   RegionId region = RegionId::None;

@@ -22,6 +22,7 @@ constexpr std::string_view name_of(RegionKind kind) {
 /// A run of consecutive calls of a forward graph. Regions nest, and so form a tree.
 struct Region {
   RegionKind kind = RegionKind::Checkpoint;
+  /// The region that holds this one, or `RegionId::None`.
   RegionId parent = RegionId::None;
 
   friend constexpr bool operator==(const Region&, const Region&) = default;

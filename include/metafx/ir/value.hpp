@@ -14,6 +14,7 @@ enum class NodeId : std::uint32_t { None = UINT32_MAX };
 /// One result of a node.
 struct Value {
   NodeId node = NodeId::None;
+  /// The position among the node's results.
   std::uint32_t index = 0;
 
   /// Another result of the same node.
@@ -32,7 +33,9 @@ class Operand {
   template <std::convertible_to<Scalar> Number>
   constexpr Operand(Number number) : number_(number) {}
 
+  /// Nothing if the operand is a number or absent.
   [[nodiscard]] constexpr std::optional<Value> value() const { return value_; }
+  /// Nothing if the operand is a value or absent.
   [[nodiscard]] constexpr std::optional<Scalar> number() const { return number_; }
 
   friend constexpr bool operator==(const Operand& a, const Operand& b) {

@@ -25,7 +25,7 @@ namespace metafx {
 /// A device's description, with how well it explains the kernels that it was fitted to.
 struct Calibration {
   AnyDevice device{};
-  /// Of the modelled times, as shares of the measured ones.
+  /// The errors of the modelled times, as shares of the measured ones.
   Samples errors{};
 };
 

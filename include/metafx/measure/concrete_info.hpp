@@ -12,27 +12,30 @@ namespace metafx {
 
 /// What was measured, or is predicted, of each kernel in one run of a joint graph.
 struct Timeline {
+  /// The graph whose nodes `times` and `memory` name.
   AnyGraph joint{};
   std::vector<NodeTime> times{};
-  /// With what was there before the step.
+  /// The bytes in use around each kernel, with what was there before the step.
   std::vector<NodeMemory> memory{};
 };
 
 /// What one node of a forward graph took in a real step, in seconds and bytes. The loss belongs to no node.
 struct ConcreteNodeInfo {
+  /// The seconds of its kernels in forward.
   double fwd_time = 0;
-  /// With what a plan or a checkpoint runs again.
+  /// The seconds of its kernels in backward, with what a plan or a checkpoint runs again.
   double bwd_time = 0;
   /// What its forward allocates and leaves alive.
   Int fwd_mem_out = 0;
   /// The most that its forward has alive of what it also frees, with the kernels' scratch space.
   Int fwd_mem_tmp = 0;
-  /// The same for its backward. The first has the parameters' gradients in it.
+  /// What its backward allocates and leaves alive, with the parameters' gradients.
   Int bwd_mem_out = 0;
+  /// The most that its backward has alive of what it also frees, with the kernels' scratch space.
   Int bwd_mem_tmp = 0;
 };
 
-/// The `ConcreteNodeInfo` of every node of a graph.
+/// The `ConcreteNodeInfo` of every node of a graph, as `info[node]`.
 class ConcreteInfo {
  public:
   ConcreteInfo(const AnyGraph& forward, const Timeline& timeline) : infos_(forward) {
@@ -54,7 +57,7 @@ class ConcreteInfo {
 
   const ConcreteNodeInfo& operator[](const AnyNode& node) const { return infos_[node]; }
 
-  /// For a planner.
+  /// The measured time of each kernel, for `plan_problem`.
   [[nodiscard]] const KernelTimes& kernel_times() const { return kernel_times_; }
 
  private:

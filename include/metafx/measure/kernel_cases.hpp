@@ -21,9 +21,11 @@ struct KernelCase {
   std::vector<MetaTensor> results{};
   /// Where it is first called.
   std::string module{};
+  /// How often the graph calls it.
   std::size_t calls = 0;
-  /// Another case of its graph has the same op, dtypes and sizes, and differs in these.
+  /// Another case of its graph has the same op, dtypes and sizes but other strides, so `name()` shows them.
   bool names_strides = false;
+  /// The same for attributes.
   bool names_attributes = false;
 
   /// Such as `"mm(float32[8, 16], float32[16, 4])"`, with the strides or attributes that tell it from other cases.

@@ -16,10 +16,12 @@ namespace metafx {
 struct Samples {
   std::size_t count = 0;
   double median = 0;
-  /// The first and the third quartile.
+  /// The first quartile.
   double low = 0;
+  /// The third quartile.
   double high = 0;
 
+  /// The median and the quartiles of `seconds`.
   static Samples of(std::vector<double> seconds) {
     require<Error>(!seconds.empty(), "there are no samples");
     std::ranges::sort(seconds);
@@ -36,17 +38,19 @@ struct Samples {
 /// How long one kernel took on its own.
 struct KernelTiming {
   KernelCase kernel{};
-  /// Nothing, if it was skipped.
+  /// The time of one call, or nothing if the kernel was skipped.
   std::optional<Samples> seconds{};
-  /// Why it was.
+  /// Why it was skipped, or empty.
   std::string skipped{};
 
-  /// Nothing, if that is unknown.
+  /// The work of one call, or nothing if that is unknown.
   [[nodiscard]] std::optional<Cost> cost() const { return detail::cost_of(kernel.op, kernel.operands, kernel.results); }
 
-  /// The next three are nothing unless both the time and the cost are known.
+  /// At the median time. It is nothing unless both the time and the cost are known.
   [[nodiscard]] std::optional<double> flops_per_second() const { return rate(&Cost::flops); }
+  /// At the median time. It is nothing unless both the time and the cost are known.
   [[nodiscard]] std::optional<double> bytes_per_second() const { return rate(&Cost::bytes_moved); }
+  /// The time of its FLOPs or of its bytes at the rates of `device`, whichever is longer, over the median time.
   [[nodiscard]] std::optional<double> roofline_share(const AnyDevice& device) const {
     const std::optional<double> least = detail::roofline_seconds(kernel.op, kernel.operands, kernel.results, device);
     return least && seconds ? std::optional(*least / seconds->median) : std::nullopt;
@@ -76,7 +80,7 @@ struct Benchmark {
     return sum;
   }
 
-  /// For a planner.
+  /// The measured time of each kernel, for `plan_problem`.
   [[nodiscard]] KernelTimes kernel_times() const {
     KernelTimes times;
     for (const KernelTiming& one : kernels) {

@@ -15,8 +15,9 @@ namespace metafx {
 struct Launch {
   NodeId node = NodeId::None;
   std::string name{};
-  /// On the device, with `start` counted from the first launch. Both are NaN if the profiler has no times for it.
+  /// The seconds from the first launch to this one, on the device. It is NaN if the profiler has no times for it.
   double start = 0;
+  /// How long it ran on the device, or NaN likewise.
   double seconds = 0;
 
   friend bool operator==(const Launch&, const Launch&) = default;

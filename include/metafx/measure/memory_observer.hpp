@@ -20,13 +20,13 @@ struct NodeMemory {
   NodeId node = NodeId::None;
   Int before = 0;
   Int after = 0;
-  /// With the call's own scratch space.
+  /// The most in use during the call, with its own scratch space.
   Int peak = 0;
 
   friend constexpr bool operator==(const NodeMemory&, const NodeMemory&) = default;
 };
 
-/// An observer that reads a gauge around each call.
+/// An observer that reads a gauge around each call. Several may watch one run.
 template <MemoryGauge G>
 class MemoryObserver {
  public:
@@ -45,7 +45,7 @@ class MemoryObserver {
     if (node.is_call()) readings_.push_back({node.id(), before_, gauge_.bytes(), gauge_.peak_bytes()});
   }
 
-  /// The readings so far, in the order of the run. The observer then starts anew.
+  /// A `NodeMemory` for each call so far, in the order of the run. The observer then starts anew.
   std::vector<NodeMemory> take() { return std::exchange(readings_, {}); }
 
  private:

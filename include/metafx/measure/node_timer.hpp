@@ -35,6 +35,7 @@ struct HostClock {
 struct NodeTime {
   NodeId node = NodeId::None;
   double start = 0;
+  /// How long it took.
   double seconds = 0;
 
   friend constexpr bool operator==(const NodeTime&, const NodeTime&) = default;
@@ -48,6 +49,7 @@ constexpr bool does_work(AnyNode node) { return node.is_call() && node.op().work
 }  // namespace detail
 
 /// An observer that times each call, other than views. It only marks during the run, and reads the marks afterwards.
+/// Put it last among the observers, to keep the others out of its times.
 template <Clock C>
 class NodeTimer {
  public:
@@ -61,7 +63,8 @@ class NodeTimer {
     if (detail::does_work(node)) spans_.push_back({node.id(), start_, clock_.mark()});
   }
 
-  /// The times so far, in the order of the run. It waits for the device, and the timer then starts anew.
+  /// A `NodeTime` for each call so far, in the order of the run. It waits for the device, and the timer then starts
+  /// anew.
   std::vector<NodeTime> take() {
     std::vector<NodeTime> times;
     times.reserve(spans_.size());

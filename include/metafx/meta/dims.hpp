@@ -9,7 +9,7 @@ namespace metafx {
 /// The most dimensions that a tensor can have.
 inline constexpr Int max_rank = 12;
 
-/// Sizes, strides or a list of dimensions.
+/// Sizes, strides or a list of dimensions. It is a vector of up to `max_rank` numbers, held in place.
 using Dims = detail::InlineVector<Int, max_rank>;
 
 /// The product of `sizes`. Overflow throws.

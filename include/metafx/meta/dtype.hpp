@@ -81,6 +81,7 @@ constexpr NumberKind kind_of(DType dtype) { return facts_of(dtype).kind; }
 /// PyTorch's name for `dtype`, such as `"float32"`.
 constexpr std::string_view name_of(DType dtype) { return detail::facts_of(dtype).name; }
 
+/// Prints PyTorch's name for `dtype`.
 inline std::ostream& operator<<(std::ostream& out, DType dtype) { return out << name_of(dtype); }
 
 /// Bytes per element.

@@ -21,10 +21,13 @@ enum class StorageId : std::uint32_t {
 /// All that a tensor is except its data. The default one is undefined, and stands for an absent argument.
 struct MetaTensor {
   Dims sizes{};
+  /// In elements, as in PyTorch.
   Dims strides{};
+  /// The elements of the storage before the tensor's first.
   Int storage_offset = 0;
   /// The size of the whole storage, which a view keeps alive.
   Int storage_bytes = 0;
+  /// A new result has `StorageId::New`, and a view has the id of its operand.
   StorageId storage = StorageId::New;
   DType dtype = DType::Undefined;
   Device device = Device::CPU;
@@ -32,6 +35,7 @@ struct MetaTensor {
   /// Set where a plain number stands for a tensor, as in `x * 2`: it promotes more weakly.
   std::optional<Scalar> number{};
 
+  /// False for the default tensor, which stands for an absent argument.
   [[nodiscard]] constexpr bool defined() const { return dtype != DType::Undefined; }
   [[nodiscard]] constexpr Int dim() const { return sizes.size(); }
   [[nodiscard]] constexpr Int numel() const { return metafx::numel(sizes); }
@@ -172,7 +176,7 @@ constexpr MetaTensor meta(const Dims& sizes, DType dtype = DType::Float32,
   return MetaTensor{}.new_empty(sizes, dtype, format);
 }
 
-/// A plain number in the place of a tensor.
+/// A plain number in the place of a tensor. That is how a rule is given the 2 of `x * 2`.
 constexpr MetaTensor wrapped_number(Scalar value) { return {.dtype = value.dtype(), .number = value}; }
 
 /// A new tensor with the sizes of `self`, laid out as `torch.empty_like` would.

@@ -13,6 +13,7 @@ namespace metafx {
 /// The order of a tensor's dimensions in memory, as `torch.memory_format`.
 enum class MemoryFormat : std::uint8_t { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
 
+/// Prints PyTorch's name for `format`.
 inline std::ostream& operator<<(std::ostream& out, MemoryFormat format) {
   switch (format) {
     case MemoryFormat::Contiguous: return out << "contiguous_format";

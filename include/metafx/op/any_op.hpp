@@ -77,6 +77,7 @@ class AnyOp {
     return std::string(overload_.empty() && is_typed() ? info_->overloads : overload_);
   }
 
+  /// How the op is costed. That of an opaque op is unknown.
   [[nodiscard]] constexpr Work work() const { return is_typed() ? info_->work : Work::Unknown; }
 
   /// What the op may do besides computing. Of an opaque op, the worst is assumed.

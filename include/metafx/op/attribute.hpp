@@ -14,6 +14,7 @@ namespace metafx {
 struct OperandRange {
   std::size_t first = 0;
   std::size_t count = 1;
+  /// The argument is a list, even if that has one tensor.
   bool is_list = false;
 
   friend constexpr bool operator==(const OperandRange&, const OperandRange&) = default;

@@ -15,11 +15,13 @@ struct OpSet {
   /// The set as a plain `OpSet`, also when it is reached through a derived name.
   using Set = OpSet;
 
+  /// These ops and `More`.
   template <Op... More>
   using With = OpSet<Ops..., More...>;
 
   static constexpr std::size_t size = sizeof...(Ops);
 
+  /// Whether `T` is one of the ops.
   template <class T>
   static constexpr bool contains = (std::is_same_v<T, Ops> || ...);
 };

@@ -15,6 +15,7 @@ struct Opaque {
   /// With its namespace, unless that is `aten`.
   std::string name;
   std::string overload = "default";
+  /// Each tensor among them is an `OperandRange`.
   std::vector<Argument> arguments{};
 
   /// The argument called `argument_name`, or null.

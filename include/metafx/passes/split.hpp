@@ -165,7 +165,8 @@ inline auto memory_weight(const AnyGraph& graph) {
 
 }  // namespace detail
 
-/// Splits a graph by `partition(node)`, a number for each call. Stages come in the order of those numbers.
+/// Splits a graph by `partition(node)`, a number for each call. Stages come in the order of those numbers. That may
+/// reorder calls, but moving one past a call that writes or draws random numbers is a `GraphError`.
 template <class Ops, std::invocable<Node<Ops>> Partition>
 std::vector<Stage<Ops>> split_module(const Graph<Ops>& graph, Partition partition) {
   std::map<Int, std::vector<NodeId>> groups;

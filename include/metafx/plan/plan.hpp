@@ -20,11 +20,12 @@ namespace metafx {
 /// The kernels of one module that run again, without those of its children.
 struct RecomputedModule {
   std::string path{};
-  /// Their names, without views.
+  /// The names of the kernels, without views.
   std::vector<std::string> ops{};
-  /// What they make.
+  /// The size of what they make.
   Int bytes = 0;
   Count flops{};
+  /// The time that they add to the step.
   double seconds = 0;
 
   friend bool operator==(const RecomputedModule&, const RecomputedModule&) = default;
@@ -35,7 +36,7 @@ struct ModuleCheckpoints {
   std::vector<std::string> paths{};
   Int peak_bytes = 0;
   double seconds = 0;
-  /// If not, these are all of the model's blocks.
+  /// Whether that step fits the budget. If not, `paths` are all of the model's blocks.
   bool fits = false;
 };
 
@@ -43,29 +44,38 @@ struct ModuleCheckpoints {
 struct Plan {
   /// What the report calls the model.
   std::string name{};
+  /// The name of the planner that made it, such as `"min-cut"`.
   std::string planner{};
-  /// The graph that it is for: a hash of its calls, wiring and sizes, and its inputs.
+  /// A hash of the calls, wiring and sizes of the graph that the plan is for.
   std::uint64_t signature = 0;
+  /// The inputs of that graph.
   std::vector<NamedTensor> inputs{};
+  /// The step that the plan is for.
   StepOptions options{};
   Int budget_bytes = 0;
   Recomputation recomputation{};
 
-  /// As `MemoryProfile::peak_bytes`, with the plan and without.
+  /// As `MemoryProfile::peak_bytes`, with the plan.
   Int peak_bytes = 0;
+  /// As `MemoryProfile::peak_bytes`, without the plan.
   Int unplanned_peak_bytes = 0;
   /// On a GPU: what the planned step takes of the budget.
   std::optional<CudaMemory> cuda{};
+  /// The FLOPs that backward does again.
   Count recompute_flops{};
+  /// The FLOPs of forward, to compare those with.
   Count forward_flops{};
-  /// The modelled time of the step, with the plan and without.
+  /// The modelled time of the step with the plan.
   double seconds = 0;
+  /// The modelled time of the step without the plan.
   double unplanned_seconds = 0;
-  /// As in `Profile`.
+  /// As `Profile::upper_bound`.
   bool upper_bound = false;
+  /// As `Profile::uncounted_ops`.
   std::vector<std::string> uncounted_ops{};
+  /// As `Profile::assumptions`.
   std::vector<std::string> assumptions{};
-  /// In the order of forward.
+  /// What runs again, by module, in the order of forward.
   std::vector<RecomputedModule> modules{};
   /// As `MemoryProfile::allocated_bytes`, with the plan.
   Int allocated_bytes = 0;
@@ -81,7 +91,7 @@ class BudgetError : public Error {
   BudgetError(const std::string& message, Int smallest_budget_bytes)
       : Error(message), smallest_budget_bytes_(smallest_budget_bytes) {}
 
-  /// The least for which the same planner finds one.
+  /// The least budget for which the same planner finds a plan.
   [[nodiscard]] Int smallest_budget_bytes() const { return smallest_budget_bytes_; }
 
  private:

@@ -38,8 +38,11 @@ using DroppingCapture = std::function<AnyGraph(const PlanProblem& problem, const
 /// A recomputation with the step that it leads to.
 struct Candidate {
   Recomputation recomputation;
+  /// The step's kernels, with those that run again.
   AnyGraph joint;
+  /// The most storage alive between two kernels.
   Int peak_bytes = 0;
+  /// Whether the step fits the problem's budget.
   bool fits = false;
   /// The time of the kernels that run again.
   double added_seconds = 0;
@@ -60,6 +63,7 @@ class PlanProblem {
   PlanProblem(AnyGraph forward, StepOptions options, Int budget_bytes, detail::JointCapture capture,
               KernelTimeModel times = {}, detail::DroppingCapture dropping = {});
 
+  /// The forward graph, without its regions.
   [[nodiscard]] const AnyGraph& forward() const { return forward_; }
   /// The step without recomputation.
   [[nodiscard]] const AnyGraph& joint() const;

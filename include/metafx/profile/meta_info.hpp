@@ -33,8 +33,9 @@ struct NodeInfo {
   /// One per result.
   std::vector<TensorMetadata> tensor_meta{};
 
-  /// Two per multiply-add, where ColossalAI counts one: `macs()` is its figure.
+  /// The FLOPs of its forward: two per multiply-add, where ColossalAI counts one. `macs()` gives ColossalAI's figure.
   Count fwd_flop{};
+  /// The FLOPs of its backward, counted in the same way.
   Count bwd_flop{};
   /// The node's kernels whose cost is unknown, and so is missing from the FLOPs.
   std::size_t uncounted_kernels = 0;
@@ -43,7 +44,7 @@ struct NodeInfo {
   Int fwd_mem_in = 0;
   /// What it keeps that no other node does.
   Int fwd_mem_tmp = 0;
-  /// What later nodes keep of the storages that it made.
+  /// What later nodes keep of the storages that it made. A view or an in-place op makes none.
   Int fwd_mem_out = 0;
   /// The most that its backward has alive of what it also frees.
   Int bwd_mem_tmp = 0;
@@ -53,12 +54,13 @@ struct NodeInfo {
   /// One per result. Under a layout with `tp`, the figures above are those of one rank.
   std::vector<ShardingSpec> sharding_spec{};
 
+  /// Its share of what is kept. The sum over a graph is its saved bytes, plus the inputs and outputs that are kept.
   [[nodiscard]] constexpr Int node_size() const { return fwd_mem_tmp + fwd_mem_out; }
   /// The multiply-adds of forward and of backward.
   [[nodiscard]] constexpr ForwardBackward macs() const { return {fwd_flop / 2, bwd_flop / 2}; }
 };
 
-/// The `NodeInfo` of every node of a graph.
+/// The `NodeInfo` of every node of a graph, as `info[node]`. Reading it after an edit of the graph is an error.
 using MetaInfo = detail::NodeTable<NodeInfo>;
 
 namespace detail {

@@ -68,8 +68,10 @@ struct Totals {
 
 /// One call of the forward graph, with the kernels that it causes in both directions.
 struct NodeProfile : Totals {
+  /// The node's name in the forward graph.
   std::string name{};
   std::string op{};
+  /// The path of the innermost module that made the call.
   std::string module{};
   std::vector<MetaTensor> outputs{};
   /// The file and line of the call, in an eager program.
@@ -106,8 +108,9 @@ struct AliveTensors {
   std::string name{};
   /// The first value in each storage.
   MetaTensor tensor{};
+  /// How many storages there are.
   std::size_t count = 0;
-  /// Those of all their storages.
+  /// The size of all their storages together.
   Int bytes = 0;
   MemoryKind kind = MemoryKind::Temporary;
   /// The call that keeps them for backward, if one does.
@@ -122,18 +125,22 @@ struct MemoryProfile {
   Int saved_bytes = 0;
   /// The most storage alive between two kernels. A kernel's own scratch space comes on top.
   Int peak_bytes = 0;
+  /// What the bytes at the peak are for.
   MemoryBreakdown at_peak{};
-  /// The kernel at which the peak is reached: its name in the joint graph, its op, module and phase.
+  /// The kernel at which the peak is reached, by its name in the joint graph.
   std::string peak_node{};
+  /// The op of that kernel.
   std::string peak_op{};
+  /// The path of that kernel's module.
   std::string peak_module{};
+  /// The part of the step in which that kernel runs.
   Phase peak_phase = Phase::Forward;
   /// On a GPU: what the step takes of it or, if it does not fit, would take of a larger one.
   std::optional<CudaMemory> cuda{};
   /// Whether the step fits its device, with `cross_entropy` too. Nothing, if the device's memory is not stated, or if
   /// the model is in evaluation mode and the options do not say that this is meant.
   std::optional<bool> fits{};
-  /// If no loss was chosen and the output could be logits.
+  /// The step with cross-entropy, if no loss was chosen and the output could be logits.
   std::optional<CrossEntropyMemory> cross_entropy{};
   /// The most alive at any time, with the kernels' scratch space.
   Int allocated_bytes = 0;
@@ -144,7 +151,7 @@ struct MemoryProfile {
 /// A rank's collectives of one kind, in a whole step.
 struct CollectiveTotals {
   Count calls{};
-  /// Those of each call's whole tensor.
+  /// The sum of each call's whole tensor.
   Count bytes{};
   /// Their time on the links, hidden behind kernels or not.
   double seconds = 0;
@@ -160,23 +167,26 @@ struct CollectiveTotals {
 /// When a rank runs the forward or the backward of a micro-batch, or its update.
 struct ScheduledPass {
   Phase phase = Phase::Forward;
+  /// The stage of the pipeline, counted from zero.
   Int stage = 0;
   Int micro_batch = 0;
+  /// In seconds from the start of the step.
   double start = 0;
   double seconds = 0;
 };
 
 /// The ranks at one place of a pipeline, which are alike.
 struct RankProfile {
-  /// The lowest of them, and their number.
+  /// The lowest of the ranks.
   Int first = 0;
+  /// How many ranks there are.
   Int count = 1;
   /// The blocks of each of their stages. Without a pipeline there are none.
   std::vector<std::vector<std::string>> blocks{};
   MemoryProfile memory{};
   StepTime time{};
   std::map<CollectiveKind, CollectiveTotals> collectives{};
-  /// Of a long step, only that for some hundred micro-batches.
+  /// When they run each pass. Of a long step, it has only some hundred micro-batches.
   std::vector<ScheduledPass> schedule{};
   /// The pinned memory that each needs for what it offloads.
   Int host_bytes = 0;
@@ -194,21 +204,25 @@ struct ServingStage {
 
 /// A request: one pass over the prompt, and then passes that read and extend its cache.
 struct Serving {
+  /// The pass over the prompt.
   ServingStage prefill{};
+  /// All later passes together.
   ServingStage decode{};
 };
 
 /// The simulated job that a step is part of.
 struct Job {
-  /// The classes of those that took a step.
+  /// The classes of the optimizers that took a step.
   std::vector<std::string> optimizers{};
   /// The whole steps that the job took.
   std::size_t steps = 0;
-  /// The calls of models and of backward in this step. Its FLOPs and saved bytes are those of them all.
+  /// The calls of models in this step. Its FLOPs and saved bytes are those of them all.
   std::size_t forward_passes = 0;
+  /// The calls of backward in this step.
   std::size_t backward_passes = 0;
   /// The most storage alive at any time: in building the model, or in any step or validation.
   Int peak_bytes = 0;
+  /// The last request, if the job served one instead of training.
   std::optional<Serving> serving{};
   /// The size of its process group.
   Int ranks = 1;
@@ -218,11 +232,13 @@ struct Job {
 struct Profile : Totals {
   /// What the report calls the model.
   std::string name{};
+  /// The step that was profiled.
   StepOptions options{};
   std::vector<NamedTensor> inputs{};
   std::vector<MetaTensor> outputs{};
   /// Parameters that the program never reads. They count in the peak unless they are tied, and nowhere else.
   std::vector<NamedTensor> unread_parameters{};
+  /// How many kernels the step has.
   std::size_t kernels = 0;
   MemoryProfile memory{};
   StepTime time{};
@@ -249,10 +265,12 @@ struct Profile : Totals {
   bool eager = false;
   /// The program asked for `torch.compile`, and ran without it.
   bool compile_ignored = false;
+  /// The job that the step is part of, if it comes from a simulation.
   std::optional<Job> job{};
-  /// In a pipeline, these and `memory` are those of the rank with the highest peak, and `time` that of the busiest.
+  /// What a rank exchanges in one step. In a pipeline, these and `memory` are those of the rank with the highest peak,
+  /// and `time` is that of the busiest.
   std::map<CollectiveKind, CollectiveTotals> collectives{};
-  /// Under a layout with several ranks or micro-batches.
+  /// One for each distinct rank, under a layout with several ranks or micro-batches. Otherwise it is empty.
   std::vector<RankProfile> ranks{};
   /// Those of the `parameters` that need a gradient.
   Count trainable_parameters{};

@@ -50,7 +50,7 @@ struct ProfileDiff {
   }
 };
 
-/// Modules are matched by their paths.
+/// How `after` differs from `before`. Modules are matched by their paths.
 inline ProfileDiff diff(const Profile& before, const Profile& after) {
   ProfileDiff changes;
   std::map<std::string, ModuleChange> by_pattern;

@@ -17,7 +17,7 @@ struct Throughput {
   double share_of_peak_flops = 0;
 };
 
-/// That of `profile`, by its modelled time.
+/// The speed of steps like that of `profile`, by its modelled time.
 inline Throughput throughput_of(const Profile& profile) {
   if (profile.time.total <= 0) return {};
   Throughput speed{.share_of_peak_flops = profile.time.at_peak_rate / profile.time.total};

@@ -8,13 +8,14 @@ namespace metafx {
 /// What it takes to train on so many tokens, with no pause and no failure.
 struct TrainingCost {
   double tokens = 0;
+  /// The time on all GPUs at once.
   double days = 0;
   double gpu_hours = 0;
   /// In the currency of the price, if that was given.
   std::optional<double> cost{};
 };
 
-/// That of `gpus` which together have this `speed`. The price is for an hour of one.
+/// What so many `tokens` take on `gpus` that together have this `speed`. The `price` is for an hour of one GPU.
 inline TrainingCost training_cost(const Throughput& speed, Int gpus, double tokens, std::optional<double> price = {}) {
   require<Error>(speed.tokens_per_second.has_value(),
                  "the model's first input is no matrix of token ids, so its tokens cannot be counted");

@@ -91,7 +91,7 @@ inline std::ostream& operator<<(std::ostream& out, const Benchmark& benchmark) {
              << detail::printable(benchmark.device.name) << ", which may not be this machine.\n";
 }
 
-/// Writes every figure of `benchmark` as JSON. The keys are listed in docs/measuring.md.
+/// Writes every figure of `benchmark` as JSON. The keys are listed in docs/formats.md.
 inline void write_json(const Benchmark& benchmark, std::ostream& out) {
   detail::JsonWriter json(out);
   json.object([&] {

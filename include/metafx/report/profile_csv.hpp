@@ -41,7 +41,7 @@ void write_csv_rows(std::string_view heads, const Rows& rows, const Labels& labe
 
 }  // namespace detail
 
-/// Writes a row of exact figures for every module, op or node. The columns are listed in docs/reports.md.
+/// Writes a row of exact figures for every module, op or node. The columns are listed in docs/formats.md.
 inline void write_csv(const Profile& profile, std::ostream& out, GroupBy by = GroupBy::Module) {
   const auto of_module = [](const ModuleProfile& row) { return std::vector{row.path, row.type}; };
   const auto of_op = [](const OpProfile& row) { return std::vector{row.op, std::to_string(row.calls)}; };

@@ -209,7 +209,7 @@ inline void write_profile(JsonWriter& json, const Profile& profile) {
 
 }  // namespace detail
 
-/// Writes every figure of `profile` as JSON, exactly. The keys are listed in docs/command.md.
+/// Writes every figure of `profile` as JSON, exactly. The keys are listed in docs/formats.md.
 inline void write_json(const Profile& profile, std::ostream& out) {
   detail::JsonWriter json(out);
   detail::write_profile(json, profile);

@@ -24,6 +24,7 @@ class Match {
   [[nodiscard]] const AnyGraph& graph() const { return *graph_; }
   /// The matched calls, the last one to run first.
   [[nodiscard]] std::span<const NodeId> calls() const { return calls_; }
+  /// The matched call that runs last, whose results a replacement stands for.
   [[nodiscard]] AnyNode root() const { return graph_->node(calls_.at(0)); }
 
   /// The operand that was captured as `name`.
@@ -190,11 +191,13 @@ struct CallPattern {
 
 }  // namespace detail
 
-/// Matches any operand, also a number or an absent one, and keeps it as `name`. Without a name it is not kept.
+/// Matches any operand, also a number or an absent one, and keeps it as `name`. Without a name it is not kept. Its
+/// `where(test)` matches only if `test(operand, graph)` holds.
 constexpr detail::CapturePattern<detail::Always> capture(std::string_view name = {}) { return {name}; }
 
 /// Matches a call of `T`, of any kind and with any attributes, whose operands match: patterns, numbers, or
-/// `std::nullopt`. `add`, `mul`, `maximum` and `minimum` of two tensors are tried both ways round.
+/// `std::nullopt`. `add`, `mul`, `maximum` and `minimum` of two tensors are tried both ways round. Its `where(test)`
+/// matches only if `test(op)` or `test(op, node)` holds, and its `as(name)` captures the call's result.
 template <Op T, class... Operands>
 constexpr auto pattern(Operands... operands) {
   return detail::CallPattern<T, detail::Always, decltype(detail::as_pattern(operands))...>{

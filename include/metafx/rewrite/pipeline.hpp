@@ -69,7 +69,8 @@ class Pipeline {
 
 }  // namespace detail
 
-/// `pipeline(split_bias, eliminate_dead_code)(graph)`.
+/// A pass that runs `passes` in turn: `pipeline(split_bias, eliminate_dead_code)(graph)`. Its `verified()` gives one
+/// that verifies the graph after each.
 template <class... Passes>
 constexpr detail::Pipeline<Passes...> pipeline(Passes... passes) {
   return detail::Pipeline<Passes...>(std::move(passes)...);

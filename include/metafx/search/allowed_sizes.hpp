@@ -15,8 +15,9 @@ namespace metafx {
 struct ModelAtSizes {
   /// It throws an `Error` for a size that the model does not take.
   std::function<AnyGraph(Int size)> graph_for;
-  /// The multiples of this size are tried where others are refused, and so are so many sizes in a row.
+  /// Where a size is refused, the multiples of this one are tried.
   Int usual = 1;
+  /// Before that, so many sizes in a row are tried.
   Int widest_gap = 1;
 };
 

@@ -14,21 +14,24 @@ namespace metafx {
 
 /// How far one size of a model can go within a budget.
 struct SizeLimits {
-  /// With recomputation, and without. The second is zero if none fits without.
+  /// The largest size that fits with recomputation.
   Int largest = 0;
+  /// The largest that fits without, or zero if none does.
   Int largest_unplanned = 0;
-  /// Of the sizes that were tried, the one whose step takes the least time for its size, and that time.
+  /// Of the sizes that were tried, the one whose step takes the least time for its size.
   Int fastest = 0;
+  /// The time of that step.
   double fastest_seconds = 0;
   /// Why the model takes no larger size, if that is the limit.
   std::string refusal{};
-  /// For the largest.
+  /// The plan for the largest size.
   Plan plan{};
+  /// The forward graph at the largest size.
   AnyGraph graph{};
 };
 
-/// `problem_for(graph)` gives the `PlanProblem` of one of the model's graphs. If no size fits, this throws a
-/// `BudgetError`.
+/// The largest and the fastest size of `model` within a budget. `problem_for(graph)` gives the `PlanProblem` of one of
+/// its graphs. If no size fits, this throws a `BudgetError`.
 template <std::invocable<const AnyGraph&> ProblemFor, Planner P = MinCut>
 SizeLimits size_limits(ModelAtSizes model, const ProblemFor& problem_for, const P& planner = {}) {
   detail::AllowedSizes sizes(std::move(model));

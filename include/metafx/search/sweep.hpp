@@ -18,6 +18,7 @@ struct SweepAxes {
   /// With none, the model keeps its own.
   std::vector<Int> lengths{};
 
+  /// How many steps there are.
   [[nodiscard]] std::size_t size() const {
     return devices.size() * batches.size() * std::max<std::size_t>(lengths.size(), 1);
   }
@@ -27,20 +28,24 @@ struct SweepAxes {
 struct SweepPoint {
   AnyDevice device{};
   Int batch = 1;
+  /// Nothing if the model kept its own.
   std::optional<Int> length{};
   /// Why the model does not take these sizes. The figures are then missing.
   std::string refusal{};
   Count flops{};
   MemoryProfile memory{};
+  /// The modelled time of the step.
   double seconds = 0;
   Throughput throughput{};
-  /// As in `Profile`.
+  /// As `Profile::upper_bound`.
   bool upper_bound = false;
+  /// As `Totals::uncounted_kernels`.
   std::size_t uncounted_kernels = 0;
 };
 
 /// The steps of one model, by device, length and batch. Print it with `<<`, `write_csv` or `write_json`.
 struct Sweep {
+  /// What the report calls the model.
   std::string name{};
   std::vector<SweepPoint> points{};
 };

@@ -35,9 +35,11 @@ struct Layout {
   Int pp = 1;
   /// The ranks of `tp` also divide the sequence, wherever they would repeat each other's work.
   bool sequence_parallel = false;
+  /// The passes of a rank for one update.
   Int micro_batches = 1;
+  /// The order in which a pipeline takes them.
   PipelineSchedule schedule = PipelineSchedule::OneForwardOneBackward;
-  /// Under the interleaved schedule.
+  /// The stages of each rank, under the interleaved schedule.
   Int stages_per_rank = 2;
   /// With `fsdp`: the dtype in which parameters are gathered and used. Their shards are then float32.
   std::optional<DType> param_dtype{};
@@ -50,9 +52,13 @@ struct Layout {
   /// On a GPU: the optimizer's state stays in host memory, and each parameter's comes over for its update.
   bool offload_optimizer = false;
 
+  /// Whether anything waits in host memory.
   [[nodiscard]] constexpr bool offloads() const { return offload_activations || offload_optimizer; }
+  /// The ranks that have a batch of their own.
   [[nodiscard]] constexpr Int data_ranks() const { return dp * fsdp; }
+  /// All ranks.
   [[nodiscard]] constexpr Int ranks() const { return data_ranks() * tp * pp; }
+  /// The stages of the pipeline, on all ranks together.
   [[nodiscard]] constexpr Int stages() const {
     return schedule == PipelineSchedule::Interleaved ? pp * stages_per_rank : pp;
   }

@@ -31,7 +31,7 @@ struct Partial {
   friend constexpr bool operator==(Partial, Partial) = default;
 };
 
-/// One of the three.
+/// How the ranks of one axis hold a tensor, as in DTensor.
 using Placement = std::variant<Replicate, Shard, Partial>;
 
 /// The placements of a tensor on the axes of a `DeviceMesh` that divide tensors.

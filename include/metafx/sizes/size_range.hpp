@@ -4,7 +4,7 @@
 
 namespace metafx {
 
-/// The values that one size takes, such as the batch.
+/// The values that one size takes, such as the batch, from `least` to `most`. Each is one symbol of a `SymbolicStep`.
 struct SizeRange {
   Int least = 1;
   Int most = 1;

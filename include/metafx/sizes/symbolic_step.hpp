@@ -20,8 +20,9 @@ class SymbolicStep {
 
   SymbolicStep(GraphAtSizes graph_for, Capture capture, StepOptions options, std::vector<SizeRange> ranges);
 
-  /// It takes microseconds, and does not ask the model again. So it misses a model that refuses single sizes within the
-  /// ranges, or treats them in a way of their own. The step must be for one rank and one micro-batch.
+  /// The main figures for one value of each symbol. It takes microseconds, and does not ask the model again. So it
+  /// misses a model that refuses single sizes within the ranges, or treats them in a way of their own. The step must be
+  /// for one rank and one micro-batch.
   StepFigures figures_at(const Dims& sizes);
 
   /// The whole step, for `summarize`, until the next call. This one asks for the forward graph, and so misses nothing.

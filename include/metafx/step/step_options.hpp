@@ -46,15 +46,17 @@ constexpr std::string_view name_of(Loss loss) {
 struct StepOptions {
   /// Run only forward, without gradients.
   bool inference = false;
+  /// The device model, such as `H100{}`. By default it is `Cpu`.
   AnyDevice device{};
   /// The lower precision in which forward and the loss run: bfloat16 or float16.
   std::optional<DType> autocast{};
+  /// What backward starts from.
   Loss loss = Loss::Unstated;
   /// The training loop holds the model's outputs until backward has ended.
   bool keep_outputs = false;
   /// The batches whose gradients are added up for one update. With more than one, the step is the last of them.
   Int accumulation = 1;
-  /// It has taken a step before, so its state is there from the start.
+  /// The optimizer that ends the step. It has taken a step before, so its state is there from the start.
   Optimizer optimizer = Optimizer::None;
   /// The optimizer runs each op on all tensors before the next, as Python's do on a GPU.
   bool foreach = false;
@@ -68,8 +70,9 @@ struct StepOptions {
   bool eval_mode = false;
   /// A GPU may run float32 matrix products in TF32, as with `torch.set_float32_matmul_precision("high")`.
   bool tf32 = false;
-  /// Those of a GPU's caching allocator.
+  /// The settings of a GPU's caching allocator.
   AllocatorSettings allocator{};
+  /// How the step is divided among ranks. By default there is one.
   Layout parallel{};
   /// What the ranks run on: by default, the `usual_cluster` of the device.
   std::optional<Cluster> cluster{};

@@ -8,9 +8,13 @@ namespace metafx {
 /// The modelled time of a step among others, in seconds. The first three are for one batch. On a GPU each has the time
 /// in which it waits for the host and for other ranks.
 struct StepTime {
+  /// Forward and the loss, for one batch.
   double forward = 0;
+  /// Backward for one batch, without what it runs again.
   double backward = 0;
+  /// The kernels of forward that run again, for one batch.
   double recompute = 0;
+  /// The update.
   double optimizer = 0;
   /// For all the batches of one update, and the update.
   double total = 0;

@@ -12,6 +12,7 @@ namespace metafx {
 /// A short string held in place, for keywords such as `"tanh"` and names made at compile time.
 class FixedString {
  public:
+  /// The most characters that it holds.
   static constexpr std::size_t capacity = 63;
 
   constexpr FixedString() = default;

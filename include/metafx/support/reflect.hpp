@@ -16,6 +16,7 @@ struct Field {
   T Owner::* member;
 };
 
+/// The types are those of the member: `Field{"dim", &Softmax::dim}`.
 template <class Owner, class T>
 Field(const char*, T Owner::*) -> Field<Owner, T>;
 

@@ -20,6 +20,7 @@ struct MetaArg {
   FixedString name{};
   /// Undefined while the sizes are not known.
   MetaTensor tensor{};
+  /// The dimensions that `dynamic` has declared.
   Dims dynamic_dims{};
 
   /// Declares that `dims` may have other sizes when the graph runs. Dynamic dimensions of several inputs that have

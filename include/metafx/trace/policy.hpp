@@ -11,12 +11,13 @@ namespace metafx {
 
 /// What a trace does besides recording.
 struct TraceOptions {
-  /// Calls of `metafx::checkpoint` become regions of the graph. Otherwise they are traced through.
+  /// Calls of `metafx::checkpoint` become regions of the graph. Otherwise they are traced through, and the graph
+  /// recomputes nothing.
   bool trace_act_ckpt = false;
   /// Applies `split_bias` to the graph.
   bool bias_addition_split = false;
-  /// Allows ops whose sizes depend on data, such as indexing by a mask. It is your word that the model does not read
-  /// those sizes: a trace sees only their upper bounds, and would bake them in.
+  /// Allows ops whose sizes depend on data: indexing by a mask, `nonzero` and packed sequences. It is your word that
+  /// the model does not read those sizes: a trace sees only their upper bounds, and would bake them in.
   bool data_dependent_sizes = false;
 };
 

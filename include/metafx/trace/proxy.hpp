@@ -26,13 +26,15 @@ struct Recording {
 
 }  // namespace detail
 
-/// Stands for a tensor in a generic callable: each op on it adds a node to a graph. The default one is absent.
+/// Stands for a tensor in a generic callable: each op on it adds a node to a graph. The default one is absent. Methods
+/// such as `view` and `sum` record the tensor's method of the same name.
 class Proxy {
  public:
   constexpr Proxy() = default;
   constexpr Proxy(detail::Recording& recording, const Operand& operand) : recording_(&recording), operand_(operand) {}
 
   constexpr operator Operand() const { return operand_; }
+  /// False for an absent operand.
   [[nodiscard]] constexpr bool defined() const { return operand_ != Operand(); }
 
   /// All that is known of the tensor. Asking makes the graph hold only for the sizes that it was traced with.

@@ -97,7 +97,9 @@ constexpr Graph<Ops> trace(const F& function, const Args&... args) {
 struct Inspection {
   /// The first result.
   MetaTensor output{};
+  /// How many nodes the graph has.
   std::size_t nodes = 0;
+  /// The elements of the parameters that are read, each once.
   Count parameters{};
   Count flops{};
   /// The most bytes alive between two calls, parameters and inputs included, when nothing is saved for backward.

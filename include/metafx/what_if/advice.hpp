@@ -11,21 +11,24 @@ namespace metafx {
 
 /// One change, with the step that it leads to.
 struct Suggestion {
+  /// What is changed, in words, such as `"checkpoint each block"`.
   std::string change{};
   /// How to make it in PyTorch.
   std::string code{};
   /// Training then computes other numbers, by more than the order of a sum.
   bool changes_numbers = false;
   Int peak_bytes = 0;
+  /// The modelled time of the step.
   double seconds = 0;
+  /// As `MemoryProfile::fits`.
   std::optional<bool> fits{};
 };
 
 /// What could be done about a step's memory. Print it with `<<`.
 struct Advice {
-  /// Its `change` names the loss, which is the same for all.
+  /// The step as it is. Its `change` names the loss, which is the same for all.
   Suggestion unchanged{};
-  /// Only those that lower the peak or make the step fit.
+  /// The changes that lower the peak or make the step fit.
   std::vector<Suggestion> suggestions{};
 };
 

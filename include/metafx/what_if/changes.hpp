@@ -14,18 +14,22 @@ enum class Weights : std::uint8_t { BFloat16, Int8, Int4 };
 /// Adapters as PEFT makes them. Everything else is frozen.
 struct Lora {
   Int rank = 16;
-  /// By default, every linear layer but the last projection.
+  /// The modules whose linear layers get adapters. By default, every linear layer but the last projection does.
   std::vector<std::string> modules{};
 
   friend bool operator==(const Lora&, const Lora&) = default;
 };
 
-/// A module is named by its class, or by the end of its path. There `*` is any one part, and `0..15` a range of
-/// numbers.
+/// Changes to try on a model's graph. A module is named by its class, or by the end of its path. There `*` is any one
+/// part, and `0..15` a range of numbers.
 struct WhatIf {
+  /// The modules that run again in backward.
   std::vector<std::string> checkpoint{};
+  /// The modules whose parameters get no gradient.
   std::vector<std::string> freeze{};
+  /// Adapters for linear layers, which freeze all else.
   std::optional<Lora> lora{};
+  /// How the weights are stored. Without it they stay as they are.
   std::optional<Weights> weights{};
   /// The last projection and cross-entropy take the rows in so many chunks, each of which runs again in backward.
   std::optional<Int> loss_chunks{};

@@ -22,7 +22,7 @@ namespace metafx {
 
 namespace detail {
 
-// The format is described in docs/saved-graphs.md.
+// The format is described in docs/formats.md.
 class GraphJson {
  public:
   GraphJson(const AnyGraph& graph, JsonWriter& json) : graph_(&graph), json_(&json) {}

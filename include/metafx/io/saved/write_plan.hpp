@@ -47,7 +47,7 @@ inline void write_kernels(JsonWriter& json, const DroppedKernels& kernels) {
   });
 }
 
-// The keys are listed in docs/planning.md.
+// The keys are listed in docs/formats.md.
 inline void write_plan_members(JsonWriter& json, const Plan& plan) {
   json.key("format").value("metafx-plan");
   json.key("version").value(plan_format_version);

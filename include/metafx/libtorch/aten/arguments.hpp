@@ -25,6 +25,7 @@ struct ConcreteArg {
 
 }  // namespace detail
 
+/// Makes a tensor part of the graph instead of an input:
 /// `symbolic_trace(model, meta_arg("x", {8, 16}), concrete_arg(mask))`.
 inline detail::ConcreteArg concrete_arg(at::Tensor tensor) { return {std::move(tensor)}; }
 

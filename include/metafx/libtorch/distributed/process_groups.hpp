@@ -44,7 +44,7 @@ ProcessGroups make_groups(const Layout& layout, Int rank, const Make& make) {
   return {along(mesh.dp), along(mesh.fsdp), along(mesh.tp), along(mesh.pp)};
 }
 
-/// Another rank has ended, or has not answered within its group's timeout.
+/// A collective failed: another rank has ended, or has not answered within its group's timeout.
 class CommunicationError : public Error {
  public:
   using Error::Error;

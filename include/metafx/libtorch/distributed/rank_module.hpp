@@ -17,7 +17,8 @@ namespace detail {
 class Rank;
 }  // namespace detail
 
-/// One rank's share of a `GraphModule`. Its parameters are the rank's pieces, for any optimizer.
+/// One rank's share of a `GraphModule`. Its `parameters()` are the rank's pieces, cut from the first rank's weights,
+/// and suit any optimizer. Buffers stay each rank's own.
 class RankModule : public torch::nn::Module {
  public:
   /// The loss of a micro-batch, from the model's first output and the target.
@@ -48,10 +49,11 @@ class RankModule : public torch::nn::Module {
   /// output is the loss. In inference it returns the first output for the whole batch.
   at::Tensor step(const std::vector<at::Tensor>& inputs, const at::Tensor& target = {}, const LossFunction& loss = {});
 
-  /// The 2-norm of the whole model's gradient. Every rank must ask for it.
+  /// The 2-norm of the whole model's gradient, for clipping. Every rank must ask for it.
   [[nodiscard]] double gradient_norm() const;
 
-  /// Copies of the whole parameters and buffers of the rank's stages, by path. Every rank must ask for them.
+  /// Copies of the whole parameters and buffers of the rank's stages, by path, for saving. Every rank must ask for
+  /// them.
   [[nodiscard]] NamedTensors whole_tensors() const;
 
   /// The joint graph of one of the rank's stages, with its collectives.

@@ -46,7 +46,7 @@ struct LoopState {
 /// Where a loop is simulated, and for how long.
 struct SimulationOptions {
   AnyDevice device{};
-  /// The loop is left after this many updates of its optimizer.
+  /// The loop is left after this many updates of its optimizer. Without it, the loop runs to its end.
   std::optional<std::size_t> steps{};
 };
 

@@ -7,7 +7,7 @@
 namespace metafx {
 
 /// The measured twin of `MetaInfoProp`: `ConcreteInfoProp(gm).run(x)[node].bwd_time`. On a GPU, pass that device in the
-/// options, and a `CudaEventClock<TorchStream>`.
+/// options, and a `CudaEventClock<TorchStream>`. It runs the step three times: to warm up, for memory and for time.
 template <class Ops = DefaultOps, Clock C = HostClock>
 class ConcreteInfoProp {
  public:

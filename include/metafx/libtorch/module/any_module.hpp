@@ -52,6 +52,8 @@ class GraphModuleHolder final : public torch::nn::AnyModulePlaceholder {
 
 }  // namespace metafx::detail
 
+/// @cond
 template <>
 inline torch::nn::AnyModule::AnyModule(std::shared_ptr<metafx::detail::AnyGraphModule> module)
     : content_(std::make_unique<metafx::detail::GraphModuleHolder>(std::move(module))) {}
+/// @endcond

@@ -26,7 +26,17 @@ concept RunArgument = std::convertible_to<T, std::optional<at::Tensor>> || (Nest
 }  // namespace detail
 
 /// A graph with the tensors that it reads, as a `torch::nn::Module`. A copy has its own graph, and the same tensors.
-/// Its base has the members that need no op types, such as `recompile`, `apply_plan` and `code`.
+///
+/// Its base adds the members that need no op types:
+///
+/// - `recompile()` verifies the graph after edits, renews its shapes, and makes it ready to run.
+/// - `apply_plan(plan)` makes each `forward` with gradients follow a `Plan`, for inputs up to its sizes. A plan for
+///   another graph is refused. `plan()` gives the one that was applied, and `clear_plan()` takes it off.
+/// - `code()` gives C++ for LibTorch that does what the graph does.
+/// - `tensors()` gives the `NamedTensors` that the graph reads.
+/// - `has_graph()` is false until a module that was traced without sizes gets its first inputs.
+/// - `train(on)` and `eval()` set the mode of the traced root too, trace it again, and apply the passes to that graph.
+/// - `evaluate(graph, name)` makes the module an `Evaluator`, for the folding passes.
 template <class Ops = DefaultOps>
 class GraphModule : public detail::AnyGraphModule {
  public:
@@ -146,6 +156,7 @@ class GraphModule : public detail::AnyGraphModule {
 
 }  // namespace metafx
 
+/// @cond
 template <>
 inline torch::nn::AnyModule::AnyModule(std::shared_ptr<metafx::GraphModule<>> module)
     : AnyModule(std::shared_ptr<metafx::detail::AnyGraphModule>(std::move(module))) {}
@@ -154,3 +165,4 @@ template <>
 inline metafx::GraphModule<>& torch::nn::AnyModule::get_<metafx::GraphModule<>>() const {
   return dynamic_cast<metafx::GraphModule<>&>(*content_->ptr());
 }
+/// @endcond

@@ -18,6 +18,7 @@ namespace metafx {
 template <class Derived = void, class Ops = DefaultOps>
 class MetaInfoProp {
  public:
+  /// With a `layout`, each node also gets its `sharding_spec`.
   // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): it is also used without deriving
   explicit MetaInfoProp(GraphModule<Ops>& module, const Layout& layout = {}) : module_(&module), layout_(layout) {}
 
@@ -45,7 +46,7 @@ class MetaInfoProp {
     return run(args...);
   }
 
-  /// The handlers, one per kind of node. They are called in the graph's order.
+  /// The handler of a `Placeholder`. Each kind of node has one, and they are called in the graph's order.
   void placeholder(Node<Ops> /*node*/, NodeInfo& /*info*/) {}
   void get_attr(Node<Ops> /*node*/, NodeInfo& /*info*/) {}
   void call_function(Node<Ops> /*node*/, NodeInfo& /*info*/) {}
@@ -58,9 +59,11 @@ class MetaInfoProp {
   Layout layout_;
 };
 
+/// Without a derived class, the op set is that of the module.
 template <class Ops>
 MetaInfoProp(GraphModule<Ops>&) -> MetaInfoProp<void, Ops>;
 
+/// Under a layout too, the op set is that of the module.
 template <class Ops>
 MetaInfoProp(GraphModule<Ops>&, const Layout&) -> MetaInfoProp<void, Ops>;
 

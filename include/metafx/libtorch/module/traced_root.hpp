@@ -32,6 +32,7 @@ struct NamedFunction {
   }
 };
 
+/// `NamedFunction{"name", f}` holds a copy of `f`.
 template <class F>
 NamedFunction(std::string, F) -> NamedFunction<F>;
 

@@ -26,7 +26,7 @@ inline void write_trial(JsonWriter& json, const Trial& trial) {
   });
 }
 
-// The keys are listed in docs/search.md.
+// The keys are listed in docs/formats.md.
 inline void write_search_members(JsonWriter& json, const Search& search) {
   json.key("gpus").value(search.gpus);
   json.key("global_batch").value(search.global_batch);

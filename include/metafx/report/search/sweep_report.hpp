@@ -71,7 +71,7 @@ inline std::ostream& operator<<(std::ostream& out, const Sweep& swept) {
   return out;
 }
 
-/// Writes a row of exact figures for each step. The columns are listed in docs/search.md.
+/// Writes a row of exact figures for each step. The columns are listed in docs/formats.md.
 inline void write_csv(const Sweep& swept, std::ostream& out) {
   const auto cell = []<class T>(const std::optional<T>& figure) -> std::string {
     if (!figure) return "";
