@@ -61,6 +61,16 @@ class WhatIfs(Profiles):
             file.write_text(metafx("graph", "gpt2", *changes, "--json").stdout)
             self.assertEqual(self.figures(file, *step)["memory"], self.figures("gpt2", *changes)["memory"])
 
+    def test_bits_may_be_spelled_as_libraries_spell_them(self):
+        for option, usual, others in [
+            ("--weights", "4bit", ("int4", "NF4", "4-bit")),
+            ("--weights", "8bit", ("torch.int8", "8-bit")),
+            ("--optimizer", "adamw-8bit", ("AdamW8bit", "adamw_8bit")),
+        ]:
+            expected = self.figures("gpt2", "--lora", 4, option, usual)
+            for other in others:
+                self.assertEqual(self.figures("gpt2", "--lora", 4, option, other), expected, other)
+
     def test_quantized_layers_run_under_either_autocast(self):
         step = ("gpt2", "--device", "a100", "--weights", "4bit", "--lora", 8, "--autocast")
         self.assertEqual(self.figures(*step, "fp16")["flops"], self.figures(*step, "bf16")["flops"])
