@@ -66,7 +66,9 @@ const std::map<std::string, std::vector<std::string>>& layers() {
 std::string layer_of(std::string_view header) {
   const std::string_view folder = detail::before_last(header, "/");
   if (folder == "libtorch") return "";
-  return std::string(folder.starts_with("report/") ? "report" : folder);
+  if (folder.starts_with("report/") || folder.starts_with("plan/"))
+    return std::string(detail::before_last(folder, "/"));
+  return std::string(folder);
 }
 
 bool reaches(const std::string& from, std::string_view to) {

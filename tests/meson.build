@@ -183,11 +183,21 @@ endforeach
 
 scripted += {'headers': [compat[0]]}
 if has_command
-  scripted += {'command': [command], 'report': [command], 'compat': [command, compat], 'docs': [command], 'outside': [compat[0]]}
+  # Meson leaves the file untouched unless a fragment has changed.
+  fragments_source = custom_target(output: 'fragments.cpp', command: find_program('docs/fragments.py'), capture: true, build_always_stale: true, build_by_default: false)
+  fragments = executable(
+    'fragments',
+    fragments_source,
+    cpp_args: '-Wno-shadow',
+    dependencies: compiled['metafx-libtorch'],
+    override_options: unoptimised,
+    build_by_default: false,
+  )
+  scripted += {'command': [command], 'report': [command], 'compat': [command, compat], 'docs': [fragments], 'outside': [compat[0]]}
 endif
 
 if has_command and get_option('python').enabled()
-  scripted += {'python': [command, python_package], 'wheel': python_package}
+  scripted += {'python': [command, python_package], 'wheel': python_package, 'manual': python_package, 'reference': python_package}
 endif
 
 foreach name, programs : scripted

@@ -76,6 +76,7 @@ def run_pytest(folder: str, build: Path) -> Tally:
 
 # The slowest first, as they run side by side.
 SUITES: dict[str, Callable[[Path], Tally]] = {
+    "manual": partial(run_unittest, "manual"),
     "outside": partial(run_unittest, "outside"),
     "headers": partial(run_unittest, "headers"),
     "wheel": partial(run_unittest, "wheel"),
@@ -85,6 +86,7 @@ SUITES: dict[str, Callable[[Path], Tally]] = {
     "core": partial(run_catch2, "core"),
     "compile": partial(run_unittest, "compile"),
     "docs": partial(run_unittest, "docs"),
+    "reference": partial(run_unittest, "reference"),
     "report": partial(run_unittest, "report"),
     "rules": partial(run_catch2, "rules"),
     "io": partial(run_catch2, "io"),

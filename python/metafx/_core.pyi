@@ -64,7 +64,12 @@ class StepOptions:
 
 class Inventory:
     def __init__(
-        self, modules: Sequence[tuple[str, str]], parameters: _Named, buffers: _Named, inputs: _Named
+        self,
+        modules: Sequence[tuple[str, str]],
+        parameters: _Named,
+        buffers: _Named,
+        inputs: _Named,
+        trained_parts: set[str],
     ) -> None: ...
 
 class Step: ...

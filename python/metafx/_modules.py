@@ -35,6 +35,7 @@ class ModuleTracker:
         parameters: Named = []
         buffers: Named = []
         seen: set[int] = set()
+        trained_parts: set[str] = set()
         for model in models:
             for path, module in model.named_modules(prefix=self._prefix_for(model)):
                 self._paths[id(module)] = weakref.ref(module), path, weakref.ref(model)
@@ -43,8 +44,11 @@ class ModuleTracker:
                     for name, tensor in members.items():
                         if tensor is not None and id(tensor) not in seen and not is_lazy(tensor):
                             seen.add(id(tensor))
-                            state += plain_tensors(_joined(path, name), tensor)
-        return _core.Inventory(modules, parameters, buffers, inputs)
+                            parts = list(plain_tensors(_joined(path, name), tensor))
+                            state += parts
+                            if tensor.requires_grad:
+                                trained_parts.update(name for name, part in parts if part is not tensor)
+        return _core.Inventory(modules, parameters, buffers, inputs, trained_parts)
 
     def _prefix_for(self, model: nn.Module) -> str:
         """A model takes the place of one that is gone, or that has become a part of it."""

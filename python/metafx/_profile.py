@@ -103,7 +103,9 @@ class Program:
             weight for model in self._models for weight in (*model.parameters(), *model.buffers()) if is_lazy(weight)
         ]
         if lazy:
-            run.core.declare(_core.Inventory([], [], [(str(i), weight) for i, weight in enumerate(lazy)], []), True)
+            run.core.declare(
+                _core.Inventory([], [], [(str(i), weight) for i, weight in enumerate(lazy)], [], set()), True
+            )
             with torch.no_grad():
                 self._model(*self._args, **self._kwargs)
             run.core.declare(tracker.inventory(self._models, []), True)

@@ -80,8 +80,9 @@ void append_state(std::vector<detail::StateTensor>& state, const Named& tensors,
 }
 
 detail::Inventory make_inventory(const std::vector<std::pair<std::string, std::string>>& modules,
-                                 const Named& parameters, const Named& buffers, const Named& inputs) {
-  detail::Inventory inventory;
+                                 const Named& parameters, const Named& buffers, const Named& inputs,
+                                 std::set<std::string> trained_parts) {
+  detail::Inventory inventory{.trained_parts = std::move(trained_parts)};
   for (const auto& [path, type] : modules) inventory.modules.push_back({path, type});
   append_state(inventory.state, parameters, Role::Parameter);
   append_state(inventory.state, buffers, Role::Buffer);
@@ -124,7 +125,7 @@ void bind_simulation(py::module_& module) {
   using Held = Scope<EagerSimulation>;
   const auto key = [](const py::handle& object) -> const void* { return object.ptr(); };
   py::class_<detail::Inventory>(module, "Inventory")
-      .def(py::init(&make_inventory), "modules"_a, "parameters"_a, "buffers"_a, "inputs"_a);
+      .def(py::init(&make_inventory), "modules"_a, "parameters"_a, "buffers"_a, "inputs"_a, "trained_parts"_a);
   py::class_<AnyStep>(module, "Step");
   py::class_<Held>(module, "Simulation")
       .def(py::init([](const AnyDevice& device, py::function name_file, py::dict costs,

@@ -134,6 +134,7 @@ class Outputs(Command):
             [{**one, "name": ""} for one in alone],
         )
         self.assertRegex(self.report(first, second, "--device", "h100"), r"cnn.pt2 .* yes\n.*decoder.pt2 .* yes\n")
+        self.assertEqual(self.report(first, second).count("Memory: "), 1)
         self.assertIn("is for one model", self.refusal(2, "profile", first, second, "--by", "op"))
 
     def test_one_bad_model_does_not_cost_the_others_their_rows(self):

@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <cstddef>
-#include <metafx/plan/min_cut.hpp>
+#include <metafx/plan/planners/min_cut.hpp>
 #include <metafx/plan/rematerialize.hpp>
 #include <metafx/step.hpp>
 #include <random>

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <cstddef>
 #include <limits>
-#include <metafx/plan/chen.hpp>
-#include <metafx/plan/rotor_table.hpp>
+#include <metafx/plan/planners/chen.hpp>
+#include <metafx/plan/planners/rotor_table.hpp>
 #include <random>
 #include <span>
 #include <vector>

@@ -37,6 +37,7 @@ def collectives_of(figures):
 def test_a_simulated_rank_is_like_a_real_one(real, job):
     figures = simulated(job)
     assert figures["uncounted_ops"] == []
+    assert figures["trainable_parameters"] == figures["parameters"] > 0
     assert (all_flops(figures), collectives_of(figures)) == (real[job]["flops"], real[job]["collectives"])
     assert figures["memory"]["peak_bytes"] == pytest.approx(real[job]["peak"], rel=0.02)
 

@@ -9,7 +9,7 @@ import metafx
 import pytest
 import torch
 import torch.nn.functional as F
-from models import BUILDERS, Calls, FixedFeedback, llama, quantized, tower
+from models import BUILDERS, Calls, FixedFeedback, Packed, llama, quantized, tower
 from torch import nn
 from truth import all_flops, assert_agrees, real_step
 
@@ -64,6 +64,16 @@ def test_a_tensor_that_wraps_another_takes_the_memory_of_that():
         model, (x,) = quantized()
         assert model.cuda().weight.is_cuda and torch.cuda.memory_allocated() > 48 * 4000
         model(x.cuda()).sum().backward()
+
+
+def test_a_trained_wrapper_counts_as_trained_and_needs_its_own_optimizer():
+    weight = nn.Parameter(Packed(torch.ones(4, 6, dtype=torch.int8)))
+    model, x = Calls(lambda self, x: x.mm(self.weight), weight=weight), torch.ones(2, 4)
+    assert figures(model, x)["trainable_parameters"] == 24
+    with pytest.raises(metafx.Error, match="weight is trained inside a tensor subclass"):
+        figures(model, x, optimizer="adamw")
+    weight.requires_grad_(False)
+    assert figures(model, x.requires_grad_(), optimizer="adamw")["trainable_parameters"] == 0
 
 
 def test_a_mask_without_values_has_no_padding():

@@ -24,7 +24,9 @@ class Reference(unittest.TestCase):
     def setUpClass(cls):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         output_of(BUILD_REFERENCE, build_folder() / "python", cls.folder, "GENERATE_XML=YES")
-        files = [file for kind in ("class", "struct", "concept", "namespace") for file in cls.folder.glob(f"xml/{kind}*")]
+        files = [
+            file for kind in ("class", "struct", "concept", "namespace") for file in cls.folder.glob(f"xml/{kind}*")
+        ]
         compounds = (ElementTree.parse(file).find("compounddef") for file in files)
         cls.compounds = {compound.findtext("compoundname"): compound for compound in compounds}
 
@@ -59,7 +61,9 @@ class Reference(unittest.TestCase):
         fields = set(re.findall(r'Field\{"\w+", &(\w+)::(\w+)\}', sources))
         self.assertGreater(len(fields), 300)
         members = {
-            (name.split("::")[-1], member.findtext("name")) for name in self.compounds for member in self.members_of(name)
+            (name.split("::")[-1], member.findtext("name"))
+            for name in self.compounds
+            for member in self.members_of(name)
         }
         self.assertEqual(fields - members, set())
 

@@ -8,11 +8,11 @@
 #include <cmath>
 #include <map>
 #include <metafx/analysis/cost.hpp>
-#include <metafx/plan/chen.hpp>
-#include <metafx/plan/min_cut.hpp>
 #include <metafx/plan/plan.hpp>
+#include <metafx/plan/planners/chen.hpp>
+#include <metafx/plan/planners/min_cut.hpp>
+#include <metafx/plan/planners/rotor.hpp>
 #include <metafx/plan/rematerialize.hpp>
-#include <metafx/plan/rotor.hpp>
 #include <metafx/profile/summarize.hpp>
 #include <metafx/step/footprint.hpp>
 #include <metafx/support/compiled.hpp>

@@ -340,13 +340,19 @@ METAFX_INLINE void print_profiles(std::span<const Profile> profiles, std::ostrea
   if (const std::string settings = detail::step_settings(options); !settings.empty())
     out << "With " << settings << ".\n";
   out << '\n' << detail::comparison_table(profiles);
+  // Models with the same notes share them.
+  std::vector<std::pair<std::string, std::vector<std::string>>> names_by_notes;
   for (const Profile& profile : profiles) {
     std::ostringstream notes;
     if (profile.eval_mode && !options.eval_mode)
       notes << "In evaluation mode: " << detail::how_to_state_the_mode << ".\n";
     detail::print_step_notes(profile, notes);
-    if (!notes.view().empty()) out << '\n' << detail::printable(profile.name) << ":\n" << notes.view();
+    auto found = std::ranges::find_if(names_by_notes, [&](const auto& known) { return known.first == notes.view(); });
+    if (found == names_by_notes.end()) found = names_by_notes.insert(found, {notes.str(), {}});
+    found->second.push_back(detail::printable(profile.name));
   }
+  for (const auto& [notes, names] : names_by_notes)
+    out << '\n' << (names_by_notes.size() > 1 ? detail::join(names) + ":\n" : "") << notes;
 }
 
 METAFX_INLINE std::ostream& operator<<(std::ostream& out, const Profile& profile) {

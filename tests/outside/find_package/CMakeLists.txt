@@ -6,7 +6,7 @@ add_executable(app ../main.cpp)
 target_link_libraries(app PRIVATE metafx::libtorch)
 
 find_package(metafx 0.1 REQUIRED COMPONENTS libtorch_compiled)
-add_executable(quick ../readme.cpp)
+add_executable(quick ../main.cpp)
 target_link_libraries(quick PRIVATE metafx::libtorch_compiled)
 
 include(../other_targets.cmake)

@@ -8,6 +8,7 @@
 #include <map>
 #include <metafx/ir/annotations.hpp>
 #include <metafx/ir/node_kind.hpp>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -32,6 +33,8 @@ struct Inventory {
   std::vector<ModuleInfo> modules{};
   std::unordered_map<const void*, std::string> paths{};
   bool is_script = false;
+  // The paths of tensors that need no gradient themselves, but are inside a parameter that does, such as a DTensor.
+  std::set<std::string> trained_parts{};
 };
 
 inline std::string child_path(std::string_view parent, std::string_view name) {

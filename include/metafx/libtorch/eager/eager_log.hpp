@@ -51,7 +51,7 @@ class EagerLog {
     return writes_cache_ || std::ranges::any_of(cache_reads_, is_gone);
   }
 
-  void declare(std::string_view name, const at::Tensor& tensor, Role role) {
+  void declare(std::string_view name, const at::Tensor& tensor, Role role, bool is_trained_part = false) {
     StorageLabel& label = label_of(storage_id(tensor));
     if (role == Role::Input && label.role != Role::Input) return;
     if (std::ranges::find(label.tensors, name, &NamedTensor::name) != label.tensors.end()) return;
@@ -60,6 +60,7 @@ class EagerLog {
     std::erase_if(label.tensors,
                   [&](const NamedTensor& known) { return same_geometry(known.tensor, meta_of(tensor)); });
     label.tensors.push_back({std::string(name), traced_meta(tensor)});
+    label.tensors.back().tensor.requires_grad |= is_trained_part;
   }
 
   // The storage has no name, as that of a parameter that FSDP has gathered.

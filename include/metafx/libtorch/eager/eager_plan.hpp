@@ -7,7 +7,7 @@
 #include <metafx/ir/input_shapes.hpp>
 #include <metafx/plan/kernel_names.hpp>
 #include <metafx/plan/make_plan.hpp>
-#include <metafx/plan/min_cut.hpp>
+#include <metafx/plan/planners/min_cut.hpp>
 #include <metafx/profile/eager_profile.hpp>
 #include <metafx/profile/summarize.hpp>
 #include <metafx/step/open_questions.hpp>

@@ -22,6 +22,8 @@ struct EagerSimulation::State {
   JobTracker job{recorder};
   // Of `run_step`.
   Tensors leaves;
+  // Any one, for a message.
+  std::string trained_part;
   bool compile_ignored = false;
   Int ranks = 1;
 };
@@ -44,6 +46,7 @@ METAFX_INLINE void EagerSimulation::declare(const Inventory& inventory, bool on_
   EagerSession& session = recorder.session();
   if (on_device) session.adopt_meta_device();
   recorder.add_modules(inventory);
+  if (!inventory.trained_parts.empty()) state_->trained_part = *inventory.trained_parts.begin();
   for (const auto& [path, tensor, role] : inventory.state) {
     // In a program's own loop, an input comes and goes as any other tensor does.
     if (role == Role::Input && !on_device) continue;
@@ -55,7 +58,7 @@ METAFX_INLINE void EagerSimulation::declare(const Inventory& inventory, bool on_
       tensor.set_data(tensor.detach().clone());
     if (is_placed) session.ledger().move_to_device(storage_id(tensor));
     if (role == Role::Parameter) forget_values(tensor);
-    recorder.log().declare(path, tensor, role);
+    recorder.log().declare(path, tensor, role, inventory.trained_parts.contains(path));
     if (on_device) state_->leaves.push_back(tensor);
   }
 }
@@ -158,6 +161,9 @@ METAFX_INLINE std::optional<ProfiledStep> EagerSimulation::last_step() {
 }
 
 METAFX_INLINE AnyStep EagerSimulation::run_step(const StepOptions& options, const EagerStep& step) {
+  require<Error>(state_->trained_part.empty() || options.optimizer == Optimizer::None, state_->trained_part,
+                 " is trained inside a tensor subclass, and only that class knows its optimizer's state: run your own "
+                 "optimizer under simulate");
   AnyStep ran = EagerDriver(state_->recorder, options, step, state_->leaves).run();
   ran.forward.annotations().assumptions = state_->recorder.assumptions();
   ran.forward.annotations().compile_ignored = state_->compile_ignored;

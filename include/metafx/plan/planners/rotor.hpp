@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <limits>
-#include <metafx/plan/rotor_table.hpp>
+#include <metafx/plan/planners/rotor_table.hpp>
 #include <optional>
 #include <utility>
 #include <vector>

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <limits>
-#include <metafx/plan/families.hpp>
 #include <metafx/plan/largest_batch.hpp>
-#include <metafx/plan/moves.hpp>
-#include <metafx/plan/simulator.hpp>
+#include <metafx/plan/planners/families.hpp>
+#include <metafx/plan/planners/moves.hpp>
+#include <metafx/plan/planners/simulator.hpp>
 #include <ranges>
 #include <span>
 #include <utility>

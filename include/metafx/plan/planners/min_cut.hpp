@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <metafx/plan/descent.hpp>
+#include <metafx/plan/planners/descent.hpp>
 #include <metafx/plan/problem.hpp>
 #include <metafx/step/footprint.hpp>
 #include <optional>

@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <metafx/ir/fingerprint.hpp>
-#include <metafx/plan/moves.hpp>
+#include <metafx/plan/planners/moves.hpp>
 #include <span>
 #include <unordered_map>
 #include <utility>

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <metafx/plan/chain.hpp>
+#include <metafx/plan/planners/chain.hpp>
 #include <numbers>
 #include <span>
 #include <utility>

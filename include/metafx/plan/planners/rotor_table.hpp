@@ -6,7 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <limits>
-#include <metafx/plan/chain.hpp>
+#include <metafx/plan/planners/chain.hpp>
 #include <span>
 #include <utility>
 #include <vector>

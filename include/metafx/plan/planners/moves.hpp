@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
-#include <metafx/plan/flow_network.hpp>
+#include <metafx/plan/planners/flow_network.hpp>
 #include <metafx/plan/replay_order.hpp>
 #include <numeric>
 #include <span>
