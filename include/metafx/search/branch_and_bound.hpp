@@ -51,6 +51,11 @@ class BranchAndBound {
         simulate(next);
       }
     }
+    // Plain FSDP or data parallelism is what most would run, so no lack of effort lets another layout pass for quicker.
+    for (std::size_t next = 0; next < bounded_.size() && !best_.empty() && could_be_first(next); ++next) {
+      const Layout& layout = bounded_[next].setup.layout;
+      if (is_open(next) && std::max(layout.dp, layout.fsdp) == gpus_ && !layout.offloads()) simulate(next);
+    }
   }
 
   // Simulates the setup with the lowest bound of memory.
@@ -74,8 +79,7 @@ class BranchAndBound {
   [[nodiscard]] double least_seconds() const {
     double least = best_.front().time.total;
     for (std::size_t number = 0; number < bounded_.size(); ++number) {
-      if (is_open(number) && score(number) < score_of(best_.front().setup, best_.front().time))
-        least = std::min(least, bounded_[number].time.total);
+      if (is_open(number) && could_be_first(number)) least = std::min(least, bounded_[number].time.total);
     }
     return least;
   }
@@ -90,6 +94,9 @@ class BranchAndBound {
  private:
   [[nodiscard]] double score(std::size_t number) const {
     return score_of(bounded_[number].setup, bounded_[number].time);
+  }
+  [[nodiscard]] bool could_be_first(std::size_t number) const {
+    return score(number) < score_of(best_.front().setup, best_.front().time);
   }
   [[nodiscard]] bool is_spent() const { return simulated_kernels_ >= options_->effort; }
 

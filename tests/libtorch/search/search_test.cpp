@@ -57,6 +57,24 @@ TEST_CASE("no setup goes below its bounds, and the search finds the best of them
   }
 }
 
+TEST_CASE("a search with no effort leaves no plain layout untried that could be the best") {
+  const detail::GraphAtBatch graph_for = [](Int batch) { return llama_to_search(batch); };
+  const detail::JointCapture capture = [](const AnyGraph& graph, const StepOptions& step) {
+    return detail::record_kernels(graph, OpTable::of(), step);
+  };
+  detail::ModelSizes model(graph_for, capture, searched_step(), 16);
+  for (const Int budget : {1'500'000'000L, 2'300'000'000L, 8'000'000'000L}) {
+    const SearchOptions options{.gpus = 4, .global_batch = 16, .offload = false, .count = 1, .effort = 0};
+    detail::BranchAndBound search(model, options, 4, budget);
+    search.run();
+    for (const auto& [setup, time, needed_bytes] : search.bounded()) {
+      if (std::max(setup.layout.dp, setup.layout.fsdp) < 4 || needed_bytes > budget) continue;
+      const bool is_tried = std::ranges::find(search.trials(), setup, &Trial::setup) != search.trials().end();
+      CHECK((is_tried || time.total >= search.best().at(0).time.total));
+    }
+  }
+}
+
 TEST_CASE("a search's plan is the step that it has simulated") {
   const auto graph_for = [](Int batch) { return llama_to_search(batch, 9); };
   const Search found = search_layouts(graph_for, searched_step(), {.gpus = 4, .global_batch = 16});
