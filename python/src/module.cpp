@@ -315,6 +315,8 @@ void bind_plans(py::module_& module) {
 void bind_errors(py::module_& module) {
   const auto& error = py::register_local_exception<Error>(module, "Error", PyExc_RuntimeError);
   static const py::handle budget_error = py::exception<BudgetError>(module, "BudgetError", error).release();
+  error.attr("__doc__") = "The model cannot be analysed as asked. The message names the cause.";
+  budget_error.attr("__doc__") = "Nothing fits the budget. Its `smallest_budget_bytes` is the least that would do.";
   py::register_local_exception_translator(
       [](std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
         try {

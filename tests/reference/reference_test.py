@@ -77,7 +77,7 @@ class Reference(unittest.TestCase):
             self.assertRegex(page, rf'(?s)id="metafx\.{name}"(?:(?!<dd>).)*(?:<dd>)(?:<p>)?{re.escape(first_word)}')
 
     def test_a_warning_fails_the_build(self):
-        (self.folder / "wrong.hpp").write_text("/// See @ref nowhere.\nint answer();\n")
+        (self.folder / "wrong.hpp").write_text("/// See @ref nowhere.\nstruct Wrong {};\n")
         command = [BUILD_REFERENCE, build_folder() / "python", self.folder / "wrong", f"INPUT+={self.folder}/wrong.hpp"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         self.assertNotEqual(done.returncode, 0)

@@ -151,12 +151,12 @@ class Page(unittest.TestCase):
         profile = self.write("profile", "resnet50")
         seen = self.look("""
           named('th button', 'saved').click();
-          seen.sorted = texts('td:first-child');
+          seen.sorted = texts('#table td:first-child');
           named('th button', 'saved').click();
-          seen.reversed = texts('td:first-child');
+          seen.reversed = texts('#table td:first-child');
           set('#by', 'node');
           set('#filter', 'CONV2D layer3.');
-          seen.filtered = texts('td:first-child');""")
+          seen.filtered = texts('#table td:first-child');""")
         saved = {row["path"] or "(all)": row["saved_bytes"] for row in profile["modules"]}
         self.assertEqual([saved[path] for path in seen["sorted"]], sorted(saved.values(), reverse=True))
         self.assertEqual([saved[path] for path in seen["reversed"]], sorted(saved.values()))
@@ -214,6 +214,6 @@ class Page(unittest.TestCase):
         seen = self.look("""
           seen.title = document.title;
           seen.injected = all('img, b').length;
-          seen.cells = texts('td:first-child');""")
+          seen.cells = texts('#table td:first-child');""")
         self.assertEqual((seen["title"], seen["injected"]), ("<b>.json: metafx report", 0))
         self.assertIn(HOSTILE, seen["cells"])

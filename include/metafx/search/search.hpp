@@ -5,15 +5,12 @@
 #include <metafx/plan/problem.hpp>
 #include <metafx/search/trials.hpp>
 
-namespace metafx {
-
-namespace detail {
+namespace metafx::detail {
 
 Search search_layouts(const GraphAtBatch& graph_for, const JointCapture& capture, const StepOptions& step,
                       const SearchOptions& options);
 
-}  // namespace detail
-}  // namespace metafx
+}  // namespace metafx::detail
 
 #ifndef METAFX_COMPILED
 #include <metafx/search/search.ipp>
