@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <metafx/ir/input_shapes.hpp>
 #include <metafx/parallel/joint_writer.hpp>
 #include <metafx/parallel/stage_assignment.hpp>
 #include <metafx/repeats/repeats.hpp>

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <limits>
 #include <metafx/plan/planners/rotor_table.hpp>
+#include <metafx/step/footprint.hpp>
 #include <optional>
 #include <utility>
 #include <vector>
