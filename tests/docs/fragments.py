@@ -7,7 +7,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from pages import ROOT, blocks, readme_program
+from pages import blocks, readme_program
+from scripting import ROOT
 
 # What cannot stand in a function. It ends with the first line that closes it.
 DEFINITION = re.compile(r"^(?:struct|bool)\b.*?^\};?$", re.DOTALL | re.MULTILINE)
