@@ -84,6 +84,18 @@ class Headers(unittest.TestCase):
     def test_gcc_12(self):
         self.check_compiler(program("g++-12"))
 
+    def test_gcc_12_takes_a_module_holder_for_no_loop(self):
+        if not (root := build_option("libtorch_root")):
+            self.skipTest("this build names no LibTorch")
+        folders = [INCLUDE, f"{root}/include", f"{root}/include/torch/csrc/api/include", boost_folder()]
+        flags = ["-std=c++20", "-DMETAFX_COMPILED", *(f"-I{folder}" for folder in folders)]
+        source = """
+            #include <torch/nn/modules/linear.h>
+            #include <metafx/libtorch/eager/simulate.hpp>
+            auto of(torch::nn::Linear& layer) { return metafx::simulate(layer, [] {}); }
+        """
+        output_of(program("g++-12"), *flags, "-fsyntax-only", "-xc++", "-", input=source)
+
     def test_gcc(self):
         self.check_compiler(program("g++"))
 

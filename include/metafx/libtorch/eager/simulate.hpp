@@ -69,8 +69,9 @@ class Simulation {
 
 namespace detail {
 
+// A ModuleHolder cannot be asked what it takes: with other arguments than forward's, its call does not compile.
 template <class F>
-concept Loop = std::invocable<F&> || std::invocable<F&, Simulation&>;
+concept Loop = !ModulePointer<F> && (std::invocable<F&> || std::invocable<F&, Simulation&>);
 
 Profile simulate_loop(const OpTable& table, const LoopState& state, const SimulationOptions& options,
                       c10::function_ref<void(Simulation&)> loop);
