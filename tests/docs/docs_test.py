@@ -40,6 +40,10 @@ class Docs(unittest.TestCase):
         with_lines = {page.name for page in MANUAL if any(block.language == "sh" for block in blocks_of(page))}
         self.assertEqual(with_lines, {"README.md", "installing.md"})
 
+    def test_each_block_is_of_a_kind_that_a_test_takes(self):
+        languages = {block.language for page in MANUAL for block in blocks_of(page)}
+        self.assertEqual(languages, {"", "cmake", "console", "cpp", "ini", "meson", "python", "sh"})
+
     def test_links_lead_somewhere(self):
         for page in PAGES:
             prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
