@@ -62,12 +62,12 @@ const std::map<std::string, std::vector<std::string>>& layers() {
   return below;
 }
 
-// Empty for a header that users include, which only gathers others.
+// The nearest listed folder that holds it. Empty for a header that users include, which only gathers others.
 std::string layer_of(std::string_view header) {
-  const std::string_view folder = detail::before_last(header, "/");
+  std::string_view folder = detail::before_last(header, "/");
   if (folder == "libtorch") return "";
-  if (folder.starts_with("report/") || folder.starts_with("plan/"))
-    return std::string(detail::before_last(folder, "/"));
+  while (folder.find('/') != std::string_view::npos && !layers().contains(std::string(folder)))
+    folder = detail::before_last(folder, "/");
   return std::string(folder);
 }
 
