@@ -16,6 +16,7 @@
 #include <metafx/support/error.hpp>
 #include <metafx/support/exact_cast.hpp>
 #include <metafx/support/text.hpp>
+#include <mutex>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -121,9 +122,16 @@ inline c10::DispatchKeySet below_call_key(c10::DispatchKeySet keys) {
   return keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, call_key);
 }
 
+// A trace adds kernels to operators, and LibTorch lets another thread ask for an operator's kernels meanwhile.
+[[nodiscard]] inline auto lock_kernel_tables() {
+  static std::mutex mutex;
+  return std::scoped_lock(mutex);
+}
+
 inline bool is_real_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys) {
   using Key = c10::DispatchKey;
   if (keys.has_any(c10::autocast_dispatch_keyset)) return false;
+  const auto lock = lock_kernel_tables();
   return !op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd) ||
          op.hasKernelForDispatchKey(c10::toRuntimePerBackendFunctionalityKey(Key::Dense, keys.highestBackendKey()));
 }

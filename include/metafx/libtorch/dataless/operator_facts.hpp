@@ -7,7 +7,6 @@
 #include <metafx/libtorch/aten/bind_call.hpp>
 #include <metafx/libtorch/aten/hooks.hpp>
 #include <metafx/libtorch/dataless/packed_sequences.hpp>
-#include <mutex>
 #include <string_view>
 #include <vector>
 
@@ -69,8 +68,7 @@ inline Peculiarity peculiarity_of(const c10::FunctionSchema& schema) {
 // On a backend key an operator's composite kernel outranks the fallback, so each needs a kernel of its own.
 // That is registered when the operator is first called: doing it for all would take 70 ms.
 inline OperatorFacts register_and_describe(const c10::OperatorHandle& op, const OpTable& table) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
+  const auto lock = lock_kernel_tables();
   using Key = c10::DispatchKey;
   const Peculiarity peculiarity = peculiarity_of(op.schema());
   const bool has_cpu = op.hasKernelForDispatchKey(Key::CPU) || peculiarity == Peculiarity::FusedOnlyOnCuda;

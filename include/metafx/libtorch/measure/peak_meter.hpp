@@ -10,6 +10,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <metafx/libtorch/aten/hooks.hpp>
 #include <metafx/libtorch/measure/tensor_gauge.hpp>
 #include <string_view>
 #include <utility>
@@ -54,6 +55,7 @@ class PeakMeter {
     const auto name = call.operator_name();
     const auto op = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
     using enum c10::DispatchKey;
+    const auto lock = lock_kernel_tables();
     return op && (op->hasKernelForDispatchKey(key_) || op->hasKernelForDispatchKey(CompositeExplicitAutograd) ||
                   op->hasKernelForDispatchKey(CompositeExplicitAutogradNonFunctional));
   }
