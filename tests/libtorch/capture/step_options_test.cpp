@@ -122,7 +122,9 @@ TEST_CASE("a GPU runs fused attention, fused dropout and cuDNN's batch norm") {
   CHECK(kernels["_scaled_dot_product_efficient_attention_backward"] == 2);
   CHECK((kernels["native_dropout"] == 5 && kernels["bernoulli_"] == 0));
   kernels = kernels_on_a_gpu({.autocast = DType::BFloat16}, little_gpt2(), ids);
-  CHECK(kernels["_scaled_dot_product_flash_attention_backward"] == 2);
+  // Later releases keep cuDNN from a dropout of 0.1.
+  const bool takes_cudnn = detail::libtorch_is_before(2, 12);
+  CHECK(kernels[takes_cudnn ? ops::CudnnAttentionBackward::name : ops::FlashAttentionBackward::name] == 2);
   CHECK(profile(little_gpt2(), {.device = H100{}}, ids).flops == profile(little_gpt2(), ids).flops);
 
   const models::ResNet resnet(models::ResNetConfig{.blocks_per_stage = {1}, .width = 4, .classes = 10});
