@@ -66,6 +66,53 @@ def test_the_allocators_peak_has_the_scratch_space_of_softmax():
         assert torch.cuda.max_memory_allocated() == 5 * scores.nbytes
 
 
+def train_after(prelude, device):
+    """The report's memory, and the reserved bytes that the program itself sees."""
+    with metafx.simulate(device) as simulation:
+        kept = prelude()
+        model = nn.Linear(1, 8, bias=False).cuda()
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(2):
+            model(kept[:1].float()).sum().backward()
+            optimizer.step()
+        return simulation.profile().to_dict()["memory"], torch.cuda.max_memory_reserved()
+
+
+def test_a_report_has_the_segments_that_the_program_has_left_before_its_step():
+    def prelude():
+        torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
+        return torch.empty(1, device="cuda")
+
+    memory, reserved = train_after(prelude, "h100")
+    assert memory["cuda"]["reserved_bytes"] == reserved == (1 << 30) + (2 << 20)
+
+
+@pytest.mark.parametrize("empties_cache", [False, True])
+def test_a_job_does_not_fit_where_a_small_tensor_holds_a_large_segment(empties_cache):
+    def prelude():
+        torch.empty(10 * 10**9, dtype=torch.uint8, device="cuda")
+        if empties_cache:
+            torch.cuda.empty_cache()
+        small = torch.empty(10**8, dtype=torch.uint8, device="cuda")
+        torch.empty(11 * 10**9, dtype=torch.uint8, device="cuda")
+        return small
+
+    assert train_after(prelude, "t4")[0]["fits"] is empties_cache
+
+
+def test_a_request_has_the_segments_that_a_growing_cache_leaves():
+    class Growing(nn.Linear):
+        def forward(self, cache):
+            return super().forward(cache[-1:]), torch.cat([cache, cache[: 1 << 17]])
+
+    with metafx.simulate("h100") as simulation, torch.no_grad():
+        model, cache = Growing(8, 8).cuda(), torch.empty(1 << 20, 8, device="cuda")
+        for _ in range(8):
+            cache = model(cache)[1]
+        reserved = torch.cuda.max_memory_reserved()
+    assert simulation.profile().to_dict()["memory"]["cuda"]["reserved_bytes"] == reserved > 6 * cache.nbytes
+
+
 def test_attention_follows_the_programs_choice_of_kernels(tmp_path):
     def kernel(device):
         heads = torch.empty(2, 4, 256, 64, dtype=torch.bfloat16, device="meta", requires_grad=True)

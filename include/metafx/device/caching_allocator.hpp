@@ -83,6 +83,9 @@ class CachingAllocator {
     });
   }
 
+  /// From now on the device gives all that is asked of it.
+  void lift_capacity() { capacity_ = INT64_MAX; }
+
   /// As `torch.cuda.reset_peak_memory_stats`.
   void reset_peaks() {
     peak_allocated_ = allocated_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <metafx/device/caching_allocator.hpp>
+#include <metafx/device/device_model.hpp>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -10,6 +12,11 @@ namespace metafx::detail {
 // The memory of a device while a program runs: its tensors to the byte, and the blocks that the allocator gives them.
 class LiveMemory {
  public:
+  struct Peaks {
+    Int allocated_bytes = 0;
+    Int reserved_bytes = 0;
+  };
+
   CachingAllocator::Address allocate(Int bytes) {
     bytes_ = checked_add(bytes_, bytes);
     peak_bytes_ = std::max(peak_bytes_, bytes_);
@@ -24,10 +31,16 @@ class LiveMemory {
   // A block that is no tensor, such as a library's workspace.
   CachingAllocator::Address take_block(Int bytes) {
     if (std::exchange(awaits_settings_, false))
-      allocator_ = CachingAllocator({}, allocator_settings_from_environment());
-    const CachingAllocator::Address address = allocator_.allocate(bytes, stream_).value_or(0);
-    peak_block_bytes_ = std::max(peak_block_bytes_, allocator_.allocated_bytes());
-    return address;
+      allocator_ = CachingAllocator(capacity_, allocator_settings_from_environment());
+    std::optional<CachingAllocator::Address> address = allocator_.allocate(bytes, stream_);
+    if (!address) {
+      has_run_out_ = true;
+      allocator_.lift_capacity();
+      address = allocator_.allocate(bytes, stream_);
+    }
+    peaks_ = {std::max(peaks_.allocated_bytes, allocator_.allocated_bytes()),
+              std::max(peaks_.reserved_bytes, allocator_.reserved_bytes())};
+    return address.value_or(0);
   }
 
   // A kernel takes these and gives them back.
@@ -39,7 +52,13 @@ class LiveMemory {
   }
 
   // As on a GPU, the settings are read at the first block, so that the program may still set them.
-  void follow_environment() { awaits_settings_ = true; }
+  void follow_gpu(const AnyDevice& gpu) {
+    awaits_settings_ = true;
+    if (gpu.memory_bytes) capacity_ = *gpu.memory_bytes - gpu.context_bytes;
+  }
+
+  // A real program would have ended. This one has gone on, as if the device had no limit.
+  [[nodiscard]] bool has_run_out() const { return has_run_out_; }
 
   // That which new blocks belong to. The default one is 0.
   [[nodiscard]] int stream() const { return stream_; }
@@ -48,15 +67,18 @@ class LiveMemory {
   CachingAllocator& allocator() { return allocator_; }
   // The program can reset the allocator's peaks, but not these.
   [[nodiscard]] Int peak_bytes() const { return peak_bytes_; }
-  [[nodiscard]] Int peak_block_bytes() const { return peak_block_bytes_; }
+  // Those since the last call.
+  Peaks take_peaks() { return std::exchange(peaks_, {allocator_.allocated_bytes(), allocator_.reserved_bytes()}); }
 
  private:
   CachingAllocator allocator_;
   int stream_ = 0;
+  std::optional<Int> capacity_;
   bool awaits_settings_ = false;
+  bool has_run_out_ = false;
   Int bytes_ = 0;
   Int peak_bytes_ = 0;
-  Int peak_block_bytes_ = 0;
+  Peaks peaks_;
 };
 
 }  // namespace metafx::detail

@@ -24,12 +24,18 @@ inline void raise_to(Totals& bound, const Totals& other) {
   bound.uncounted_kernels = std::max(bound.uncounted_kernels, other.uncounted_kernels);
 }
 
+inline void raise_to(CudaMemory& bound, const CudaMemory& other) {
+  for (const auto bytes : {&CudaMemory::allocated_bytes, &CudaMemory::reserved_bytes, &CudaMemory::workspace_bytes})
+    bound.*bytes = std::max(bound.*bytes, other.*bytes);
+}
+
 // What is alive at the peak is that of the case with the higher peak.
 template <class Memory>
 void take_higher_peak(Memory& bound, const Memory& other) {
   const std::optional<bool> fits = other.fits.value_or(true) ? bound.fits : other.fits;
   const Int allocated_bytes = std::max(bound.allocated_bytes, other.allocated_bytes);
-  const std::optional<CudaMemory> cuda = other.allocated_bytes > bound.allocated_bytes ? other.cuda : bound.cuda;
+  std::optional<CudaMemory> cuda = bound.cuda ? bound.cuda : other.cuda;
+  if (cuda && other.cuda) raise_to(*cuda, *other.cuda);
   if (other.peak_bytes > bound.peak_bytes) bound = other;
   bound.fits = fits;
   bound.allocated_bytes = allocated_bytes;

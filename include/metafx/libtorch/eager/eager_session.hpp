@@ -52,7 +52,7 @@ class EagerSession final : Interceptor {
         has_host_(models_gpu_) {
     ledger().simulate();
     if (frontend.is_whole_program) {
-      if (models_gpu_) ledger().memory().follow_environment();
+      if (models_gpu_) ledger().memory().follow_gpu(device);
       random_state_.emplace();
       session_.draw_from_real_generators();
     }

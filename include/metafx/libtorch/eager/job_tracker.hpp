@@ -25,7 +25,10 @@ class JobTracker {
 
   // The program calls `model` from outside any module.
   void begin_forward(const void* model) {
-    if (!has_begun_ && recorder_->log().backward_passes() == 0) recorder_->begin_log();
+    if (!has_begun_ && recorder_->log().backward_passes() == 0) {
+      recorder_->begin_log();
+      memory().take_peaks();
+    }
     has_begun_ = true;
     if (has_pending_update_) end_step();
     const bool is_repeated = std::ranges::find(called_, model) != called_.end();
@@ -72,6 +75,17 @@ class JobTracker {
  private:
   [[nodiscard]] bool has_unreported_work() const { return !called_.empty() || !has_begun_; }
 
+  [[nodiscard]] LiveMemory& memory() const { return recorder_->session().ledger().memory(); }
+
+  // A replay of the part alone would not meet the segments that the program has left before, as in building its model.
+  void follow_allocator(MemoryProfile& part) const {
+    const LiveMemory::Peaks peaks = memory().take_peaks();
+    if (!part.cuda) return;
+    part.cuda->allocated_bytes = peaks.allocated_bytes;
+    part.cuda->reserved_bytes = peaks.reserved_bytes;
+    if (part.fits.has_value()) part.fits = !memory().has_run_out();
+  }
+
   ProfiledStep cut() {
     const std::size_t backward_passes = recorder_->log().backward_passes();
     const StepOptions options{.inference = backward_passes == 0,
@@ -79,10 +93,11 @@ class JobTracker {
                               .loss = Loss::Own,
                               .eval_mode = true,
                               .tf32 = recorder_->device().kind == Device::CUDA && allows_tf32(),
-                              .allocator = recorder_->session().ledger().memory().allocator().settings(),
+                              .allocator = memory().allocator().settings(),
                               .cluster = recorder_->frontend().cluster};
     AnyStep step = recorder_->cut({}, options);
     Profile profile = summarize(step);
+    follow_allocator(profile.memory);
     profile.inputs = std::exchange(inputs_, {});
     profile.job = Job{.forward_passes = called_.size(), .backward_passes = backward_passes};
     called_.clear();
@@ -127,20 +142,18 @@ class JobTracker {
   }
 
   void describe_job(Profile& profile) const {
-    LiveMemory& memory = recorder_->session().ledger().memory();
     Job& job = profile.job.value();
     job.optimizers = optimizer_names_;
     job.steps = steps_;
-    job.peak_bytes = std::max(memory.peak_bytes(), profile.memory.peak_bytes);
+    job.peak_bytes = std::max(memory().peak_bytes(), profile.memory.peak_bytes);
     MemoryBreakdown& alive = profile.memory.at_peak;
     if (steps_ == 0 && serving_.decode.passes > 0) {
       job.serving = serving_;
     } else {
       alive.temporaries += std::exchange(alive.kv_cache, 0);
     }
-    const AnyDevice& device = recorder_->device();
-    const Int needed = device.kind == Device::CUDA ? memory.peak_block_bytes() + device.context_bytes : job.peak_bytes;
-    if (device.memory_bytes && needed > *device.memory_bytes) profile.memory.fits = false;
+    if (memory().has_run_out() || job.peak_bytes > recorder_->device().memory_bytes.value_or(INT64_MAX))
+      profile.memory.fits = false;
     if (steps_ == 1) {
       profile.assumptions.emplace_back(
           "This is the first step, which makes the optimizer's state. Later ones hold that throughout, and may need "
