@@ -275,7 +275,8 @@ def _install_memory(run: Run) -> None:
         allocated = {"current": allocator.allocated_bytes(), "peak": allocator.peak_allocated_bytes()}
         reserved = {"current": allocator.reserved_bytes(), "peak": allocator.peak_reserved_bytes()}
         kinds = {"allocated_bytes": allocated, "active_bytes": allocated, "reserved_bytes": reserved}
-        return {kind: {"all": figures} for kind, figures in kinds.items()} | {"num_ooms": 0, "num_alloc_retries": 0}
+        counts = {"num_ooms": 0, "num_alloc_retries": allocator.retries()}
+        return {kind: {"all": figures} for kind, figures in kinds.items()} | counts
 
     def summary(original: object, *args: Any, **kwargs: Any) -> str:
         return "\n".join(f"{name}: {figure}" for name, figure in torch.cuda.memory_stats().items())

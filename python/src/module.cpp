@@ -180,6 +180,7 @@ void bind_simulation(py::module_& module) {
       .def("reserved_bytes", &CachingAllocator::reserved_bytes)
       .def("peak_allocated_bytes", &CachingAllocator::peak_allocated_bytes)
       .def("peak_reserved_bytes", &CachingAllocator::peak_reserved_bytes)
+      .def("retries", &CachingAllocator::retries)
       .def("reset_peaks", &CachingAllocator::reset_peaks)
       .def("empty_cache", &CachingAllocator::empty_cache);
   // The bits of our two keys. That of the functionality, which the CPU's key shares, must stay.

@@ -5,6 +5,7 @@
 #include <metafx/step.hpp>
 #include <metafx/step/footprint.hpp>
 #include <metafx/step/optimizer.hpp>
+#include <random>
 
 #include "checks.hpp"
 
@@ -73,6 +74,63 @@ TEST_CASE("a GPU's footprint has the allocator's segments and the context") {
   CHECK_FALSE(footprint.fits(Toy::context_bytes + (39 * mebibyte)));
   CHECK(footprint.least_capacity() == Toy::context_bytes + (40 * mebibyte));
   CHECK(detail::Footprint(detail::memory_use(joint, {}), {}).least_capacity() == 30 * mebibyte);
+}
+
+// Blocks of random sizes and lives, of which every fourth stays once it is made.
+detail::MemoryUse random_use(AnyNode node, std::mt19937_64& engine) {
+  using enum detail::Allocation::Purpose;
+  constexpr std::size_t positions = 24;
+  detail::MemoryUse use{.nodes = std::vector(positions, node)};
+  for (std::size_t first = 0; first < positions; ++first) {
+    const auto bytes = static_cast<Int>(10 + (engine() % 200)) * mebibyte;
+    use.allocations.push_back(
+        {bytes, first, first + (engine() % (positions - first)), engine() % 4 == 0 ? Resident : Tensor});
+  }
+  return use;
+}
+
+// How often the allocator frees its cache in each step of a job, which ends where it runs out of memory.
+std::vector<Int> retries_by_step(const detail::MemoryUse& use, Int capacity, std::size_t steps) {
+  CachingAllocator allocator(capacity - Toy::context_bytes);
+  std::vector<std::optional<Int>> held(use.allocations.size());
+  std::vector<Int> retries;
+  while (retries.size() < steps) {
+    const Int before = allocator.retries();
+    for (std::size_t position = 0; position < held.size(); ++position) {
+      if (!held[position]) held[position] = allocator.allocate(use.allocations[position].bytes);
+      if (!held[position]) return retries;
+      for (std::size_t block = 0; block <= position; ++block) {
+        if (use.allocations[block].is_freed() && use.allocations[block].last == position)
+          allocator.free(std::exchange(held[block], std::nullopt).value());
+      }
+    }
+    retries.push_back(allocator.retries() - before);
+  }
+  return retries;
+}
+
+TEST_CASE("a step that fits goes on fitting, and comes to leave the allocator's cache alone") {
+  constexpr std::size_t steps = 30;
+  const Graph joint = two_parameters({});
+  std::mt19937_64 engine(5);  // NOLINT(bugprone-random-generator-seed): the test is to repeat
+  int fitting = 0;
+  int ending_late = 0;
+  int restless = 0;
+  for (int round = 0; round < 300; ++round) {
+    const detail::MemoryUse use = random_use(*joint.nodes().begin(), engine);
+    const detail::Footprint footprint(use, {.device = Toy{}});
+    const Int capacity = Toy::context_bytes + (footprint.peak_bytes() * 11 / 10);
+    const std::vector<Int> retries = retries_by_step(use, capacity, steps);
+    ending_late += int{retries.size() >= 2 && retries.size() < steps};
+    if (footprint.fits(capacity)) {
+      ++fitting;
+      CHECK((retries.size() == steps && retries.back() == 0));
+    } else if (retries.size() == steps && retries.back() > 0) {
+      ++restless;
+      CHECK(footprint.replay(capacity).value().frees_cache);
+    }
+  }
+  CHECK(std::min({fitting, ending_late, restless}) > 0);
 }
 
 TEST_CASE("CUDA's attention kernel is chosen by dtype, head size, mask and heads") {

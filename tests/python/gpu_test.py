@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import LlamaConfig, LlamaForCausalLM
 
 
 def trained(after_forward=lambda loss: None, **settings):
@@ -111,6 +112,46 @@ def test_a_request_has_the_segments_that_a_growing_cache_leaves():
             cache = model(cache)[1]
         reserved = torch.cuda.max_memory_reserved()
     assert simulation.profile().to_dict()["memory"]["cuda"]["reserved_bytes"] == reserved > 6 * cache.nbytes
+
+
+def test_a_planned_job_does_not_run_out_of_memory_after_its_first_steps():
+    def build():
+        with torch.device("meta"):
+            sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22, "num_key_value_heads": 4}
+            return LlamaForCausalLM(LlamaConfig(use_cache=False, **sizes)).bfloat16()
+
+    ids = torch.zeros(4, 2048, dtype=torch.long)
+    plan = metafx.plan(build(), ids, {"labels": ids}, device="rtx4090", optimizer="adamw", loss=lambda out: out.loss)
+    with metafx.simulate("rtx4090") as simulation:
+        model, ids = build().to_empty(device="cuda"), ids.cuda()
+        plan.apply(model)
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(5):
+            model(ids, labels=ids).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert "yes: the device has" in str(simulation.profile())
+
+
+def test_a_report_says_when_the_allocator_frees_its_cache_in_every_step():
+    class Restless(nn.Linear):
+        def forward(self, x):
+            # Each stream has its own cache, and the device has room for only one of these.
+            x.new_empty(3 * 10**9)
+            with torch.cuda.stream(side):
+                x.new_empty(3 * 10**9)
+            return super().forward(x)
+
+    with metafx.simulate("t4") as simulation:
+        model, side = Restless(8, 8).cuda(), torch.cuda.Stream()
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(3):
+            model(torch.empty(8, device="cuda")).sum().backward()
+            optimizer.step()
+        assert torch.cuda.memory_stats()["num_alloc_retries"] == 5
+    report = simulation.profile()
+    assert report.to_dict()["memory"]["fits"] and report.to_dict()["memory"]["cuda"]["frees_cache"]
+    assert "barely" in str(report)
 
 
 def test_attention_follows_the_programs_choice_of_kernels(tmp_path):

@@ -102,6 +102,8 @@ class CachingAllocator {
   [[nodiscard]] Int peak_allocated_bytes() const { return peak_allocated_; }
   /// As `torch.cuda.max_memory_reserved`.
   [[nodiscard]] Int peak_reserved_bytes() const { return peak_reserved_; }
+  /// How often it has had to free its cache, as `num_alloc_retries` of `torch.cuda.memory_stats`.
+  [[nodiscard]] Int retries() const { return retries_; }
 
  private:
   struct Block {
@@ -157,7 +159,10 @@ class CachingAllocator {
 
   // Returns whether `needed()` more bytes can be reserved, if need be without the cache.
   bool reserve(const auto& needed) {
-    if (needed() > capacity_ - reserved_) empty_cache();
+    if (needed() > capacity_ - reserved_) {
+      ++retries_;
+      empty_cache();
+    }
     if (needed() > capacity_ - reserved_) return false;
     reserved_ += needed();
     peak_reserved_ = std::max(peak_reserved_, reserved_);
@@ -213,6 +218,7 @@ class CachingAllocator {
   Int reserved_ = 0;
   Int peak_allocated_ = 0;
   Int peak_reserved_ = 0;
+  Int retries_ = 0;
 };
 
 }  // namespace metafx

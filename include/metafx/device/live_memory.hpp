@@ -15,6 +15,7 @@ class LiveMemory {
   struct Peaks {
     Int allocated_bytes = 0;
     Int reserved_bytes = 0;
+    bool has_freed_cache = false;
   };
 
   CachingAllocator::Address allocate(Int bytes) {
@@ -32,6 +33,7 @@ class LiveMemory {
   CachingAllocator::Address take_block(Int bytes) {
     if (std::exchange(awaits_settings_, false))
       allocator_ = CachingAllocator(capacity_, allocator_settings_from_environment());
+    const Int retries = allocator_.retries();
     std::optional<CachingAllocator::Address> address = allocator_.allocate(bytes, stream_);
     if (!address) {
       has_run_out_ = true;
@@ -39,7 +41,8 @@ class LiveMemory {
       address = allocator_.allocate(bytes, stream_);
     }
     peaks_ = {std::max(peaks_.allocated_bytes, allocator_.allocated_bytes()),
-              std::max(peaks_.reserved_bytes, allocator_.reserved_bytes())};
+              std::max(peaks_.reserved_bytes, allocator_.reserved_bytes()),
+              peaks_.has_freed_cache || allocator_.retries() > retries};
     return address.value_or(0);
   }
 

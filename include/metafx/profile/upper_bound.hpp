@@ -27,6 +27,7 @@ inline void raise_to(Totals& bound, const Totals& other) {
 inline void raise_to(CudaMemory& bound, const CudaMemory& other) {
   for (const auto bytes : {&CudaMemory::allocated_bytes, &CudaMemory::reserved_bytes, &CudaMemory::workspace_bytes})
     bound.*bytes = std::max(bound.*bytes, other.*bytes);
+  bound.frees_cache = bound.frees_cache || other.frees_cache;
 }
 
 // What is alive at the peak is that of the case with the higher peak.

@@ -92,8 +92,10 @@ inline std::string verdict_text(const Profile& profile, Int capacity) {
   const MemoryProfile& memory = profile.memory;
   if (!memory.fits) return concat("no verdict: ", profile.eager ? how_to_state_an_eager_mode : how_to_state_the_mode);
   const std::string device = concat("the device has ", format_bytes(capacity));
-  if (*memory.fits) return concat(memory.cross_entropy ? "yes, with either loss: " : "yes: ", device);
   const std::optional<CrossEntropyMemory>& other = memory.cross_entropy;
+  if (*memory.fits && (frees_cache(memory) || (other && frees_cache(*other))))
+    return concat("barely: ", device, ", and the allocator frees its cache in every step, which takes more time");
+  if (*memory.fits) return concat(other ? "yes, with either loss: " : "yes: ", device);
   const bool is_due_to_loss = other && other->fits == false && memory.allocated_bytes < capacity;
   return concat(is_due_to_loss ? "no, not with cross-entropy: " : "no: ", device);
 }

@@ -18,18 +18,23 @@ constexpr double score_of(const Setup& setup, const StepTime& time) {
   return time.total * (setup.layout.offloads() ? 1.03 : 1);
 }
 
-inline Trial trial_of(const Setup& setup, const Profile& profile) {
+inline Int needed_bytes_of(const Profile& profile) {
   const MemoryProfile& memory = profile.memory;
   Int needed = memory.cuda ? 0 : memory.allocated_bytes;
   for (const RankProfile& rank : profile.ranks) {
     if (rank.memory.cuda) needed = std::max(needed, rank.memory.cuda->reserved_bytes);
   }
   if (memory.cuda) needed = std::max(needed, memory.cuda->reserved_bytes);
+  return needed + profile.options.device.context_bytes;
+}
+
+inline Trial trial_of(const Setup& setup, const Profile& profile) {
+  const MemoryProfile& memory = profile.memory;
   return {.setup = setup,
           .time = profile.time,
           .throughput = throughput_of(profile),
           .peak_bytes = memory.peak_bytes,
-          .needed_bytes = needed + profile.options.device.context_bytes,
+          .needed_bytes = needed_bytes_of(profile),
           .host_bytes = host_bytes_of(profile),
           .fits = memory.fits.value()};
 }
@@ -172,7 +177,15 @@ class BranchAndBound {
       return;
     }
     simulated_kernels_ += profile.kernels;
-    const Trial& trial = trials_.emplace_back(trial_of(setup, profile));
+    Trial& trial = trials_.emplace_back(trial_of(setup, profile));
+    // Its time is not known then, so it is taken to need all that it would reserve.
+    if (frees_cache(profile.memory) ||
+        std::ranges::any_of(profile.ranks, &frees_cache<MemoryProfile>, &RankProfile::memory)) {
+      StepOptions unlimited = options_for(setup);
+      unlimited.device.memory_bytes.reset();
+      trial.needed_bytes = needed_bytes_of(model_->at(setup.micro_batch)->simulate(unlimited));
+      trial.fits = false;
+    }
     report();
     if (!trial.fits) {
       excess_ = std::max(excess_,

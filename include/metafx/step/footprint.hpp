@@ -8,6 +8,7 @@
 #include <metafx/step/step_options.hpp>
 #include <optional>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace metafx::detail {
@@ -45,8 +46,11 @@ class Footprint {
   // What is needed besides those, at the least.
   [[nodiscard]] Int overhead_bytes() const { return context_bytes_ + workspace_bytes_; }
 
+  // A step that has to free its cache again and again is slow, and one unlucky order of blocks from running out.
   [[nodiscard]] bool fits(Int capacity) const {
-    return is_cuda_ ? replay_if_it_may_fit(capacity).has_value() : capacity - context_bytes_ >= allocated_bytes_;
+    if (!is_cuda_) return capacity - context_bytes_ >= allocated_bytes_;
+    const std::optional<CudaMemory> within = replay_if_it_may_fit(capacity);
+    return within && !within->frees_cache;
   }
 
   [[nodiscard]] std::optional<CudaMemory> replay_if_it_may_fit(Int capacity) const {
@@ -68,34 +72,49 @@ class Footprint {
     return enough;
   }
 
-  // Replays the first two steps, as the second meets the blocks that the first has left. Nothing on the CPU, or if
-  // the allocator runs out of `capacity`.
+  // Each step meets the blocks that the one before has left, so a job may run out of memory only in its fifth. Once a
+  // step has asked nothing of the driver, all later ones are like it. Nothing on the CPU, or if the allocator runs out
+  // of `capacity`.
   [[nodiscard]] std::optional<CudaMemory> replay(std::optional<Int> capacity = {}) const {
     if (!is_cuda_) return std::nullopt;
     CachingAllocator allocator(capacity ? std::optional(*capacity - context_bytes_) : std::nullopt, settings_);
-    std::vector<std::optional<CachingAllocator::Address>> addresses(blocks_.size());
-    for (int step = 0; step < 2; ++step) {
-      for (const auto& [position, frees, block] : events_) {
-        auto& address = addresses[block];
-        if (frees && address) {
-          allocator.free(*address);
-          address.reset();
-        } else if (!frees && !address) {
-          address = allocator.allocate(blocks_[block].bytes, blocks_[block].stream);
-          if (!address) return std::nullopt;
-        }
-      }
+    Addresses addresses(blocks_.size());
+    const auto dealings = [&] { return std::pair(allocator.reserved_bytes(), allocator.retries()); };
+    bool has_settled = false;
+    for (int step = 0; step < most_steps && !has_settled; ++step) {
+      const auto before = dealings();
+      if (!replay_step(allocator, addresses)) return std::nullopt;
+      has_settled = dealings() == before;
     }
     return CudaMemory{allocator.peak_allocated_bytes(), allocator.peak_reserved_bytes(), workspace_bytes_,
-                      context_bytes_};
+                      context_bytes_, !has_settled && allocator.retries() > 0};
   }
 
  private:
+  // By block.
+  using Addresses = std::vector<std::optional<CachingAllocator::Address>>;
+
+  static constexpr int most_steps = 8;
+
   struct Event {
     std::size_t position;
     bool frees;
     std::size_t block;
   };
+
+  bool replay_step(CachingAllocator& allocator, Addresses& addresses) const {
+    for (const auto& [position, frees, block] : events_) {
+      auto& address = addresses[block];
+      if (frees && address) {
+        allocator.free(*address);
+        address.reset();
+      } else if (!frees && !address) {
+        address = allocator.allocate(blocks_[block].bytes, blocks_[block].stream);
+        if (!address) return false;
+      }
+    }
+    return true;
+  }
 
   void add_events(const Allocation& block) {
     events_.push_back({block.first, false, blocks_.size()});

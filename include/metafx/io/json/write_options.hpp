@@ -79,6 +79,7 @@ inline void write_cuda_memory(JsonWriter& json, const std::optional<CudaMemory>&
     json.key("reserved_bytes").value(memory->reserved_bytes);
     json.key("workspace_bytes").value(memory->workspace_bytes);
     json.key("context_bytes").value(memory->context_bytes);
+    json.key("frees_cache").value(memory->frees_cache);
   });
 }
 

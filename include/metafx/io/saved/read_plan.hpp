@@ -67,7 +67,8 @@ inline void read_figures(Json source, Plan& plan) {
   plan.allocated_bytes = allocated ? integer(*allocated) : plan.peak_bytes;
   if (const auto cuda = optional_member(source, "cuda")) {
     plan.cuda = {integer(member(*cuda, "allocated_bytes")), integer(member(*cuda, "reserved_bytes")),
-                 integer(member(*cuda, "workspace_bytes")), integer(member(*cuda, "context_bytes"))};
+                 integer(member(*cuda, "workspace_bytes")), integer(member(*cuda, "context_bytes")),
+                 flag(*cuda, "frees_cache")};
   }
   plan.recompute_flops = count(member(source, "recompute_flops"));
   plan.forward_flops = count(member(source, "forward_flops"));
