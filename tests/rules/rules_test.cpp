@@ -79,9 +79,10 @@ int samples_per_overload() {
   return asked != nullptr ? std::stoi(asked) : 200;
 }
 
-bool runs_only_on_cuda(std::string_view name) {
-  static const auto listed = OpTable::of<detail::Joined<detail::CudaOps, detail::CudnnRnnOps>>().overloads();
-  return std::ranges::any_of(listed, [&](const auto& entry) { return entry.first == name; });
+bool runs_only_on_cuda(std::string_view name, std::string_view overload) {
+  static const auto listed =
+      OpTable::of<detail::Joined<detail::CudaOps, detail::CudnnRnnOps, detail::WideningProductOps>>().overloads();
+  return std::ranges::find(listed, std::pair(name, overload)) != listed.end();
 }
 
 // Its rule still serves older releases, and their files.
@@ -97,7 +98,7 @@ TEST_CASE("every typed op's rule agrees with its real kernel") {
   const c10::WarningUtils::WarningHandlerGuard no_warnings(&quiet);
   for (const auto& [name, overload] : OpTable::of<>().overloads()) {
     INFO(name << '.' << overload);
-    if (runs_only_on_cuda(name) || is_removed(name) || is_not_libtorchs(name)) continue;
+    if (runs_only_on_cuda(name, overload) || is_removed(name) || is_not_libtorchs(name)) continue;
     const std::optional<samples::Recipe> recipe = recipe_for(name, overload);
     if (!recipe) {
       FAIL_CHECK("the op has no samples: add it to a recipe in tests/rules/samples");

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <metafx/op/any_op.hpp>
 #include <metafx/ops/attention.hpp>
-#include <metafx/ops/matmul.hpp>
 
 namespace metafx::detail {
 
@@ -122,11 +121,6 @@ constexpr bool suits_cudnn_batch_norm(const MetaTensor& input, const std::array<
   return input.dtype != DType::BFloat16 && weight.dtype == wanted && bias.defined() && has_statistics &&
          input.dim() >= 3 && input.size(0) <= (training ? 880'801 : 65'535) && input.numel() > 0 &&
          input.numel() < INT32_MAX;
-}
-
-inline bool runs_in_cublas(const AnyOp& op) {
-  return op.is<ops::Mm>() || op.is<ops::Addmm>() || op.is<ops::Bmm>() || op.is<ops::Baddbmm>() || op.is<ops::Mv>() ||
-         op.is<ops::Addmv>() || op.is<ops::Dot>() || op.is<ops::Addbmm>();
 }
 
 // From CublasHandlePool.cpp.

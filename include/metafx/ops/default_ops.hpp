@@ -43,6 +43,7 @@
 #include <metafx/ops/unpooling.hpp>
 #include <metafx/ops/upsample.hpp>
 #include <metafx/ops/view.hpp>
+#include <metafx/ops/widening_products.hpp>
 #include <metafx/ops/zero_tensor.hpp>
 
 namespace metafx {
@@ -65,7 +66,7 @@ struct DefaultOps
           detail::RearrangeOps, detail::ReductionOps, detail::ReshapeOps, detail::ScatterOps, detail::SelectionOps,
           detail::SliceOps, detail::SlowConvolutionOps, detail::SoftmaxOps, detail::SpecialOps, detail::StatisticsOps,
           detail::TorchvisionOps, detail::TransformersOps, detail::UnaryOps, detail::UnpoolingOps, detail::UpsampleOps,
-          detail::ViewOps, OpSet<ops::FusedUpdate, ops::ZeroTensor>> {
+          detail::ViewOps, detail::WideningProductOps, OpSet<ops::FusedUpdate, ops::ZeroTensor>> {
   /// These and ops of your own.
   template <Op... More>
   using With = detail::DefaultOpsWith<More...>;

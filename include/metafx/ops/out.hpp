@@ -23,7 +23,7 @@ namespace ops {
 template <Op Functional>
 struct Out {
   static constexpr auto name = Functional::name;
-  static constexpr auto overloads = "out";
+  static constexpr auto overloads = detail::overloads_of<Functional>() == "dtype" ? "dtype_out" : "out";
   static constexpr FixedString operands = FixedString(Functional::operands) + " out";
   static constexpr auto write_back = &detail::write_out;
   static constexpr bool writes_last_operand = true;

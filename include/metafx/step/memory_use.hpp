@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <metafx/analysis/liveness.hpp>
 #include <metafx/device/cuda_choice.hpp>
+#include <metafx/device/kernels/kernel_call.hpp>
 #include <metafx/step/scratch_space.hpp>
 #include <metafx/step/streams.hpp>
 #include <vector>

@@ -89,6 +89,11 @@ constexpr bool suits_blas(const MetaTensor& matrix) {
 inline constexpr std::string_view plain_products = "mm bmm mv dot vdot _int_mm _scaled_mm";
 inline constexpr std::string_view added_products = "addmm baddbmm addbmm addmv _addmm_activation";
 
+inline bool runs_in_cublas(const AnyOp& op) {
+  static const KernelTable<bool> products{{plain_products, true}, {added_products, true}};
+  return op.work() == Work::Contraction && products[op];
+}
+
 // The two factors of one of those.
 constexpr MetaTensors factors_of(const KernelCall& call) {
   return call.operands.subspan(kernel_name(call.op).find("add") != std::string_view::npos ? 1 : 0, 2);

@@ -8,6 +8,7 @@
 #include <map>
 #include <metafx/analysis/cost.hpp>
 #include <metafx/device/cuda_choice.hpp>
+#include <metafx/device/kernels/kernel_call.hpp>
 #include <metafx/device/kernels/kernel_model.hpp>
 #include <metafx/libtorch/aten/inventory.hpp>
 #include <metafx/libtorch/aten/mode.hpp>
