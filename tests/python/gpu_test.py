@@ -1,6 +1,7 @@
 """What a modelled GPU takes from the program: its settings, its waits and its scratch space."""
 
 import json
+import math
 
 import metafx
 import pytest
@@ -152,6 +153,37 @@ def test_a_report_says_when_the_allocator_frees_its_cache_in_every_step():
     report = simulation.profile()
     assert report.to_dict()["memory"]["fits"] and report.to_dict()["memory"]["cuda"]["frees_cache"]
     assert "barely" in str(report)
+
+
+@pytest.mark.parametrize("has_out", [False, True])
+@pytest.mark.parametrize("product", [torch.mm, torch.addmm, torch.bmm, torch.baddbmm])
+def test_a_product_with_a_wider_result_costs_as_one_in_16_bits(product, has_out):
+    batch = (3,) if product in (torch.bmm, torch.baddbmm) else ()
+
+    def figures(**dtype):
+        def multiply(a, b):
+            addend = a.new_empty(*batch, 2048, 1024, dtype=dtype.get("out_dtype"))
+            operands = (addend, a, b) if "add" in product.__name__ else (a, b)
+            return product(*operands, **dtype, **({"out": addend} if has_out else {}))
+
+        factors = [torch.empty(*batch, *sizes, dtype=torch.bfloat16) for sizes in ((2048, 8192), (8192, 1024))]
+        return metafx.profile(multiply, factors, device="h100", inference=True).to_dict()
+
+    wide, plain = figures(out_dtype=torch.float32), figures()
+    assert (wide["outputs"][0]["dtype"], wide["uncounted_ops"]) == ("float32", [])
+    assert wide["flops"]["forward"] == 2 * math.prod(batch) * 2048 * 8192 * 1024
+    assert wide["seconds"]["total"] == pytest.approx(plain["seconds"]["total"], rel=0.05)
+    assert wide["memory"]["cuda"]["workspace_bytes"] == 32 << 20
+    with pytest.raises(RuntimeError, match="cannot have a result in float64"):
+        figures(out_dtype=torch.float64)
+
+
+@pytest.mark.parametrize(("inner", "is_computed"), [(64, True), (16384, False)])
+def test_only_a_cheap_product_of_known_values_is_really_computed(inner, is_computed):
+    with metafx.simulate("h100") as simulation:
+        rows = torch.ones(64, inner, device="cuda")
+        assert (rows @ rows.T)[0, 0].item() == (inner if is_computed else 1)
+    assert ("stand-in" not in str(simulation.profile())) == is_computed
 
 
 def test_attention_follows_the_programs_choice_of_kernels(tmp_path):

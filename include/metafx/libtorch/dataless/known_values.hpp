@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <metafx/libtorch/aten/boxed.hpp>
+#include <metafx/libtorch/dataless/kernel.hpp>
 #include <metafx/libtorch/dataless/private_draws.hpp>
 #include <metafx/libtorch/dataless/tensor.hpp>
 #include <optional>
@@ -56,6 +57,12 @@ class KnownValues {
 
   [[nodiscard]] bool are_all_known() const { return is_known_; }
   [[nodiscard]] bool are_drawn() const { return is_drawn_; }
+
+  // A product or a convolution of large constants may have a small result, and still take minutes.
+  void leave_unknown_if_costly(const BoundCall& call) {
+    if (is_known_ && call.op.work() == Work::Contraction)
+      is_known_ = call.op.flops(positional_metadata(call.operands)).value_or(0) <= most_flops;
+  }
 
   // Runs a kernel that returns no tensor, such as that of `item()`.
   void answer(Stack& stack) {
@@ -107,6 +114,7 @@ class KnownValues {
  private:
   // More are a batch or a weight, which steer no code and take long to draw.
   static constexpr Int most_random_floats = Int{1} << 18U;
+  static constexpr Int most_flops = 100'000'000;
 
   [[nodiscard]] bool fills_integers() const {
     constexpr std::array fills{"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"};

@@ -278,6 +278,7 @@ class Session final : Interceptor {
       if (!call.op.is_typed()) require_meta_kernel(schema, facts, arguments);
       results = call.op.is_typed() ? results_by_rule(schema, call, device(), ledger_)
                                    : MetaKernelCall(ledger_).run(op, arguments.vec());
+      values.leave_unknown_if_costly(call);
       values.pass_on(results);
     }
     for (const c10::IValue& result : results) for_each_tensor(result, seal);
