@@ -2,6 +2,7 @@
 
 #include <torch/torch.h>
 
+#include <cstdlib>
 #include <future>
 #include <metafx/libtorch/distributed.hpp>
 #include <models/gpt2.hpp>
@@ -38,6 +39,8 @@ at::Tensor token_loss(const at::Tensor& scores, const at::Tensor& target) {
 template <class Run>
 auto on_ranks(const Layout& layout, const Maker& make, const at::Tensor& micro_batch, const Run& run) {
   using Result = std::invoke_result_t<Run, GraphModule<>&, ProcessGroups, Int>;
+  // The flight recorder of LibTorch 2.11 lacks a lock, and may crash where groups begin on several threads.
+  setenv("TORCH_FR_BUFFER_SIZE", "0", 1);
   const auto store = c10::make_intrusive<c10d::HashStore>();
   std::vector<GraphModule<>> modules;
   for (Int rank = 0; rank < layout.ranks(); ++rank) {
