@@ -39,3 +39,5 @@ dependencies:
   - transformers=5
   - accelerate
   - peft
+  - pip:
+      - triton

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from typing_extensions import Unpack
 
-from . import _compile, _core, _cuda, _tensors
+from . import _compile, _core, _cuda, _tensors, _triton
 from ._modules import ModuleTracker
 from ._options import Options, step_options
 from ._report import Report
@@ -69,13 +69,16 @@ class Program:
         beside_loss = _modules_behind(loss) if callable(loss) else []
         self._models = _outermost(near + [module for module in beside_loss if module.state_dict()])
 
-    def capture(self, options: _core.StepOptions, changes: Callable[[], object] = lambda: None) -> _core.Step:
+    def capture(
+        self, options: _core.StepOptions, changes: Callable[[], object] = lambda: None, *, is_rewritten: bool = True
+    ) -> _core.Step:
         """`changes` may alter the model, which is put back afterwards in any case."""
         with _without_collector(), torch.inference_mode(False), Run(options.device) as run:
             run.callback(Snapshot([self._model, *self._models, self._args, self._kwargs, self._loss]).restore)
             run.start()
             for part in (_cuda, _tensors, _compile):
                 part.install(run)
+            _triton.install(run, is_rewritten=is_rewritten)
             self._declare(run, ModuleTracker(run))
             changes()
             results: list[Any] = []
@@ -123,4 +126,5 @@ def profile(
         options: The `Options` of the step.
     """
     step = step_options(options)
-    return Report(_core.profile(Program(model, args, kwargs, options.get("loss")).capture, step))
+    program = Program(model, args, kwargs, options.get("loss"))
+    return Report(_core.profile(functools.partial(program.capture, is_rewritten=False), step))

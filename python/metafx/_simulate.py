@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from typing_extensions import Unpack
 
-from . import _compile, _core, _cuda, _distributed, _libraries, _loaders, _tensors
+from . import _compile, _core, _cuda, _distributed, _libraries, _loaders, _tensors, _triton
 from ._checkpoints import Checkpoints
 from ._modules import ModuleTracker
 from ._options import ClusterOptions, DeviceLike, cluster_for, device_for
@@ -56,7 +56,7 @@ class Simulation:
             run = stack.enter_context(Run(self._device, self._ranks, self._cluster))
             run.callback(Snapshot(found for found in gc.get_objects() if issubclass(type(found), _STATEFUL)).restore)
             run.start()
-            for part in (_libraries, _cuda, _tensors, _compile, _loaders, _distributed):
+            for part in (_libraries, _cuda, _tensors, _compile, _triton, _loaders, _distributed):
                 part.install(run)
             ModuleTracker(run, on_forward=Checkpoints(run).note_model_ran)
             self._watch_optimizers(run)

@@ -24,6 +24,7 @@ package_files = files(
   '_tensors.py',
   '_torch_check.py',
   '_trees.py',
+  '_triton.py',
   '_what_if.py',
   'py.typed',
 )
