@@ -227,6 +227,12 @@ def _install_device(run: Run) -> None:
     run.patch(torch.cuda, "Event", _Event)
     run.patch(torch, "Generator", _host_generator(torch.Generator))
 
+    @run.replaces(torch.cuda.CUDAGraph, "__new__")
+    def refuse_graph(*args: Any, **kwargs: Any) -> None:
+        raise _core.Error(
+            "the program makes a CUDA graph, which is not modelled: turn that off, so that it runs eagerly"
+        )
+
     @run.replaces(nn.DataParallel, "forward")
     def on_one_gpu(original: object, wrapper: "nn.DataParallel[nn.Module]", *args: Any, **kwargs: Any) -> Any:
         args, kwargs = tree_map_only(Tensor, Tensor.cuda, (args, kwargs))
@@ -284,6 +290,12 @@ def _install_memory(run: Run) -> None:
     def free_and_total(original: object, *args: Any, **kwargs: Any) -> tuple[int, int]:
         return max(_capacity(run) - run.device.context_bytes - allocator.reserved_bytes(), 0), _capacity(run)
 
+    def note_fraction(original: object, fraction: float, device: object = None) -> None:
+        if fraction < 1 and run.is_here():
+            run.core.assume(
+                f"The program limits itself to {fraction:.0%} of the GPU, and the verdict is for all of it."
+            )
+
     def replace(modules: tuple[Any, ...], name: str, function: Callable[..., Any]) -> None:
         for module in modules:
             run.replaces(module, name, on_any_thread=True)(function)
@@ -292,7 +304,9 @@ def _install_memory(run: Run) -> None:
     replace(cuda, "memory_stats_as_nested_dict", statistics)
     replace(cuda, "memory_summary", summary)
     replace(cuda, "mem_get_info", free_and_total)
-    replace(cuda, "set_per_process_memory_fraction", lambda *args, **kwargs: None)
+    replace(cuda, "set_per_process_memory_fraction", note_fraction)
+    for name in ("_record_memory_history", "_dump_snapshot"):
+        run.answers(torch.cuda.memory, name)
     replace(accelerator, "memory_stats", lambda *args, **kwargs: torch.cuda.memory_stats())
     replace(accelerator, "get_memory_info", free_and_total)
     replace(cuda + accelerator, "empty_cache", lambda original: allocator.empty_cache())

@@ -186,6 +186,20 @@ def test_only_a_cheap_product_of_known_values_is_really_computed(inner, is_compu
     assert ("stand-in" not in str(simulation.profile())) == is_computed
 
 
+def test_a_cuda_graph_is_refused_by_name():
+    with metafx.simulate("h100"), pytest.raises(metafx.Error, match="CUDA graph"):
+        torch.cuda.CUDAGraph()
+
+
+def test_a_program_may_record_and_limit_its_memory(tmp_path):
+    with metafx.simulate("h100") as simulation:
+        torch.cuda.memory._record_memory_history()
+        torch.cuda.set_per_process_memory_fraction(0.25)
+        torch.ones(8, device="cuda")
+        torch.cuda.memory._dump_snapshot(tmp_path / "snapshot.pickle")
+    assert "25% of the GPU" in str(simulation.profile())
+
+
 def test_attention_follows_the_programs_choice_of_kernels(tmp_path):
     def kernel(device):
         heads = torch.empty(2, 4, 256, 64, dtype=torch.bfloat16, device="meta", requires_grad=True)
