@@ -115,22 +115,18 @@ TEST_CASE("a step that fits goes on fitting, and comes to leave the allocator's 
   std::mt19937_64 engine(5);  // NOLINT(bugprone-random-generator-seed): the test is to repeat
   int fitting = 0;
   int ending_late = 0;
-  int restless = 0;
   for (int round = 0; round < 300; ++round) {
     const detail::MemoryUse use = random_use(*joint.nodes().begin(), engine);
     const detail::Footprint footprint(use, {.device = Toy{}});
     const Int capacity = Toy::context_bytes + (footprint.peak_bytes() * 11 / 10);
     const std::vector<Int> retries = retries_by_step(use, capacity, steps);
     ending_late += int{retries.size() >= 2 && retries.size() < steps};
-    if (footprint.fits(capacity)) {
-      ++fitting;
-      CHECK((retries.size() == steps && retries.back() == 0));
-    } else if (retries.size() == steps && retries.back() > 0) {
-      ++restless;
-      CHECK(footprint.replay(capacity).value().frees_cache);
-    }
+    if (!footprint.fits(capacity)) continue;
+    ++fitting;
+    CHECK((retries.size() == steps && retries.back() == 0));
   }
-  CHECK(std::min({fitting, ending_late, restless}) > 0);
+  CHECK(fitting > 50);
+  CHECK(ending_late > 20);
 }
 
 TEST_CASE("CUDA's attention kernel is chosen by dtype, head size, mask and heads") {

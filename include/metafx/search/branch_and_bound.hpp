@@ -28,6 +28,12 @@ inline Int needed_bytes_of(const Profile& profile) {
   return needed + profile.options.device.context_bytes;
 }
 
+// The step's time is not known then.
+inline bool a_rank_frees_cache(const Profile& profile) {
+  return frees_cache(profile.memory) ||
+         std::ranges::any_of(profile.ranks, [](const RankProfile& rank) { return frees_cache(rank.memory); });
+}
+
 inline Trial trial_of(const Setup& setup, const Profile& profile) {
   const MemoryProfile& memory = profile.memory;
   return {.setup = setup,
@@ -36,7 +42,7 @@ inline Trial trial_of(const Setup& setup, const Profile& profile) {
           .peak_bytes = memory.peak_bytes,
           .needed_bytes = needed_bytes_of(profile),
           .host_bytes = host_bytes_of(profile),
-          .fits = memory.fits.value()};
+          .fits = memory.fits.value() && !a_rank_frees_cache(profile)};
 }
 
 class BranchAndBound {
@@ -178,13 +184,11 @@ class BranchAndBound {
     }
     simulated_kernels_ += profile.kernels;
     Trial& trial = trials_.emplace_back(trial_of(setup, profile));
-    // Its time is not known then, so it is taken to need all that it would reserve.
-    if (frees_cache(profile.memory) ||
-        std::ranges::any_of(profile.ranks, &frees_cache<MemoryProfile>, &RankProfile::memory)) {
+    // Such a step is taken to need all that it would reserve.
+    if (a_rank_frees_cache(profile)) {
       StepOptions unlimited = options_for(setup);
       unlimited.device.memory_bytes.reset();
       trial.needed_bytes = needed_bytes_of(model_->at(setup.micro_batch)->simulate(unlimited));
-      trial.fits = false;
     }
     report();
     if (!trial.fits) {
