@@ -1,5 +1,7 @@
 """Programs that launch Triton kernels of their own."""
 
+import json
+
 import metafx
 import pytest
 import torch
@@ -56,14 +58,18 @@ def simulated(model):
 
 
 @pytest.mark.parametrize("report_of", [profiled, simulated])
-def test_a_kernel_needs_the_memory_of_pytorchs_own_and_has_an_unknown_cost(report_of):
-    ours, theirs = (report_of(Squares(product)).to_dict() for product in (in_triton, torch.mul))
+def test_a_kernel_needs_the_memory_of_pytorchs_own_and_has_an_unknown_cost(report_of, tmp_path):
+    report = report_of(Squares(in_triton))
+    ours, theirs = report.to_dict(), report_of(Squares(torch.mul)).to_dict()
     for figure in ("peak_bytes", "saved_bytes", "cuda"):
         assert ours["memory"][figure] == theirs["memory"][figure]
     assert ours["uncounted_ops"] == ["triton_kernel::multiply"]
     (row,) = (row for row in ours["ops"] if "multiply" in row["op"])
     assert row["seconds"] > 0
     assert not multiply.cache
+    report.to_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert sum("multiply" in event["name"] for event in events) == 2
 
 
 def test_what_a_kernel_may_have_written_is_not_taken_for_known():

@@ -81,8 +81,8 @@ class JobTracker {
   void follow_allocator(MemoryProfile& part) const {
     const LiveMemory::Peaks peaks = memory().take_peaks();
     if (!part.cuda) return;
-    // What the steps after a restless one do, only the replay can tell.
-    if (part.fits.has_value()) part.fits = !memory().has_run_out() && (!peaks.has_freed_cache || *part.fits);
+    // Only after a part that has freed the cache must the replay tell whether later ones fit.
+    if (part.fits.has_value() && !peaks.has_freed_cache) part.fits = true;
     part.cuda->frees_cache = part.cuda->frees_cache && peaks.has_freed_cache;
     part.cuda->allocated_bytes = peaks.allocated_bytes;
     part.cuda->reserved_bytes = peaks.reserved_bytes;
